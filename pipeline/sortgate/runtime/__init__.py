@@ -1,0 +1,1 @@
+"""From text to decision. Imports numpy, tokenizers and onnxruntime, and nothing else."""
