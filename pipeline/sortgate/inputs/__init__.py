@@ -1,0 +1,10 @@
+"""The one reader behind training, `evaluate` and `predict`: tables, documents and folders, as a stream.
+
+A bad row or document becomes a record with a `problem`, so a batch goes on. A table that cannot be read, or
+could be read in two ways, raises `SortgateError`.
+"""
+
+from sortgate.inputs.reader import column_names, read, read_stdin
+from sortgate.inputs.records import Columns, Problem, Record
+
+__all__ = ["Columns", "Problem", "Record", "column_names", "read", "read_stdin"]

@@ -1,0 +1,104 @@
+"""From a table's rows, whatever their format, to records."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import datetime, time
+from typing import Any
+
+from sortgate.inputs import limits
+from sortgate.inputs.failures import InputError
+from sortgate.inputs.records import Columns, Problem, Record
+from sortgate.inputs.spans import parse_spans
+
+
+@dataclass(frozen=True)
+class Row:
+    """`place` is "row 12" or "line 12", as the user's editor counts. `cells` is keyed by `column_key`."""
+
+    place: str
+    cells: Mapping[str, object] = field(default_factory=dict)
+    problem: Problem | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Column names as the file spells them, and the data rows, to be read once."""
+
+    name: str
+    header: list[str]
+    rows: Iterable[Row]
+
+    def has(self, column: str) -> bool:
+        return column_key(column) in map(column_key, self.header)
+
+
+def column_key(name: str) -> str:
+    return "".join(name.split()).casefold()
+
+
+def named_keys(columns: Columns) -> set[str]:
+    """The columns that a table must have."""
+    return {column_key(name) for name in asdict(columns).values() if name is not None}
+
+
+def records(table: Table, columns: Columns) -> Iterator[Record]:
+    names = {target: name for target, name in asdict(columns).items() if name is not None}
+    for name in names.values():
+        if not table.has(name):
+            found = ", ".join(column[:40] for column in table.header if column) or "nothing"
+            raise InputError(f'{table.name} has no column "{name}" (found: {found}).')
+    keys = {target: column_key(name) for target, name in ({"id": "id"} | names).items()}
+    for key in keys.values():
+        if len(same := [name for name in table.header if column_key(name) == key]) > 1:
+            raise InputError(f'{table.name} has {len(same)} columns called "{same[0]}". Rename all but one.')
+    for number, row in enumerate(table.rows, start=1):
+        yield _record(row, keys, str(number), f"{table.name} {row.place}")
+
+
+def _record(row: Row, keys: Mapping[str, str], number: str, where: str) -> Record:
+    """A record with a problem keeps the fields that could be read, its id above all."""
+    fields: dict[str, Any] = {}
+    problem = row.problem
+    for target, key in keys.items():  # `text` comes before `spans`, which index it.
+        value = row.cells.get(key)
+        try:
+            if target == "spans":
+                fields[target] = None if problem else parse_spans(value, fields["text"])
+            else:
+                text = _checked_text(value, key)
+                fields[target] = text if target in ("text", "title") else text.strip()
+        except InputError as error:
+            problem = problem or error.problem
+    return Record(id=fields.pop("id", "") or number, where=where, problem=problem, **fields)
+
+
+def _checked_text(value: object, key: str) -> str:
+    if isinstance(value, list | dict):
+        raise InputError(f'"{key}" holds a list or an object, not one value.')
+    try:
+        text = cell_text(value)
+        text.encode()  # JSON can spell half of a surrogate pair, which no tokenizer accepts.
+    except UnicodeError as error:
+        raise InputError(f'"{key}" is not valid Unicode text.') from error
+    if len(text) > limits.MAX_TEXT_CHARS:
+        raise InputError(f'"{key}" has more than {limits.MAX_TEXT_CHARS:,} characters.', "oversized")
+    return text
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as a CSV file would spell it."""
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float() if math.isnan(value):
+            return ""
+        case float() if value.is_integer():
+            return str(int(value))
+        case datetime() if value.time() == time():  # A spreadsheet stores a date as its midnight.
+            return str(value.date())
+        case bytes():
+            return value.decode()
+    return str(value)

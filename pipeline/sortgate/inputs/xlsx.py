@@ -1,0 +1,37 @@
+"""Excel workbooks."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+from sortgate.inputs import limits
+from sortgate.inputs.failures import InputError, require
+from sortgate.inputs.grid import GridRow, grid_table
+from sortgate.inputs.office import check_package
+from sortgate.inputs.records import Columns
+from sortgate.inputs.table import Table, cell_text
+
+
+def open_xlsx(stream: BinaryIO, name: str, columns: Columns) -> Table:
+    """The one sheet that holds the text column."""
+    openpyxl = require("openpyxl", "xlsx")
+    check_package(stream, name, limits.MAX_XLSX_UNPACKED_BYTES)
+    with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not read.
+        sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets
+    tables = [grid_table(sheet.title, _rows(sheet), columns) for sheet in sheets]
+    holders = [table for table in tables if table.has(columns.text)]
+    if len(holders) > 1:
+        raise InputError(
+            f'{name} has a column "{columns.text}" on several sheets ({", ".join(t.name for t in holders)}). '
+            "Keep one sheet, or save each as a file of its own."
+        )
+    # With no such sheet, the widest is the likeliest to be the data, and its columns go in the message.
+    return replace(max(holders or tables, key=lambda table: len(table.header)), name=name)
+
+
+def _rows(sheet: Any) -> Iterator[GridRow]:
+    unescape = require("openpyxl.utils.escape", "xlsx").unescape  # Excel stores "\r" as "_x000D_".
+    sheet.reset_dimensions()  # Some writers declare too small a sheet, and openpyxl would stop there.
+    for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        yield number, [unescape(cell_text(value)) for value in values]
