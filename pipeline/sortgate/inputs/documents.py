@@ -22,7 +22,7 @@ def read_document(path: Path, id: str) -> Record:
     try:
         with reading("The file"):
             if not path.is_file():  # Opening a named pipe would wait for ever.
-                raise InputError("This is a broken link, or not a regular file.")
+                raise InputError("This is a broken link, a folder that cannot be listed, or a special file.")
             _check_size(path.stat().st_size)
             text = _text(path.read_bytes(), EXTRACTORS.get(path.suffix.lower(), extract.plain_text))
     except InputError as error:

@@ -7,6 +7,7 @@ and a file's name often gives away its label.
 import email
 import email.policy
 import io
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,10 +15,11 @@ from sortgate.inputs import limits
 from sortgate.inputs.failures import InputError, require
 from sortgate.inputs.office import check_package
 
-HTML_BLOCKS = (
-    "address, article, aside, blockquote, br, button, caption, dd, div, dt, figcaption, footer, h1, h2, h3, "
-    "h4, h5, h6, header, hr, legend, li, main, nav, option, p, pre, section, summary, td, th"
+HTML_BLOCK = re.compile(
+    "address|article|aside|blockquote|br|button|caption|dd|div|dt|figcaption|footer|h[1-6]|header|hr|legend"
+    "|li|main|nav|option|p|pre|section|summary|td|th"
 )
+HTML_HIDDEN = ("script", "style", "template", "title")
 DOCX_MARGINS = ("/header", "/footer", "/footnotes", "/endnotes")
 ENCRYPTED_EMAIL = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 
@@ -35,15 +37,33 @@ def html_text(data: bytes) -> str:
 
 
 def _visible_text(html: str) -> str:
-    # The wrapper keeps Beautiful Soup from warning that a short page looks like a URL or like XML.
-    page = require("bs4", "HTML").BeautifulSoup(f"<html>{html}", "lxml")
-    for title in page.find_all("title"):
-        title.clear()
-    for block in page.find_all(HTML_BLOCKS.split(", ")):
-        block.insert(0, "\n")
-        block.append("\n")
-    lines = (" ".join(line.split()) for line in page.get_text().splitlines())  # Skips scripts and styles.
-    return "\n".join(filter(None, lines))
+    # A parser target builds no tree, so thousands of unclosed tags cost nothing and cut nothing off.
+    parser = require("lxml.etree", "HTML").HTMLParser(target=_VisibleText(), huge_tree=True)
+    parser.feed(html)
+    return parser.close()
+
+
+class _VisibleText:
+    """Collects an lxml parser's events into one line per block."""
+
+    def __init__(self) -> None:
+        self.text = io.StringIO()
+        self.hidden_depth = 0
+
+    def start(self, tag: str, attributes: object) -> None:
+        self.hidden_depth += tag in HTML_HIDDEN
+        self.text.write("\n" if HTML_BLOCK.fullmatch(tag) else "")
+
+    def end(self, tag: str) -> None:
+        self.hidden_depth -= tag in HTML_HIDDEN
+        self.text.write("\n" if HTML_BLOCK.fullmatch(tag) else "")
+
+    def data(self, text: str) -> None:
+        self.text.write("" if self.hidden_depth else text)
+
+    def close(self) -> str:
+        lines = (" ".join(line.split()) for line in self.text.getvalue().splitlines())
+        return "\n".join(filter(None, lines))
 
 
 def email_text(data: bytes) -> str:

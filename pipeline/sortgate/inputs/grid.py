@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from statistics import median_high
 
 from sortgate.inputs import limits
@@ -18,7 +18,7 @@ class Header:
     """`index` counts non-blank rows. `matches` is how many of the named columns the header holds."""
 
     index: int
-    names: list[str]
+    cells: list[str]
     matches: int
 
 
@@ -26,40 +26,47 @@ def non_blank(rows: Iterator[GridRow]) -> Iterator[GridRow]:
     return (row for row in rows if any(map(str.strip, row[1])))
 
 
-def find_header(head: list[list[str]], columns: Columns) -> Header:
+def find_header(head: list[GridRow], columns: Columns) -> Header:
     """Of the rows with only titles above them, the one that holds the most named columns.
 
-    A title has a single cell, or fewer than the header. So a data row that happens to say "text" is not
-    taken for the header of a table that lacks the column. Ties go to the first row of the usual width.
+    Titles have a single cell, fewer cells than the header, or a blank row below them. So a data row that
+    happens to say "text" is not taken for the header of a table that lacks the column. Ties go to the first
+    row of the usual width.
     """
     if not head:
         return Header(0, [], 0)
     wanted = named_keys(columns)
-    widths = [sum(bool(cell.strip()) for cell in cells) for cells in head]
+    widths = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
     usual = median_high(widths)
     candidates = [
-        Header(index, [cell.strip() for cell in cells], len(wanted & set(map(column_key, cells))))
-        for index, cells in enumerate(head)
+        Header(index, cells, len(wanted & set(map(column_key, cells))))
+        for index, (number, cells) in enumerate(head)
         if all(above == 1 or above < widths[index] for above in widths[:index])
+        or head[index - 1][0] < number - 1
     ]
     # pandas leaves its index column unnamed, so a header may be narrower than its rows by that cell.
-    return max(candidates, key=lambda c: (c.matches, widths[c.index] + (not c.names[0]) >= usual))
+    return max(candidates, key=lambda c: (c.matches, widths[c.index] + (not c.cells[0]) >= usual))
 
 
-def grid_table(name: str, rows: Iterator[GridRow], columns: Columns) -> Table:
+def grid_table(name: str, rows: Iterator[GridRow], columns: Columns, *, delimited: bool) -> Table:
+    """In `delimited` text, unlike a sheet, one stray separator moves cells into the wrong columns."""
     rows = non_blank(rows)
     head = list(islice(rows, limits.HEADER_SEARCH_ROWS))
-    header = find_header([cells for _, cells in head], columns)
-    keys = [column_key(column) for column in header.names]
-    return Table(name, header.names, (_row(*row, keys) for row in chain(head[header.index + 1 :], rows)))
+    header = find_header(head, columns)
+    keys, text_key = [column_key(cell) for cell in header.cells], column_key(columns.text)
+    body = head[header.index + 1 :]
+    # Some exports end every row but the header with a separator.
+    max_cells = max(len(keys), min((len(cells) for _, cells in body), default=0))
 
-
-def _row(number: int, cells: list[str], keys: list[str]) -> Row:
-    problem = None
-    if any(map(str.strip, cells[len(keys) :])):
-        problem = Problem(
-            "unreadable",
-            f"The row has {len(cells)} cells and the header has {len(keys)}. "
-            "Name every column, and put quotes around a cell that holds the separator.",
+    def row(number: int, cells: list[str]) -> Row:
+        named = dict(zip(keys, cells, strict=False))
+        too_long = len(cells) > max_cells or any(map(str.strip, cells[len(keys) :]))
+        if not delimited or (text_key in named and not too_long):
+            return Row(f"row {number}", named)
+        detail = (
+            f"The header has {len(keys)} cells and this row has {len(cells)}. "
+            "Put quotes around a cell that holds the separator or a line break."
         )
-    return Row(f"row {number}", dict(zip(keys, cells, strict=False)), problem)
+        return Row(f"row {number}", named, Problem("unreadable", detail))
+
+    return Table(name, [cell.strip() for cell in header.cells], starmap(row, chain(body, rows)))

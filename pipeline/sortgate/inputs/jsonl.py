@@ -20,7 +20,7 @@ def open_jsonl(stream: BinaryIO, name: str, columns: Columns) -> Table:
     for row, names in islice(rows, limits.KEY_SEARCH_ROWS):
         head.append(row)
         header = {column_key(column): column for column in names} | header
-        if wanted <= header.keys():
+        if len(head) >= limits.HEADER_SEARCH_ROWS and wanted <= header.keys():
             break
     if not head:
         header = {key: key for key in sorted(wanted)}  # No rows, so none lacks a column.

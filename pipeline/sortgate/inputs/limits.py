@@ -12,7 +12,7 @@ MAX_LINE_CHARS = 100_000_000
 """One line or quoted cell of a text table. A longer one stops the table: it is too long to hold."""
 
 HEADER_SEARCH_ROWS = 30
-"""Non-blank rows in which a CSV, TSV or xlsx header is looked for."""
+"""Non-blank rows from which a table's header is worked out."""
 
 KEY_SEARCH_ROWS = 1_000
 """JSON Lines rows in which a named column must appear at least once."""

@@ -35,11 +35,7 @@ def _span(item: object, text: str) -> Span:
             quoted = None
         case _:
             raise InputError(SHAPE)
-    if not all(
-        type(offset) is int or (type(offset) is float and offset.is_integer()) for offset in (start, end)
-    ):
-        raise InputError(f"A span's start and end must be whole numbers. {SHAPE}")
-    start, end = int(start), int(end)
+    start, end = _offset(start), _offset(end)
     if type(label) not in (str, int) or not str(label).strip():
         raise InputError(f"Span {start}-{end} has no label.")
     if not 0 <= start < end <= len(text):
@@ -50,3 +46,9 @@ def _span(item: object, text: str) -> Span:
             "Offsets count Unicode code points from 0, and the end is exclusive."
         )
     return Span(str(label).strip(), start, end, text[start:end])
+
+
+def _offset(value: object) -> int:
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return int(value)
+    raise InputError(f"A span's start and end must be whole numbers. {SHAPE}")

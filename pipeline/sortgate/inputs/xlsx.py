@@ -19,7 +19,7 @@ def open_xlsx(stream: BinaryIO, name: str, columns: Columns) -> Table:
     check_package(stream, name, limits.MAX_XLSX_UNPACKED_BYTES)
     with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not read.
         sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets
-    tables = [grid_table(sheet.title, _rows(sheet), columns) for sheet in sheets]
+    tables = [grid_table(sheet.title, _rows(sheet), columns, delimited=False) for sheet in sheets]
     holders = [table for table in tables if table.has(columns.text)]
     if len(holders) > 1:
         raise InputError(
@@ -31,7 +31,6 @@ def open_xlsx(stream: BinaryIO, name: str, columns: Columns) -> Table:
 
 
 def _rows(sheet: Any) -> Iterator[GridRow]:
-    unescape = require("openpyxl.utils.escape", "xlsx").unescape  # Excel stores "\r" as "_x000D_".
     sheet.reset_dimensions()  # Some writers declare too small a sheet, and openpyxl would stop there.
     for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-        yield number, [unescape(cell_text(value)) for value in values]
+        yield number, [cell_text(value).replace("_x000D_", "\r") for value in values]  # Excel's escape.

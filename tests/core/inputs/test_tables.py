@@ -1,0 +1,211 @@
+import csv
+import io
+import json
+import tracemalloc
+from datetime import datetime
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sortgate.errors import SortgateError
+from sortgate.inputs import Columns, column_names, limits, read, read_stdin
+
+LABELLED = Columns(label="label")
+CLEAN = [("1", "Roof; leaking, badly", "NA"), ("2", "007", "claim")]
+
+
+def write(folder, name, content):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def rows_of(path, columns=LABELLED):
+    return [r.problem.reason if r.problem else (r.id, r.text, r.label) for r in read(path, columns)]
+
+
+MESSY = {
+    "clean.csv": 'text,label\n"Roof; leaking, badly",NA\n007,claim\n',
+    "semicolons.CSV": 'text;label\n"Roof; leaking, badly";NA\n007;claim',
+    "windows.csv": '\ufeff Text ,LA BEL\r\n"Roof; leaking, badly",NA\r\n007,claim\r\n',
+    "blank-rows.csv": '\ntext,label\n,\n"Roof; leaking, badly",NA\n \n007,claim\n\n',
+    "titles.csv": 'Claims, 2024;;\nBy;me;\n\ntext;label;x\n"Roof; leaking, badly";NA;1\n007;claim;2\n',
+    "title-says-text.csv": 'Text\ntext,label\n"Roof; leaking, badly",NA\n007,claim\n',
+    "typed.csv": 'label, text\nNA, "Roof; leaking, badly"\nclaim, 007\n',
+    "trailing.csv": 'text,label\n"Roof; leaking, badly",NA,\n007,claim,\n',
+    "pandas.csv": ',text,label\n0,"Roof; leaking, badly",NA\n1,007,claim\n',
+    "tabs.tsv": "text\tlabel\nRoof; leaking, badly\tNA\n007\t claim \n",
+    "a.ndjson": '\ufeff{"Text": "Roof; leaking, badly", "label": "NA"}\r\n\n{"label":"claim","text":"007"}',
+}
+
+
+@pytest.mark.parametrize("name", MESSY)
+def test_messy_table_gives_the_clean_result(tmp_path, name):
+    assert rows_of(write(tmp_path, name, MESSY[name])) == CLEAN
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(
+    rows=st.lists(
+        st.tuples(st.text("a7é😀 ,;|\t\"'\r\n\u2028"), st.sampled_from(["NA", "007"])), max_size=40
+    ),
+    separator=st.sampled_from(",;\t|"),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    above=st.sampled_from(["", "\ufeff", "Claims, 2024\n\n"]),
+)
+def test_whatever_a_csv_writer_wrote_is_read_back_verbatim(rows, separator, ending, above):
+    out = io.StringIO()
+    quoting = csv.QUOTE_MINIMAL if ending == "\r\n" else csv.QUOTE_ALL  # Or a bare "\r" goes unquoted.
+    writer = csv.writer(out, delimiter=separator, lineterminator=ending, quoting=quoting)
+    writer.writerows([("text", "label"), *rows])
+    records = read_stdin(io.BytesIO((above + out.getvalue()).encode()), LABELLED, "csv")
+    assert [(r.id, r.text, r.label, r.problem) for r in records] == [
+        (str(number), *row, None) for number, row in enumerate(rows, start=1)
+    ]
+
+
+def test_every_field_comes_from_its_column(tmp_path):
+    path = write(tmp_path, "a.csv", "Claims\nID,a,b,c,d,e,f,g\n007, body ,head,x.pdf,claim,water,g1,test\n")
+    [r] = read(
+        path, Columns(text="a", title="b", filename="c", label="d", sublabel="e", group="f", split="g")
+    )
+    assert (r.id, r.where, r.text, r.title, r.filename) == ("007", f"{path} row 3", " body ", "head", "x.pdf")
+    assert (r.label, r.sublabel, r.group, r.split) == ("claim", "water", "g1", "test")
+
+
+def test_tsv_written_without_quoting_keeps_its_quotes(tmp_path):
+    path = write(tmp_path, "a.tsv", 'text\tlabel\n"No" she said\ta\nnext\tb\n')
+    assert rows_of(path) == [("1", '"No" she said', "a"), ("2", "next", "b")]
+
+
+def test_million_character_cell_is_read_and_a_longer_one_than_the_limit_is_oversized(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TEXT_CHARS", 1_000_000)
+    path = write(tmp_path, "a.csv", f"text,id\n{'x' * 1_000_001},big\n{'x' * 1_000_000},fits\n")
+    big, fits = read(path, Columns())
+    assert (big.id, big.problem.reason) == ("big", "oversized")
+    assert (len(fits.text), fits.problem) == (1_000_000, None)
+
+
+def test_line_too_long_to_hold_stops_the_table(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LINE_CHARS", 20)
+    with pytest.raises(SortgateError, match="line of more than 20 characters"):
+        rows_of(write(tmp_path, "a.csv", "text,label\n" + "x" * 30))
+
+
+@pytest.mark.parametrize("bad", ["a,one, two", "a,one,", "cut short"])
+def test_misaligned_csv_row_is_a_problem_and_the_rest_go_on(tmp_path, bad):
+    assert rows_of(write(tmp_path, "a.csv", f"label,text\n{bad}\nb,fine\n")) == [
+        "unreadable",
+        ("2", "fine", "b"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    ["{oops", "[1]", '{"label": "a"}', '{"text": ["a"]}', r'{"text": "\ud83d"}', '{"text":"a","TEXT":"b"}'],
+)
+def test_bad_json_line_is_a_problem_and_the_rest_go_on(tmp_path, bad):
+    path = write(tmp_path, "a.jsonl", bad + '\n{"text": "fine", "label": "b"}\n')
+    assert rows_of(path) == ["unreadable", ("2", "fine", "b")]
+
+
+def test_json_key_may_first_appear_late(tmp_path):
+    path = write(tmp_path, "a.jsonl", '{"text": "a"}\n' * 99 + '{"text": "b", "label": "late"}\n')
+    assert rows_of(path)[-2:] == [("99", "a", ""), ("100", "b", "late")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "text,category,region\na,b,c\n", r'no column "label" \(found: text, category, region\)'),
+        ("a.csv", "body,kind\na,b\ntext,label\nc,d\n", r'no column "text" \(found: body, kind\)'),
+        ("a.jsonl", '{"text": "a", "kind": "b"}', r'no column "label" \(found: text, kind\)'),
+        ("a.csv", "", 'no column "text"'),
+        ("a.csv", "text,label,Text\na,b,c\n", '2 columns called "text"'),
+        ("a.csv", "text,label\ncafé,a\n".encode("cp1252"), "not UTF-8"),
+        ("a.csv", "text,label\na,b\n".encode("utf-16"), "not UTF-8"),
+        ("a.csv", 'text,label\n"open,a\nnext,b\n', "row 2 .* quote"),
+        ("a.tsv", 'text\tlabel\n"open\ta\n"next"\tb\n', "row 2 .* quote"),
+        ("a.jsonl", '[{"text": "a"}]', "one JSON object per line"),
+        ("a.xlsx", "text,label\n", "cannot be read"),
+        ("a.parquet", "text,label\n", "cannot be read"),
+    ],
+)
+def test_unreadable_or_ambiguous_table_names_the_cause(tmp_path, name, content, message):
+    with pytest.raises(SortgateError, match=f"{name} .*{message}"):
+        rows_of(write(tmp_path, name, content))
+
+
+def test_typed_cells_are_spelled_as_in_a_csv(tmp_path):
+    rows = [{"id": 7, "text": "007", "label": 7.0}, {"id": 8, "text": "NA", "label": 0.5}]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
+    write(tmp_path, "a.jsonl", "\n".join(map(json.dumps, rows)))
+    workbook(tmp_path / "a.xlsx", data=[list(rows[0]), *(list(row.values()) for row in rows)])
+    for name in ("a.parquet", "a.jsonl", "a.xlsx"):
+        assert rows_of(tmp_path / name) == [("7", "007", "7"), ("8", "NA", "0.5")]
+
+
+def test_xlsx_data_is_found_behind_a_cover_sheet_and_a_title(tmp_path):
+    data = [["Claims"], [], ["Text", "Label"], ["a_x000D_\nb", datetime(2024, 1, 2), "a note"], [], ["c"]]
+    path = workbook(tmp_path / "a.xlsx", cover=[["Read me"]], data=data)
+    assert rows_of(path) == [("1", "a\r\nb", "2024-01-02"), ("2", "c", "")]
+
+
+def test_xlsx_with_the_column_on_two_sheets_is_refused(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", jan=[["text"], ["a"]], feb=[["text"], ["b"]])
+    with pytest.raises(SortgateError, match=r"several sheets \(jan, feb\)"):
+        rows_of(path, Columns())
+
+
+def test_xlsx_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_XLSX_UNPACKED_BYTES", 1000)
+    with pytest.raises(SortgateError, match="unpacks to more than 1,000 bytes"):
+        rows_of(workbook(tmp_path / "a.xlsx", data=[["text", "label"]]))
+
+
+def test_class_label_integers_become_their_names(tmp_path):
+    features = {"text": {"_type": "Value"}, "label": {"names": ["ham", "spam"], "_type": "ClassLabel"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(
+        pa.table({"text": list("abc"), "label": [1, 0, -1]}, metadata=metadata), tmp_path / "a.parquet"
+    )
+    assert [r.label for r in read(tmp_path / "a.parquet", LABELLED)] == ["spam", "ham", ""]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "Claims, 2024\n\nBody;Kind\na, b, c;x\nd;y\n"),
+        ("b.csv", ",Body,Kind\n0,a,x\n1,b,y\n"),
+        ("a.jsonl", '{"Body": "a"}\n{"Body": "b", "Kind": "x"}\n'),
+    ],
+)
+def test_header_is_found_without_knowing_any_column(tmp_path, name, content):
+    assert column_names(write(tmp_path, name, content)) == ["Body", "Kind"]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"), [("a.csv", "text\n", "%s\n"), ("a.jsonl", "", '{"text":"%s"}\n')]
+)
+def test_rows_are_not_kept_in_memory(tmp_path, name, header, row):
+    path = write(tmp_path, name, header + row % ("x" * 2000) * 2000)
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in read(path, Columns())) == 2000
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
+    finally:
+        tracemalloc.stop()
