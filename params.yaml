@@ -1,0 +1,81 @@
+# Every key, its meaning and its default: docs/params.md. A misspelt key is an error.
+
+epochs: null # Overrides every task's finetune.epochs: `dvc exp run -S epochs=4`.
+
+tasks:
+  licenses:
+    kind: classify
+    sources:
+      scancode:
+        pypi: licensedcode_data-32.1.0-py3-none-any.whl
+        sha256: 18f60bde6dbabbc0a925d45ed80089cdbb7168156a2a1c118737198f9b743b96
+    dataset:
+      reader: licenses
+      options:
+        min_words: 20
+      labels: # From ScanCode's category to the type.
+        merge:
+          permissive: [Permissive]
+          copyleft: [Copyleft]
+          weak_copyleft: [Copyleft Limited]
+          public_domain: [Public Domain]
+          restricted: [Proprietary Free, Commercial, Free Restricted, Source-available]
+        drop: [Unstated License, CLA, Patent License]
+      sublabels: # From ScanCode's licence key to the family.
+        merge:
+          agpl: [agpl-*]
+          apache: [apache-*]
+          artistic: [artistic-*]
+          bsd: [bsd-*]
+          cc: [cc-*]
+          cc0: [cc0-*]
+          cddl: [cddl-*]
+          dedication: [public-domain*]
+          epl: [epl-*]
+          gfdl: [gfdl-*]
+          gpl: [gpl-*]
+          lgpl: [lgpl-*]
+          microsoft: [ms-*]
+          mit: [mit, mit-*]
+          mpl: [mpl-*]
+          ofl: [ofl-*]
+          sun: [sun-*]
+          x11: [x11, x11-*]
+        otherwise: other
+      duplicates:
+        shingle_words: 5
+        min_jaccard: 0.8
+      split:
+        seed: 42
+      max_train_rows_per_group: 20
+    encoder:
+      pin:
+        hub: sentence-transformers/all-MiniLM-L6-v2
+        revision: 1110a243fdf4706b3f48f1d95db1a4f5529b4d41
+      layers: 4
+    tokenizer: {}
+    inputs:
+      window_tokens: 128
+      overlap_tokens: 16
+      max_windows: 2
+    baseline:
+      c_values: [0.5, 1, 2, 4]
+    pretrain:
+      objective: none
+    finetune:
+      epochs: 2
+      batch_size: 16
+      learning_rate: 0.0002
+      head_learning_rate: 0.001
+      freeze_embeddings: true
+      rows_per_group: 1
+      windows_per_row: 1
+    graph:
+      try_int8: true
+    calibrate:
+      ood_percentile: 5
+    sweep:
+      risk_budget: 0.05
+      sublabel_risk_budget: 0.05
+    report:
+      gates: {}

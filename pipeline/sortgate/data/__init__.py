@@ -1,0 +1,1 @@
+"""From pinned sources to four audited splits."""

@@ -1,0 +1,130 @@
+"""The leak audit. It looks at the finished splits afresh, and trusts nothing that made them."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from sortgate.data.duplicates import DuplicateIndex, fingerprint
+from sortgate.data.rows import SPLITS, Row
+from sortgate.data.settings import DuplicateSettings
+from sortgate.errors import SortgateError
+
+_OPENING_CHARACTERS = 200
+_EXAMPLES = 10
+_FILE_NAME = re.compile(
+    r"""
+      .*\w\.(pdf|docx?|rtf|odt|txt|md|html?|xml|eml|msg|csv|xlsx?|json|tiff?|png|jpe?g)  # an extension
+    | \S*[^\W_]_+[^\W_]+_+[^\W_]\S*                                                      # joined_like_this
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    meaning: str
+    fatal: bool
+    rows: list[str]
+    """One entry per offending row: its id, and what it clashes with."""
+
+    def summary(self) -> dict[str, object]:
+        severity = "fail" if self.fatal else "warn"
+        return {"meaning": self.meaning, "severity": severity, "rows": len(self.rows), "examples": self.rows[:_EXAMPLES]}
+
+
+def audit(rows: Sequence[Row], duplicates: DuplicateSettings) -> list[Finding]:
+    same_text = _buckets(rows, lambda row: fingerprint(row.text))
+    return [
+        Finding("exact_duplicates_across_splits", "the same text is in two splits", True, _straddling(same_text)),
+        Finding("near_duplicates_across_splits", "nearly the same text is in two splits", True, _near(rows, duplicates)),
+        Finding("groups_across_splits", "a group has rows in two splits", True, _straddling(_buckets(rows, lambda row: row.group))),
+        Finding("filename_shaped_titles", "a title is a file name, which must never be model input", True,
+                [f"{row.id} ({row.title})" for row in rows if _is_file_name(row)]),
+        Finding("conflicting_labels", "the same text has different labels", False, _conflicts(same_text)),
+        Finding("groups_of_mixed_types", "near-duplicates or rows of one group have different types", False,
+                _mixed(_buckets(rows, lambda row: row.group))),
+        Finding("label_in_filename", "the file name gives the label away; the model never sees it", False,
+                _showing_label(rows, lambda row: row.filename)),
+        Finding("label_in_title", "the title names the label; it must do so in production too", False,
+                _showing_label(rows, lambda row: row.title)),
+        Finding("label_in_opening", "the opening names the label; it must do so in production too", False,
+                _showing_label(rows, lambda row: row.text[:_OPENING_CHARACTERS])),
+    ]  # fmt: skip
+
+
+def refuse_leaks(findings: Iterable[Finding]) -> None:
+    lines = [
+        f"  {finding.meaning}, in {len(finding.rows)} rows: {'; '.join(finding.rows[:_EXAMPLES])}"
+        for finding in findings
+        if finding.fatal and finding.rows
+    ]
+    if lines:
+        advice = "Correct these rows, or unset the `split` or `title` column under dataset.columns in params.yaml."
+        raise SortgateError("\n".join(["The leak audit failed:", *lines, advice]))
+
+
+def _buckets(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[list[Row]]:
+    buckets = defaultdict(list)
+    for row in rows:
+        buckets[key(row)].append(row)
+    return [bucket for value, bucket in buckets.items() if value and len(bucket) > 1]
+
+
+def _pair(row: Row, other: Row) -> str:
+    return f"{row.id} ({row.split}) and {other.id} ({other.split})"
+
+
+def _straddling(buckets: list[list[Row]]) -> list[str]:
+    return [_pair(row, first) for first, *rest in buckets for row in rest if row.split != first.split]
+
+
+def _near(rows: Sequence[Row], settings: DuplicateSettings) -> list[str]:
+    found = []
+    for position, split in enumerate(SPLITS[1:], start=1):
+        later = [row for row in rows if row.split == split]
+        index = DuplicateIndex([row.text for row in later], settings)
+        for row in (row for row in rows if row.split in SPLITS[:position]):
+            near = (later[i] for i in index.matches(row.text))
+            other = next((o for o in near if fingerprint(o.text) != fingerprint(row.text)), None)
+            if other:
+                found.append(_pair(row, other))
+    return found
+
+
+def _conflicts(buckets: list[list[Row]]) -> list[str]:
+    def answers(bucket: list[Row]) -> int:
+        spans = {tuple((span.label, fingerprint(span.text)) for span in row.spans or ()) for row in bucket}
+        return max(len(spans), len({row.label for row in bucket}), len({row.sublabel for row in bucket} - {None}))
+
+    return [row.id for bucket in buckets if answers(bucket) > 1 for row in bucket]
+
+
+def _mixed(buckets: list[list[Row]]) -> list[str]:
+    """The rows that differ from their group's commonest type."""
+    found = []
+    for bucket in buckets:
+        [(commonest, _)] = Counter(row.label for row in bucket).most_common(1)
+        found += [f"{row.id} ({row.label} among {commonest})" for row in bucket if row.label != commonest]
+    return found
+
+
+def _is_file_name(row: Row) -> bool:
+    return bool(_FILE_NAME.fullmatch(row.title[-255:])) or (bool(row.title) and row.title == row.filename)
+
+
+def _showing_label(rows: Iterable[Row], field: Callable[[Row], str]) -> list[str]:
+    found = []
+    for row in rows:
+        shown = _spelled_out(field(row))
+        named = [label for label in (row.label, row.sublabel) if label and _spelled_out(label).strip() and _spelled_out(label) in shown]
+        if named:
+            found.append(f"{row.id} ({', '.join(named)})")
+    return found
+
+
+def _spelled_out(text: str) -> str:
+    """Lower-case words between spaces, so that "SupplyAgreement_2.pdf" shows "supply agreement"."""
+    parts = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
+    return f" {' '.join(parts)} "

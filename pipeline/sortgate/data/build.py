@@ -1,0 +1,79 @@
+"""Split, audit and write a data set, and describe it in a manifest that a rebuild repeats byte for byte."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sortgate.data.audit import audit, refuse_leaks
+from sortgate.data.rows import SPLITS, Row, write_rows
+from sortgate.data.settings import DatasetSettings
+from sortgate.data.splits import assign_splits
+from sortgate.errors import SortgateError
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Cleaned:
+    """Normalised rows, and an account of every row and spelling that did not survive as it was."""
+
+    rows: list[Row] = field(default_factory=list)
+    dropped: dict[str, list[str]] = field(default_factory=dict)
+    """Ids by reason."""
+    merged_spellings: dict[str, list[str]] = field(default_factory=dict)
+
+    def drop(self, row: Row, reason: str) -> None:
+        self.dropped.setdefault(reason, []).append(row.id)
+
+
+def build_dataset(cleaned: Cleaned, settings: DatasetSettings, folder: Path) -> dict[str, Any]:
+    """Write the four splits, unless they leak, and return the manifest's account of them."""
+    _check_rows(cleaned)
+    splits = assign_splits(cleaned.rows, settings)
+    by_split = {split: [row for row in splits.rows if row.split == split] for split in SPLITS}
+    findings = audit(splits.rows, settings.duplicates)
+    refuse_leaks(findings)
+    _check_sizes(by_split)
+    for split, rows in by_split.items():
+        write_rows(folder / f"{split}.parquet", rows)
+
+    dropped = cleaned.dropped | {"duplicates a held-out row": splits.dropped}
+    return {
+        "rules": settings.model_dump(mode="json"),
+        "merged_spellings": cleaned.merged_spellings,
+        "dropped": {why: {"rows": len(ids), "examples": sorted(ids)[:10]} for why, ids in sorted(dropped.items()) if ids},
+        "splits": {split: _describe(rows) for split, rows in by_split.items()},
+        "audit": {finding.check: finding.summary() for finding in findings},
+    }
+
+
+def _check_rows(cleaned: Cleaned) -> None:
+    if not cleaned.rows:
+        reasons = "".join(f" {len(ids)} dropped: {why}." for why, ids in cleaned.dropped.items())
+        raise SortgateError(f"The sources hold no usable row.{reasons}")
+    if repeated := [id for id, count in Counter(row.id for row in cleaned.rows).items() if count > 1]:
+        raise SortgateError(
+            f"{len(repeated)} ids are used by more than one row ({', '.join(repeated[:10])}). "
+            "Make them distinct, or set dataset.columns.id in params.yaml to a column that is."
+        )
+
+
+def _check_sizes(by_split: dict[str, list[Row]]) -> None:
+    if empty := [split for split, rows in by_split.items() if not rows]:
+        rows = [row for rows in by_split.values() for row in rows]
+        raise SortgateError(
+            f"The {len(rows)} rows form only {len({row.group for row in rows})} distinct groups, which leaves "
+            f"{' and '.join(empty)} empty. Near-duplicates, and rows that share a group key, count as one. "
+            "Add distinct examples: ten of each class at the very least, and hundreds to certify anything."
+        )
+
+
+def _describe(rows: list[Row]) -> dict[str, Any]:
+    labels = Counter(label for row in rows for label in (row.label, *(span.label for span in row.spans or ())) if label)
+    return {
+        "rows": len(rows),
+        "groups": len({row.group for row in rows}),
+        "sampled_rows": sum(row.sampled for row in rows),
+        "labels": dict(sorted(labels.items())),
+    }

@@ -1,0 +1,79 @@
+"""Near-duplicates by Jaccard similarity of word shingles.
+
+MinHash only proposes candidates, with bands wide enough to miss under one true pair in 10,000.
+Every candidate is then checked exactly, so no pair is joined on an estimate.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from rensa import RMinHash, RMinHashLSH
+from scipy.cluster.hierarchy import DisjointSet
+
+from sortgate.data.settings import DuplicateSettings
+from sortgate.runtime.text import Hashes, hash_ngrams, hash_strings, words
+
+_PERMUTATIONS = 256
+_MISS_RATE = 1e-4
+
+
+def fingerprint(text: str) -> str:
+    """Equal for texts that differ only in case, spacing and punctuation."""
+    return hashlib.sha256((" ".join(words(text)) or text).encode()).hexdigest()[:16]
+
+
+def shingles(text: str, size: int) -> Hashes:
+    """Sorted and distinct. A text shorter than one shingle is its own shingle."""
+    hashes = hash_strings(words(text) or [text])
+    return np.unique(hash_ngrams(hashes, min(size, len(hashes))))
+
+
+def jaccard(a: Hashes, b: Hashes) -> float:
+    shared = int(np.count_nonzero(b.take(b.searchsorted(a), mode="clip") == a))
+    return shared / (len(a) + len(b) - shared)
+
+
+class DuplicateIndex:
+    """Finds, among fixed texts, the near-duplicates of another."""
+
+    def __init__(self, texts: Sequence[str], settings: DuplicateSettings) -> None:
+        self._settings = settings
+        self._shingles = [shingles(text, settings.shingle_words) for text in texts]
+        self._lsh = RMinHashLSH(settings.min_jaccard, _PERMUTATIONS, _bands(settings.min_jaccard))
+        self._sketches = [_sketch(hashes) for hashes in self._shingles]
+        for position, sketch in enumerate(self._sketches):
+            self._lsh.insert(position, sketch)
+
+    def matches(self, text: str) -> Iterator[int]:
+        hashes = shingles(text, self._settings.shingle_words)
+        return (other for other in sorted(self._lsh.query(_sketch(hashes))) if self._near(hashes, other))
+
+    def __contains__(self, text: str) -> bool:
+        return next(self.matches(text), None) is not None
+
+    def clusters(self) -> DisjointSet:
+        """The texts' positions, joined wherever a chain of near-duplicates links them."""
+        clusters = DisjointSet(range(len(self._shingles)))
+        for position, (hashes, sketch) in enumerate(zip(self._shingles, self._sketches, strict=True)):
+            for other in self._lsh.query(sketch):
+                if other < position and not clusters.connected(position, other) and self._near(hashes, other):
+                    clusters.merge(position, other)
+        return clusters
+
+    def _near(self, hashes: Hashes, other: int) -> bool:
+        short, long = sorted((hashes, self._shingles[other]), key=len)
+        least = self._settings.min_jaccard
+        return len(short) / len(long) >= least and jaccard(short, long) >= least
+
+
+def _sketch(hashes: Hashes) -> RMinHash:
+    sketch = RMinHash(_PERMUTATIONS, 42)
+    sketch.update(hashes.view("V8").tolist())
+    return sketch
+
+
+def _bands(min_jaccard: float) -> int:
+    """The fewest bands, and so the fewest false candidates, that keep the miss rate."""
+    options = (2**power for power in range(9))
+    return next(b for b in options if (1 - min_jaccard ** (_PERMUTATIONS // b)) ** b < _MISS_RATE)

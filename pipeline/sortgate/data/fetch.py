@@ -1,0 +1,121 @@
+"""Fetch a pinned location into a folder.
+
+Downloads are cached by content hash. A file enters the cache by rename, after its hash has been
+checked, so an interrupted or tampered download is never picked up. The Hub client keeps its own cache.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from http.client import HTTPException
+from pathlib import Path, PurePosixPath
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+from urllib.request import urlopen
+
+import huggingface_hub
+from huggingface_hub.utils import filter_repo_objects
+from platformdirs import user_cache_path
+from unearth import PackageFinder
+
+from sortgate.data.pins import Pin
+from sortgate.errors import SortgateError
+from sortgate.runtime.files import sha256_file, sha256_files, visible_files
+
+RepoType = Literal["dataset", "model"]
+
+_MODEL_FILES = ("config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt", "*.model")
+
+
+def fetch(pin: Pin, into: Path, *, key: str, root: Path, repo_type: RepoType = "dataset") -> None:
+    """Copy the pinned content to `into`. `key` is the pin's place in params.yaml, for messages."""
+    if pin.hub:
+        files = _snapshot(pin.hub, pin, key, repo_type)
+    else:
+        source = _local(root / Path(pin.path).expanduser(), pin, key) if pin.path else _download(pin, key)
+        files = {source.name: source} if source.is_file() else visible_files(source)
+    for name, file in files.items():
+        (into / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, into / name)
+
+
+def digest(path: Path) -> str:
+    """A file's sha256; for a folder, the sha256 of its `sha256sum`-style listing."""
+    if path.is_file():
+        return sha256_file(path)
+    listing = "".join(f"{sha256}  {name}\n" for name, sha256 in sha256_files(path).items())
+    return hashlib.sha256(os.fsencode(listing)).hexdigest()
+
+
+def _verify(pin: Pin, found: str, key: str) -> None:
+    if pin.sha256 is None:
+        raise SortgateError(f"{key} is not pinned. Add `sha256: {found}` to it in params.yaml.")
+    if pin.sha256.lower() != found:
+        raise SortgateError(
+            f"{key} has sha256 {found}, but params.yaml pins {pin.sha256}. "
+            f"If the content was meant to change, set {key}.sha256 to the new hash."
+        )
+
+
+def _local(path: Path, pin: Pin, key: str) -> Path:
+    if not path.exists():
+        raise SortgateError(f"{pin.path} does not exist. Correct {key}.path in params.yaml.")
+    _verify(pin, digest(path), key)
+    return path
+
+
+def _download(pin: Pin, key: str) -> Path:
+    cache = Path(os.environ.get("SORTGATE_CACHE") or user_cache_path("sortgate"))
+    name = pin.pypi or PurePosixPath(unquote(urlsplit(pin.url or "").path)).name or "download"
+    cached = cache / (pin.sha256 or "").lower() / name
+    if cached.is_file() and sha256_file(cached) == cached.parent.name:
+        return cached
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        partial = Path(scratch) / name
+        try:
+            url = pin.url or _package_url(name, key)
+            with urlopen(url, timeout=180) as response, partial.open("wb") as file:
+                shutil.copyfileobj(response, file)
+        except (OSError, HTTPException) as error:
+            raise SortgateError(f"{key} could not be downloaded: {error}") from error
+        _verify(pin, sha256_file(partial), key)
+        cached.parent.mkdir(exist_ok=True)
+        return partial.replace(cached)
+
+
+def _package_url(filename: str, key: str) -> str:
+    project = re.split(r"-(?=\d[^-]*(?:-|\.tar\.gz$|\.zip$))", filename)[0]
+    indexes = os.environ.get("PIP_INDEX_URL", "").split()
+    finder = PackageFinder(index_urls=indexes, ignore_compatibility=True)
+    for package in finder.find_all_packages(project, allow_yanked=True):
+        if package.link.filename == filename:
+            return package.link.url_without_fragment
+    raise SortgateError(f"The package index lists no file {filename}. Correct {key}.pypi in params.yaml.")
+
+
+def _snapshot(repo: str, pin: Pin, key: str, repo_type: RepoType) -> dict[str, Path]:
+    if not re.fullmatch(r"[0-9a-f]{40}", pin.revision or ""):
+        raise SortgateError(
+            f'{key} follows the floating revision "{pin.revision or "main"}". '
+            f"Set {key}.revision in params.yaml to {_current_commit(repo, pin.revision, repo_type)}."
+        )
+    patterns = list(pin.files or (_MODEL_FILES if repo_type == "model" else ["*"]))
+    try:
+        folder = huggingface_hub.snapshot_download(
+            repo, repo_type=repo_type, revision=pin.revision, allow_patterns=patterns
+        )
+    except (OSError, ValueError) as error:
+        raise SortgateError(f"{key}: {repo} at {pin.revision} could not be fetched: {error}") from error
+    # A snapshot also holds whatever other programs fetched from that commit, so select again.
+    files = visible_files(Path(folder))
+    return {name: files[name] for name in filter_repo_objects(files, allow_patterns=patterns)}
+
+
+def _current_commit(repo: str, revision: str | None, repo_type: RepoType) -> str:
+    try:
+        return str(huggingface_hub.repo_info(repo, repo_type=repo_type, revision=revision, timeout=20).sha)
+    except Exception as error:  # The pin is refused either way; this only words the advice.
+        return f"a full commit hash from the repository's history (the Hub did not say which: {error})"

@@ -1,0 +1,69 @@
+"""From a task's fetched sources to raw rows: the user's tables and folders, or an example's reader."""
+
+import pkgutil
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from sortgate import examples, inputs
+from sortgate.data.rows import SPLITS, Row
+from sortgate.data.settings import DatasetSettings
+from sortgate.errors import SortgateError
+
+_SPLIT_NAMES = {"": "", "training": "train", "val": "validation", "valid": "validation", "dev": "validation"}
+_SPLIT_NAMES |= {split: split for split in SPLITS}
+
+
+def example(name: str) -> ModuleType:
+    """A module with `Options`, `SOURCES` and `read(sources, options)`."""
+    known = [module.name for module in pkgutil.iter_modules(examples.__path__)]
+    if name not in known:
+        raise SortgateError(f'dataset.reader is "{name}", which is none of: {", ".join(["table", *known])}.')
+    return import_module(f"{examples.__name__}.{name}")
+
+
+def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
+    """`sources` maps each source's name to its folder."""
+    if settings.reader != "table":
+        reader = example(settings.reader)
+        if missing := [name for name in reader.SOURCES if name not in sources]:
+            raise SortgateError(f"The {settings.reader} reader needs the sources {', '.join(missing)}.")
+        return list(reader.read(sources, reader.Options(**settings.options)))
+
+    columns = inputs.Columns(**settings.columns.model_dump())
+    rows, problems = [], []
+    for name, record in _records(sources, columns):
+        if record.problem:
+            problems.append(f"  {record.where}: {record.problem.detail}")
+        else:
+            row = _row(record)
+            rows.append(row if len(sources) == 1 else replace(row, id=f"{name}/{row.id}"))
+    if problems:
+        raise SortgateError("\n".join([f"{len(problems)} inputs cannot be read. Repair or remove them:", *problems[:10]]))
+    return rows
+
+
+def _records(sources: dict[str, Path], columns: inputs.Columns) -> Iterator[tuple[str, inputs.Record]]:
+    for name, folder in sources.items():
+        first, *others = folder.iterdir()
+        for record in inputs.read(first if first.is_file() and not others else folder, columns):
+            yield name, record
+
+
+def _row(record: inputs.Record) -> Row:
+    split = _SPLIT_NAMES.get(record.split.strip().casefold())
+    if split is None:
+        raise SortgateError(f'{record.where} has the split "{record.split}", which is none of: {", ".join(SPLITS)}.')
+    return Row(
+        id=record.id,
+        text=record.text,
+        title=record.title,
+        filename=record.filename,
+        label=record.label.strip() or None,
+        sublabel=record.sublabel.strip() or None,
+        spans=record.spans,
+        group=record.group.strip(),
+        split=split,
+    )

@@ -1,0 +1,61 @@
+"""A labelled row, and its Parquet form. Both kinds of task share the schema."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sortgate.runtime.records import Document, Span
+
+HELD_OUT = ("validation", "certification", "test")
+SPLITS = ("train", *HELD_OUT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    id: str
+    text: str
+    title: str = ""
+    filename: str = ""
+    label: str | None = None
+    sublabel: str | None = None
+    spans: tuple[Span, ...] | None = None
+    group: str = ""
+    """The user's key on the way in; the id of the whole group once the rows are split."""
+    split: str = ""
+    sampled: bool = True
+    """Trained on, or scored: a held-out split scores one row of each group, and training caps them."""
+
+    @property
+    def document(self) -> Document:
+        """All that a model may see of the row."""
+        return Document(self.text, self.title, self.id)
+
+
+_SPAN = pa.struct({"label": pa.string(), "start": pa.int32(), "end": pa.int32(), "text": pa.string()})
+_SCHEMA = pa.schema(
+    dict.fromkeys(("id", "text", "title", "filename", "label", "sublabel"), pa.string())
+    | {"spans": pa.list_(_SPAN), "group": pa.string(), "sampled": pa.bool_()}
+)
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.Table.from_pylist([asdict(row) for row in rows], _SCHEMA), path, compression="zstd")
+
+
+def read_split(dataset: Path, split: str, *, all_rows: bool = False) -> list[Row]:
+    """The sampled rows of a split, or all of them."""
+    rows = []
+    for fields in pq.read_table(dataset / f"{split}.parquet").to_pylist():
+        if fields["spans"] is not None:
+            fields["spans"] = tuple(Span(**span) for span in fields["spans"])
+        rows.append(Row(**fields, split=split))
+    return [row for row in rows if all_rows or row.sampled]
+
+
+def read_training_text(dataset: Path) -> list[str]:
+    """All that the tokenizer and pre-training may see."""
+    return [row.text for row in read_split(dataset, "train")]

@@ -1,0 +1,1 @@
+"""All that knows about a particular corpus. `dataset.reader` in params.yaml names one of these."""

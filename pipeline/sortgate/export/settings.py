@@ -1,0 +1,18 @@
+"""The `graph` and `sweep` sections of a task."""
+
+from sortgate.settings import OpenShare, Settings, Share
+
+
+class GraphSettings(Settings):
+    try_int8: bool = True
+    """Ship 8-bit weights if validation shows that they agree with fp32."""
+    min_agreement: Share = 0.99
+    """The share of validation rows on which the two must give the same answer."""
+    max_accuracy_drop: Share = 0.005
+
+
+class SweepSettings(Settings):
+    risk_budget: OpenShare = 0.02
+    """The certified bound on the share of accepted answers that are wrong."""
+    sublabel_risk_budget: OpenShare = 0.05
+    """The same for accepted subclasses, where type and subclass must both be right."""

@@ -1,0 +1,1 @@
+"""A document gets a type and, within the type, a subclass."""

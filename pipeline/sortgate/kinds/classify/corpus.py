@@ -1,0 +1,21 @@
+"""Documents as windows with word boundaries, for the masked objectives."""
+
+from collections.abc import Sequence
+
+from sortgate.kinds.classify.settings import InputSettings
+from sortgate.runtime.classify.inputs import window_starts
+from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.training.objectives.masking import NO_WORD, Tokens
+
+
+def tokenise(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: InputSettings) -> list[Tokens]:
+    width = settings.window_tokens - len(tokenizer.opening + tokenizer.closing)
+    before, after = [NO_WORD] * len(tokenizer.opening), [NO_WORD] * len(tokenizer.closing)
+    windows = []
+    for text in texts:
+        encoding = tokenizer.backend.encode(text, add_special_tokens=False)
+        ids, words = encoding.ids, encoding.word_ids
+        for start in window_starts(len(ids), width, settings.overlap_tokens, settings.max_windows):
+            part = slice(start, start + width)
+            windows.append(Tokens(tokenizer.opening + ids[part] + tokenizer.closing, before + words[part] + after))
+    return windows

@@ -1,0 +1,28 @@
+"""An encoder, mean pooling, a type head, and a subclass head per type."""
+
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+from sortgate.models.checkpoint import Network
+from sortgate.runtime.classify.labels import Heads
+
+
+class Classifier(Network):
+    def __init__(self, encoder: PreTrainedModel, heads: Heads) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.output_names = tuple(heads)
+        self.sizes = [len(classes) for classes in heads.values()]
+        self.top = nn.Linear(encoder.config.hidden_size, sum(self.sizes))
+
+    def forward(self, input_ids: torch.Tensor, attention: torch.Tensor | None = None) -> tuple[torch.Tensor, ...]:
+        hidden = self.encoder(input_ids, attention_mask=attention).last_hidden_state.float()
+        if attention is None:
+            pooled = hidden.mean(dim=1)
+        else:
+            pooled = (hidden * attention[..., None]).sum(dim=1) / attention.sum(dim=1, keepdim=True)
+        return self.top(pooled).float().split(self.sizes, dim=1)
+
+
+build = Classifier

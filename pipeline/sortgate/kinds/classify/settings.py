@@ -1,0 +1,94 @@
+"""The sections of params.yaml that are a classifier's own."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from sortgate.params import TaskParams
+from sortgate.settings import Settings, Share
+from sortgate.training.settings import FinetuneSettings
+
+
+class InputSettings(Settings):
+    window_tokens: Annotated[int, Field(ge=16)] = 128
+    """With the title and the special tokens."""
+    overlap_tokens: NonNegativeInt = 16
+    max_windows: PositiveInt | None = 2
+    """A longer document is sampled evenly from its first token to its last. Null reads all of it."""
+    max_characters: PositiveInt = 2_000_000
+    """A longer text escalates unread."""
+
+    @property
+    def max_tokens(self) -> int:
+        return self.window_tokens
+
+    @model_validator(mode="after")
+    def _windows_advance(self) -> Self:
+        if self.overlap_tokens > self.window_tokens // 2:
+            raise ValueError("overlap_tokens may be at most half of window_tokens")
+        return self
+
+
+class BaselineSettings(Settings):
+    """A linear SVM per head."""
+
+    c_values: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.5, 1, 2, 4)
+    """Inverse regularisation strengths. Validation picks one for the type and one for the subclasses."""
+    opening_words: NonNegativeInt = 64
+    """The first words get features of their own."""
+    max_features: PositiveInt = 2**18
+    """The n-grams in most rows are kept. One that is in a single row never is."""
+
+
+class SelectionSettings(Settings):
+    """Which epoch is kept."""
+
+    metric: Literal["type_f1", "subclass_f1"] = "subclass_f1"
+    type_f1_tolerance: Share = 0.005
+    """Only epochs this close to the best type macro-F1 compete."""
+    max_ece: Share = 0.05
+    """Of those, epochs whose type ECE is under this come first."""
+
+
+class ClassifierFinetuneSettings(FinetuneSettings):
+    rows_per_group: PositiveInt | None = None
+    """Each epoch draws this many rows afresh from every group. Null takes them all."""
+    windows_per_row: PositiveInt | None = None
+    """Each epoch trains on the first window and draws the rest afresh. Null takes all that are read."""
+    sublabel_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    sublabel_weight: NonNegativeFloat = 1.0
+    """The subclass loss, relative to the type loss."""
+    class_weights: Literal["none", "sqrt", "inverse"] = "none"
+    logit_adjustment: NonNegativeFloat = 0.0
+    """This times the log prior is added to the subclass logits in the loss, to favour rare classes."""
+    selection: SelectionSettings = SelectionSettings()
+
+
+class CalibrateSettings(Settings):
+    fuse: bool = True
+    """Add the lexical model's logits to the encoder's, with weights fitted on validation."""
+    prior_shifts: Annotated[tuple[float, ...], Field(min_length=1)] = (-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5)
+    """The decode sweep: multiples of the log prior to try on the subclass logits."""
+    ood_percentile: Annotated[float, Field(ge=0, lt=100)] = 5
+    """A text that is less familiar than this percentile of validation escalates. 0 turns the guard off."""
+    min_agreement: Share = 0.6
+    """The share of windows that must vote for the answer."""
+    min_margin: Share = 0.1
+    """The least gap in probability between the two likeliest types."""
+    catch_all: tuple[str, ...] = ("other",)
+    """A type with such a name escalates, and a subclass stays unknown."""
+    min_sublabel_rows: NonNegativeInt = 5
+    """A subclass with fewer training rows stays unknown."""
+
+
+class Params(TaskParams):
+    inputs: InputSettings = InputSettings()
+    baseline: BaselineSettings = BaselineSettings()
+    finetune: ClassifierFinetuneSettings = ClassifierFinetuneSettings()
+    calibrate: CalibrateSettings = CalibrateSettings()
+
+    @model_validator(mode="after")
+    def _has_labels(self) -> Self:
+        if self.dataset.reader == "table" and (not self.dataset.columns.label or self.dataset.columns.spans):
+            raise ValueError("a classify task needs dataset.columns.label, and takes no spans column")
+        return self

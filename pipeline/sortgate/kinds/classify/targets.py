@@ -1,0 +1,36 @@
+"""Which rows a head learns from and is judged on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sortgate.data.rows import Row
+from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, subclass_head
+from sortgate.stats.f1 import macro_f1
+
+IGNORED = -1
+
+Targets = dict[str, NDArray[np.int64]]
+
+
+def targets(rows: Sequence[Row], heads: Heads) -> Targets:
+    """Per head, each row's class; `IGNORED` for another type's row, or a class that training lacks."""
+    codes = {head: np.full(len(rows), IGNORED) for head in heads}
+    index = {head: {name: i for i, name in enumerate(classes)} for head, classes in heads.items()}
+    for position, row in enumerate(rows):
+        for head, name in ((TYPE_HEAD, row.label), (subclass_head(str(row.label)), row.sublabel)):
+            if head in heads and name is not None:
+                codes[head][position] = index[head].get(name, IGNORED)
+    return codes
+
+
+def head_f1(truth: NDArray, predicted: NDArray) -> float:
+    return macro_f1(truth[truth != IGNORED], predicted[truth != IGNORED])
+
+
+def subclass_f1(truth: Targets, predicted: Targets) -> float:
+    """Macro-F1 over the subclasses of all heads, each row being given its true type. 0 if there are none."""
+    heads = [head for head in truth if head != TYPE_HEAD and (truth[head] != IGNORED).any()]
+    classes = [len(set(truth[head]) - {IGNORED}) for head in heads]
+    return float(np.average([head_f1(truth[h], predicted[h]) for h in heads], weights=classes)) if heads else 0.0

@@ -1,0 +1,1 @@
+"""Encoders, tokenizers and the layers on top of them."""

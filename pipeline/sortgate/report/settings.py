@@ -1,0 +1,27 @@
+"""The `report` section of a task."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from sortgate.settings import Settings
+
+
+class Bound(Settings):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _bounds_something(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give min, max or both")
+        return self
+
+
+class ReportSettings(Settings):
+    gates: dict[str, Bound] = {}
+    """Quality gates, by the name of a validation figure. A missed gate is a metric, not a failed stage."""
+    quote_inputs: bool = True
+    """Show the opening of each confident mistake in report.html, which is then as private as the data."""
+    credit: str = ""
+    """Who made and labelled the data, and its licence, for the model card."""

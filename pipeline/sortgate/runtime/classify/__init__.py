@@ -1,0 +1,1 @@
+"""Serving a classifier: a type, and a subclass within it."""

@@ -1,0 +1,18 @@
+"""The two-level label set, as heads: one for the type, and one for each type that has subclasses."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+TYPE_HEAD = "type"
+
+Heads = dict[str, dict[str, int]]
+"""Head, then class in logit order, then its number of training rows."""
+
+
+def subclass_head(label: str) -> str:
+    return f"subclass.{label}"
+
+
+def log_prior(classes: dict[str, int]) -> NDArray[np.float64]:
+    rows = np.array(list(classes.values()))
+    return np.log(rows / rows.sum())

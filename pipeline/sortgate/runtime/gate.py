@@ -1,0 +1,70 @@
+"""What a caller holds: `load(bundle).predict(texts)`."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from sortgate.errors import SortgateError
+from sortgate.runtime.bundle import Bundle, open_bundle
+from sortgate.runtime.decision import Decision, decide
+from sortgate.runtime.records import Document
+
+_CHUNK = 256
+
+
+class Gate:
+    """A model with its certified thresholds. It is safe to share between threads."""
+
+    def __init__(self, bundle: Bundle | None, error: str | None = None) -> None:
+        self._bundle = bundle
+        self.error = error
+        """Why the bundle did not open, if this gate failed open."""
+
+    def predict(self, texts: Iterable[str | Document]) -> list[Decision]:
+        """One decision per text, in order. A text without an id is given its position, from "0"."""
+        if isinstance(texts, str | bytes | Document):
+            raise TypeError("predict takes a list of texts; for one, call predict([text]).")
+        documents = (_document(text, position) for position, text in enumerate(texts))
+        decisions = []
+        while chunk := list(islice(documents, _CHUNK)):
+            decisions += self._decide(chunk)
+        return decisions
+
+    def escalate(self, id: str, reason: str, detail: str | None = None) -> Decision:
+        """The decision for an input that never became text, such as a file that could not be read."""
+        if self._bundle is None:
+            return Decision(id=id, route="escalate", reasons=("bundle_unavailable",), detail=self.error)
+        return replace(decide(id, self._bundle.model.unread(reason), self._bundle.thresholds), detail=detail)
+
+    def _decide(self, documents: list[Document]) -> list[Decision]:
+        ids = [str(document.id) for document in documents]
+        if (bundle := self._bundle) is None:
+            return [self.escalate(id, "bundle_unavailable") for id in ids]
+        assessments = bundle.model.assess(bundle.model.score(documents), bundle.calibration)
+        return [decide(id, item, bundle.thresholds) for id, item in zip(ids, assessments, strict=True)]
+
+
+def load(bundle: str | os.PathLike[str], *, fail_open: bool = False) -> Gate:
+    """Verify a bundle and open it.
+
+    One that is missing, damaged or inconsistent raises `SortgateError`. With `fail_open` it warns
+    instead, and gives a gate that escalates every input.
+    """
+    try:
+        return Gate(open_bundle(Path(bundle)))
+    except SortgateError as error:
+        if not fail_open:
+            raise
+        warnings.warn(f"Every input will escalate. {error}", RuntimeWarning, stacklevel=2)
+        return Gate(None, str(error))
+
+
+def _document(text: str | Document, position: int) -> Document:
+    document = text if isinstance(text, Document) else Document(text)
+    for part in (document.text, document.title):
+        if not isinstance(part, str):
+            raise TypeError(f"Input {position} holds {type(part).__name__}, not str.")
+    return document if document.id is not None else replace(document, id=str(position))

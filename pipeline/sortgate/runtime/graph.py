@@ -1,0 +1,45 @@
+"""Run the ONNX graph.
+
+Only sequences of equal length share a batch. There is no padding to pay for and no attention mask,
+and nothing that a sequence's neighbours could change about its scores.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Inputs = Mapping[str, Sequence[int]]
+"""One sequence: `input_ids`, and whatever else the graph takes per token."""
+Outputs = dict[str, NDArray[np.float32]]
+
+_BATCH_TOKENS = 2048
+
+
+class Graph:
+    def __init__(self, path: Path) -> None:
+        import onnxruntime  # Here, so that the decision logic can be imported without it.
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        self._outputs = [node.name for node in self._session.get_outputs()]
+        self.labels: Any = json.loads(self._session.get_modelmeta().custom_metadata_map["labels"])
+
+    def run(self, sequences: Sequence[Inputs]) -> list[Outputs]:
+        by_length = defaultdict(list)
+        for position, sequence in enumerate(sequences):
+            by_length[len(sequence["input_ids"])].append(position)
+        results: list[Outputs] = [{} for _ in sequences]
+        for length, positions in by_length.items():
+            size = max(_BATCH_TOKENS // length, 1)
+            for batch in (positions[start : start + size] for start in range(0, len(positions), size)):
+                feed = {name: np.array([sequences[i][name] for i in batch], np.int64) for name in self._inputs}
+                for position, *values in zip(batch, *self._session.run(None, feed), strict=True):
+                    results[position] = dict(zip(self._outputs, values, strict=True))
+        return results

@@ -1,0 +1,64 @@
+"""The runtime side of a task kind, and the files that a model is made of."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from sortgate.errors import SortgateError
+from sortgate.runtime.decision import Assessment
+from sortgate.runtime.files import read_json
+from sortgate.runtime.graph import Graph, Inputs
+from sortgate.runtime.records import Document
+from sortgate.runtime.tokenizer import FrozenTokenizer
+
+KINDS = ("classify",)
+
+Calibration = dict[str, Any]
+"""A kind's fusion weights, temperatures and guards, as JSON."""
+
+
+class Model(Protocol):
+    """`sortgate.runtime.<kind>.model.Model`. Scoring is the costly step; assessing can be repeated."""
+
+    graph: Graph
+
+    def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
+        """What the graph is given for these documents."""
+
+    def score(self, documents: Sequence[Document]) -> list[Any]:
+        """The raw scores of both the encoder and the lexical model, one item per document."""
+
+    def assess(self, scores: Sequence[Any], calibration: Calibration | None) -> list[Assessment]:
+        """Without a calibration: the encoder alone, as it was trained."""
+
+    def unread(self, reason: str) -> Assessment:
+        """For an input that could not be scored."""
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    spec: Path
+    """The kind, the labels, how text becomes sequences, and the tokenizer's hash."""
+    tokenizer: Path
+    graph: Path
+    lexical: Path
+
+
+def open_model(files: ModelFiles) -> Model:
+    spec = read_json(files.spec)
+    if spec["kind"] not in KINDS:
+        raise SortgateError(f'The model is of an unknown kind, "{spec["kind"]}". Upgrade sortgate.')
+    tokenizer = FrozenTokenizer(files.tokenizer)
+    tokenizer.check(spec["tokenizer_sha256"], "The model")
+    graph = Graph(files.graph)
+    with np.load(files.lexical) as archive:
+        lexical = dict(archive)
+    for file, labels in ((files.graph, graph.labels), (files.lexical, json.loads(lexical.pop("labels").item()))):
+        if json.dumps(labels) != json.dumps(spec["labels"]):  # As text, since their order matters too.
+            raise SortgateError(f"The labels of {file.name} do not match those in {files.spec.name}.")
+    return import_module(f"sortgate.runtime.{spec['kind']}.model").Model(spec, tokenizer, graph, lexical)

@@ -1,0 +1,1 @@
+"""Calibration, certification and intervals: arrays in, numbers out."""

@@ -1,0 +1,127 @@
+"""A task: its validated section of params.yaml, and where its stages read and write."""
+
+import difflib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from sortgate.data.readers import example
+from sortgate.errors import SortgateError
+from sortgate.params import Name
+from sortgate.runtime.model import KINDS, ModelFiles
+from sortgate.settings import Settings
+
+
+class _ParamsFile(Settings):
+    epochs: PositiveInt | None = None
+    """Overrides every task's `finetune.epochs`, so that `dvc exp run -S epochs=4` is short to type."""
+    tasks: Annotated[dict[Name, dict[str, Any]], Field(min_length=1)]
+
+
+class Paths:
+    """As in dvc.yaml, relative to the folder that holds it."""
+
+    def __init__(self, task: str) -> None:
+        data = Path("data", task)
+        self.sources = data / "sources"
+        self.encoder = data / "encoder"
+        self.dataset = data / "dataset"
+        self.labels = self.dataset / "labels.json"
+        self.manifest = data / "manifest.json"
+        self.tokenizer = data / "tokenizer" / "tokenizer.json"
+        self.special_ids = data / "tokenizer" / "special_ids.json"
+        self.lexical = data / "baseline" / "lexical.npz"
+        self.pretrain = data / "pretrain"
+        self.finetune = data / "finetune"
+        self.graph = data / "graph"
+        self.calibrate = data / "calibrate"
+        self.sweep = data / "sweep"
+        self.bundle = data / "bundle"
+        self.parity = data / "parity.json"
+        self.report = data / "report"
+        self.metrics = Path("metrics", f"{task}.json")
+        self.plots = Path("plots", task)
+
+    def model_files(self, graph: str = "model.onnx") -> ModelFiles:
+        return ModelFiles(self.finetune / "model.json", self.tokenizer, self.graph / graph, self.lexical)
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    params: Any
+    """The kind's `Params`."""
+    paths: Paths
+
+    def module(self, name: str) -> Any:
+        """One step of this task's kind; see `sortgate.kinds`."""
+        return import_module(f"sortgate.kinds.{self.params.kind}.{name}")
+
+
+def load_tasks(path: Path = Path("params.yaml")) -> dict[str, Task]:
+    """Validate the whole file, so that a mistake in a late stage's params shows before the first runs."""
+    try:
+        content = YAML(typ="safe").load(path)  # YAML 1.2, as DVC reads it: 5e-05 is a number.
+    except (OSError, YAMLError) as error:
+        raise SortgateError(f"{path} cannot be read: {error}") from error
+    with _explained(_ParamsFile):
+        file = _ParamsFile.model_validate(content)
+    return {name: Task(name, _params(name, section, file.epochs), Paths(name)) for name, section in file.tasks.items()}
+
+
+def run(main: Callable[[Task], None]) -> None:
+    """Run a stage on the task that the command line names."""
+    try:
+        tasks = load_tasks()
+        if len(sys.argv) != 2 or sys.argv[1] not in tasks:
+            raise SortgateError(f"Name one task of params.yaml: {', '.join(tasks)}.")
+        main(tasks[sys.argv[1]])
+    except SortgateError as error:
+        sys.exit(f"error: {error}")
+
+
+def project_root() -> Path:
+    """The user's own checkout. Under `dvc exp run --temp`, the stage runs in a copy without ignored files."""
+    return Path(os.environ.get("DVC_ROOT", "."))
+
+
+def _params(name: str, section: dict[str, Any], epochs: int | None) -> Any:
+    if section.get("kind") not in KINDS:
+        raise SortgateError(f"params.yaml: set tasks.{name}.kind to one of: {', '.join(KINDS)}.")
+    model = import_module(f"sortgate.kinds.{section['kind']}.settings").Params
+    with _explained(model, "tasks", name):
+        params = model.model_validate(section)
+    if params.dataset.reader != "table":
+        options = example(params.dataset.reader).Options
+        with _explained(options, "tasks", name, "dataset", "options"):
+            options.model_validate(params.dataset.options)
+    if epochs:
+        params = params.model_copy(update={"finetune": params.finetune.model_copy(update={"epochs": epochs})})
+    return params
+
+
+@contextmanager
+def _explained(model: type[BaseModel], *prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        schema = model.model_json_schema()
+        keys = {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}
+        lines = []
+        for problem in error.errors():
+            message = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "extra_forbidden":
+                key = str(problem["loc"][-1])
+                close = difflib.get_close_matches(key, keys - {key}, 1)
+                message = "this key belongs in another section" if key in keys else "no such key"
+                message += f'. Did you mean "{close[0]}"?' if close else ""
+            lines.append(f"  {'.'.join(map(str, (*prefix, *problem['loc']))) or 'the file'}: {message}")
+        raise SortgateError("\n".join(["params.yaml is not valid:", *lines])) from error

@@ -1,0 +1,51 @@
+"""What the `pretrain` and `finetune` sections of a task share, and all of `pretrain`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from sortgate.settings import OpenShare, Settings, Share
+
+
+class LoopSettings(Settings):
+    """AdamW with a linear warm-up and a linear decay."""
+
+    epochs: PositiveInt = 3
+    max_steps: PositiveInt | None = None
+    """Stops early, with the schedule fitted to the steps that are run."""
+    batch_size: PositiveInt = 16
+    accumulation: PositiveInt = 1
+    """Batches per optimiser step."""
+    learning_rate: PositiveFloat = 1e-4
+    warmup_share: Share = 0.06
+    weight_decay: NonNegativeFloat = 0.01
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`auto` is bf16 where the processor has instructions for it. Weights stay fp32."""
+    seed: int = 42
+
+
+class MaskingSettings(Settings):
+    rate: OpenShare = 0.4
+    """The share of tokens to predict. Words are masked whole."""
+    mean_span_words: Annotated[float, Field(ge=1)] = 1
+    """Above 1, runs of words with a geometric length are masked together."""
+
+
+class PretrainSettings(LoopSettings):
+    objective: Literal["none", "mlm", "rtd", "clm_mlm"] = "none"
+    epochs: PositiveInt = 1
+    learning_rate: PositiveFloat = 5e-4
+    masking: MaskingSettings = MaskingSettings()
+    causal_share: OpenShare = 0.25
+    """For `clm_mlm`: the share of the steps that predict the next token."""
+
+
+class FinetuneSettings(LoopSettings):
+    head_learning_rate: PositiveFloat = 1e-3
+    """For the layers on top of the encoder."""
+    freeze_embeddings: bool = False
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    mlm_weight: NonNegativeFloat = 0.0
+    """The weight of an auxiliary masked-language loss on the same batches. It doubles the work."""
+    mlm_masking: MaskingSettings = MaskingSettings(rate=0.15)

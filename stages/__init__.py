@@ -1,0 +1,7 @@
+"""One script per stage of dvc.yaml. Each reads its inputs, calls the library and writes its outputs."""
+
+import sys
+from pathlib import Path
+
+# `dvc exp run --temp` and `--queue` run in a snapshot. Use the snapshot's library, not the installed one.
+sys.path.insert(0, str(Path(__file__).parent.parent / "pipeline"))

@@ -1,0 +1,40 @@
+"""Check the graph against the PyTorch checkpoint, and pack what was certified into a bundle."""
+
+import shutil
+
+from sortgate.data.rows import read_split
+from sortgate.export.graph import check_parity
+from sortgate.models.checkpoint import load_checkpoint
+from sortgate.runtime import bundle
+from sortgate.runtime.files import read_json, sha256_file, write_json
+from sortgate.runtime.model import open_model
+from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.task import Task, run
+
+
+def main(task: Task) -> None:
+    paths = task.paths
+    network = load_checkpoint(paths.finetune, FrozenTokenizer(paths.tokenizer), task.module("network").build)
+    fp32 = open_model(paths.model_files("fp32.onnx"))
+    sequences = fp32.sequences([row.document for row in read_split(paths.dataset, "validation")])
+    write_json(paths.parity, check_parity(network, fp32.graph, sequences))
+
+    paths.bundle.mkdir(parents=True, exist_ok=True)
+    for file in (
+        *vars(paths.model_files()).values(),
+        paths.calibrate / "model" / bundle.CALIBRATION,
+        paths.sweep / "model" / bundle.CERTIFICATE,
+    ):
+        shutil.copyfile(file, paths.bundle / file.name)
+    provenance = {
+        "task": task.name,
+        "sources": read_json(paths.manifest)["sources"],
+        "manifest_sha256": sha256_file(paths.manifest),
+        "encoder": read_json(paths.encoder / "pin.json"),
+        **read_json(paths.graph / "precision.json"),
+    }
+    bundle.seal(paths.bundle, provenance)
+
+
+if __name__ == "__main__":
+    run(main)

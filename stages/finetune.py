@@ -1,0 +1,30 @@
+"""Fine-tune the encoder and its heads, and keep the epoch that validation selects."""
+
+import torch
+
+from sortgate.data.rows import read_split
+from sortgate.models.checkpoint import save_checkpoint
+from sortgate.models.encoder import load_encoder
+from sortgate.runtime.files import read_json, write_json
+from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.task import Task, run
+from sortgate.training.finetune import finetune
+
+
+def main(task: Task) -> None:
+    params, paths = task.params, task.paths
+    torch.manual_seed(params.finetune.seed)
+    tokenizer, labels = FrozenTokenizer(paths.tokenizer), read_json(paths.labels)
+    train, validation = (read_split(paths.dataset, split) for split in ("train", "validation"))
+    network = task.module("network").build(load_encoder(paths.pretrain, tokenizer), labels)
+    supervision = task.module("finetune").Finetuning(network, labels, tokenizer, train, validation, params)
+
+    curve = finetune(supervision, params.finetune, read_json(paths.special_ids)["mask"])
+
+    spec = {"kind": params.kind, "labels": labels, "inputs": supervision.inputs, "tokenizer_sha256": tokenizer.sha256}
+    save_checkpoint(network, spec, paths.finetune)
+    write_json(paths.finetune / "curve.json", curve)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,21 @@
+"""Certify the thresholds at which the model, and for comparison the baseline, may answer alone."""
+
+from sortgate.export.outcomes import read_outcomes
+from sortgate.export.sweep import certify_gate, risk_coverage
+from sortgate.runtime.files import write_json
+from sortgate.task import Task, run
+
+
+def main(task: Task) -> None:
+    for name in ("model", "baseline"):
+        validation = read_outcomes(task.paths.calibrate / name / "validation.parquet")
+        certification = read_outcomes(task.paths.calibrate / name / "certification.parquet")
+        certificate = certify_gate(validation, certification, task.params.sweep)
+        write_json(task.paths.sweep / name / "certificate.json", certificate)
+        write_json(task.paths.sweep / name / "risk_coverage.json", risk_coverage(validation, certification))
+        if name == "model" and (failure := certificate["answer"]["failure"]):
+            print(f"warning: nothing is certified, so every input will escalate. {failure}")
+
+
+if __name__ == "__main__":
+    run(main)
