@@ -12,12 +12,17 @@ def main(task: Task) -> None:
     rows = {split: read_split(task.paths.dataset, split) for split in ("validation", "certification")}
     scores = {split: score_rows(model, rows[split]) for split in rows}
 
-    fitted = task.module("calibrate").fit(model, rows["validation"], scores["validation"], task.params.calibrate)
+    fitted = task.module("calibrate").fit(
+        model, rows["validation"], scores["validation"], task.params.calibrate
+    )
 
     for name, calibration in fitted.items():
         write_json(folder / name / "calibration.json", calibration)
         for split in rows:
-            write_outcomes(folder / name / f"{split}.parquet", judge(rows[split], model.assess(scores[split], calibration)))
+            write_outcomes(
+                folder / name / f"{split}.parquet",
+                judge(rows[split], model.assess(scores[split], calibration)),
+            )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,12 @@ def main(task: Task) -> None:
     write_json(paths.labels, kind.label_set(read_split(paths.dataset, "train")))
 
     pins = {name: pin.record() for name, pin in sorted(task.params.sources.items())}
-    manifest = {"format_version": FORMAT_VERSION, "sources": pins, **account, "files": sha256_files(paths.dataset)}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "sources": pins,
+        **account,
+        "files": sha256_files(paths.dataset),
+    }
     write_json(paths.manifest, manifest)
 
     for split, counts in account["splits"].items():

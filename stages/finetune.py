@@ -21,7 +21,12 @@ def main(task: Task) -> None:
 
     curve = finetune(supervision, params.finetune, read_json(paths.special_ids)["mask"])
 
-    spec = {"kind": params.kind, "labels": labels, "inputs": supervision.inputs, "tokenizer_sha256": tokenizer.sha256}
+    spec = {
+        "kind": params.kind,
+        "labels": labels,
+        "inputs": supervision.inputs,
+        "tokenizer_sha256": tokenizer.sha256,
+    }
     save_checkpoint(network, spec, paths.finetune)
     write_json(paths.finetune / "curve.json", curve)
 

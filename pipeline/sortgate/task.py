@@ -74,7 +74,10 @@ def load_tasks(path: Path = Path("params.yaml")) -> dict[str, Task]:
         raise SortgateError(f"{path} cannot be read: {error}") from error
     with _explained(_ParamsFile):
         file = _ParamsFile.model_validate(content)
-    return {name: Task(name, _params(name, section, file.epochs), Paths(name)) for name, section in file.tasks.items()}
+    return {
+        name: Task(name, _params(name, section, file.epochs), Paths(name))
+        for name, section in file.tasks.items()
+    }
 
 
 def run(main: Callable[[Task], None]) -> None:
@@ -114,7 +117,9 @@ def _explained(model: type[BaseModel], *prefix: str) -> Iterator[None]:
         yield
     except ValidationError as error:
         schema = model.model_json_schema()
-        keys = {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}
+        keys = {
+            key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())
+        }
         lines = []
         for problem in error.errors():
             message = problem["msg"].removeprefix("Value error, ")

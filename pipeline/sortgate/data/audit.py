@@ -31,7 +31,12 @@ class Finding:
 
     def summary(self) -> dict[str, object]:
         severity = "fail" if self.fatal else "warn"
-        return {"meaning": self.meaning, "severity": severity, "rows": len(self.rows), "examples": self.rows[:_EXAMPLES]}
+        return {
+            "meaning": self.meaning,
+            "severity": severity,
+            "rows": len(self.rows),
+            "examples": self.rows[:_EXAMPLES],
+        }
 
 
 def audit(rows: Sequence[Row], duplicates: DuplicateSettings) -> list[Finding]:
@@ -61,7 +66,9 @@ def refuse_leaks(findings: Iterable[Finding]) -> None:
         if finding.fatal and finding.rows
     ]
     if lines:
-        advice = "Correct these rows, or unset the `split` or `title` column under dataset.columns in params.yaml."
+        advice = (
+            "Correct these rows, or unset the `split` or `title` column under dataset.columns in params.yaml."
+        )
         raise SortgateError("\n".join(["The leak audit failed:", *lines, advice]))
 
 
@@ -96,7 +103,9 @@ def _near(rows: Sequence[Row], settings: DuplicateSettings) -> list[str]:
 def _conflicts(buckets: list[list[Row]]) -> list[str]:
     def answers(bucket: list[Row]) -> int:
         spans = {tuple((span.label, fingerprint(span.text)) for span in row.spans or ()) for row in bucket}
-        return max(len(spans), len({row.label for row in bucket}), len({row.sublabel for row in bucket} - {None}))
+        return max(
+            len(spans), len({row.label for row in bucket}), len({row.sublabel for row in bucket} - {None})
+        )
 
     return [row.id for bucket in buckets if answers(bucket) > 1 for row in bucket]
 
@@ -118,7 +127,11 @@ def _showing_label(rows: Iterable[Row], field: Callable[[Row], str]) -> list[str
     found = []
     for row in rows:
         shown = _spelled_out(field(row))
-        named = [label for label in (row.label, row.sublabel) if label and _spelled_out(label).strip() and _spelled_out(label) in shown]
+        named = [
+            label
+            for label in (row.label, row.sublabel)
+            if label and _spelled_out(label).strip() and _spelled_out(label) in shown
+        ]
         if named:
             found.append(f"{row.id} ({', '.join(named)})")
     return found

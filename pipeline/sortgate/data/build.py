@@ -42,7 +42,11 @@ def build_dataset(cleaned: Cleaned, settings: DatasetSettings, folder: Path) -> 
     return {
         "rules": settings.model_dump(mode="json"),
         "merged_spellings": cleaned.merged_spellings,
-        "dropped": {why: {"rows": len(ids), "examples": sorted(ids)[:10]} for why, ids in sorted(dropped.items()) if ids},
+        "dropped": {
+            why: {"rows": len(ids), "examples": sorted(ids)[:10]}
+            for why, ids in sorted(dropped.items())
+            if ids
+        },
         "splits": {split: _describe(rows) for split, rows in by_split.items()},
         "audit": {finding.check: finding.summary() for finding in findings},
     }
@@ -70,7 +74,9 @@ def _check_sizes(by_split: dict[str, list[Row]]) -> None:
 
 
 def _describe(rows: list[Row]) -> dict[str, Any]:
-    labels = Counter(label for row in rows for label in (row.label, *(span.label for span in row.spans or ())) if label)
+    labels = Counter(
+        label for row in rows for label in (row.label, *(span.label for span in row.spans or ())) if label
+    )
     return {
         "rows": len(rows),
         "groups": len({row.group for row in rows}),

@@ -41,7 +41,9 @@ def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
             row = _row(record)
             rows.append(row if len(sources) == 1 else replace(row, id=f"{name}/{row.id}"))
     if problems:
-        raise SortgateError("\n".join([f"{len(problems)} inputs cannot be read. Repair or remove them:", *problems[:10]]))
+        raise SortgateError(
+            "\n".join([f"{len(problems)} inputs cannot be read. Repair or remove them:", *problems[:10]])
+        )
     return rows
 
 
@@ -55,7 +57,9 @@ def _records(sources: dict[str, Path], columns: inputs.Columns) -> Iterator[tupl
 def _row(record: inputs.Record) -> Row:
     split = _SPLIT_NAMES.get(record.split.strip().casefold())
     if split is None:
-        raise SortgateError(f'{record.where} has the split "{record.split}", which is none of: {", ".join(SPLITS)}.')
+        raise SortgateError(
+            f'{record.where} has the split "{record.split}", which is none of: {", ".join(SPLITS)}.'
+        )
     return Row(
         id=record.id,
         text=record.text,

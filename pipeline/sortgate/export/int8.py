@@ -24,7 +24,9 @@ _INT8_ACTIVATIONS = 4  # MatMulNBits' accuracy_level.
 
 def quantise(fp32: Path, int8: Path) -> None:
     logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.ERROR)
-    config = DefaultWeightOnlyQuantConfig(block_size=128, is_symmetric=True, accuracy_level=_INT8_ACTIVATIONS, bits=8)
+    config = DefaultWeightOnlyQuantConfig(
+        block_size=128, is_symmetric=True, accuracy_level=_INT8_ACTIVATIONS, bits=8
+    )
     quantiser = MatMulNBitsQuantizer(onnx.load(fp32), bits=8, algo_config=config)
     quantiser.process()
     _quantise_embeddings(quantiser.model.model.graph)
@@ -47,12 +49,19 @@ def compare(fp32: Model, int8: Model, rows: Sequence[Row], settings: GraphSettin
 
 def _quantise_embeddings(graph: onnx.GraphProto) -> None:
     """Store each looked-up table as int8 with a scale per row. In a small encoder they are most of the bytes."""
-    tables = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT}
+    tables = {
+        tensor.name: tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT
+    }
     uses = [name for node in graph.node for name in node.input]
     nodes = []
     for node in graph.node:
         table = tables.get(node.input[0]) if node.op_type == "Gather" else None
-        if table is None or len(table.dims) != 2 or uses.count(table.name) > 1 or any(a.i for a in node.attribute):
+        if (
+            table is None
+            or len(table.dims) != 2
+            or uses.count(table.name) > 1
+            or any(a.i for a in node.attribute)
+        ):
             nodes.append(node)
             continue
         name, ids, values = table.name, node.input[1], numpy_helper.to_array(table)

@@ -44,12 +44,18 @@ def judge(rows: Iterable[Row], assessments: Iterable[Assessment]) -> list[Outcom
     for row, assessment in zip(rows, assessments, strict=True):
         correct = is_correct(row, assessment)
         both = correct and (None if row.sublabel is None else answer(assessment)[1] == row.sublabel)
-        outcomes.append(Outcome(row.id, row.group, row.sampled, row.label, row.sublabel, correct, both, assessment))
+        outcomes.append(
+            Outcome(row.id, row.group, row.sampled, row.label, row.sublabel, correct, both, assessment)
+        )
     return outcomes
 
 
 def score_rows(model: Model, rows: Sequence[Row]) -> list[Any]:
-    return [scores for chunk in in_chunks(rows, "scoring") for scores in model.score([row.document for row in chunk])]
+    return [
+        scores
+        for chunk in in_chunks(rows, "scoring")
+        for scores in model.score([row.document for row in chunk])
+    ]
 
 
 def assess_rows(model: Model, rows: Sequence[Row], calibration: Calibration | None) -> list[Assessment]:

@@ -26,7 +26,11 @@ def certify_gate(
     """The contents of certificate.json."""
     answer = certify(answer_sample(validation), answer_sample(certification), settings.risk_budget)
     if answer.threshold is None or answer.start_threshold is None or not any(o.sublabel for o in validation):
-        return {"thresholds": asdict(Thresholds(answer.threshold)), "answer": asdict(answer), "sublabel": None}
+        return {
+            "thresholds": asdict(Thresholds(answer.threshold)),
+            "answer": asdict(answer),
+            "sublabel": None,
+        }
 
     # The walk's start is known before certification; where it ended is not, so it must not shape this rule.
     floor = answer.start_threshold
@@ -46,7 +50,9 @@ def sublabel_sample(outcomes: Sequence[Outcome], floor: float) -> Sample:
     """A right type with no subclass to judge by is left out. A wrong one counts, which errs on the safe side."""
     judged = [o for o in outcomes if o.sublabel_correct is not None]
     decisions = [decide(o.id, o.assessment, Thresholds(0, 0, floor)) for o in judged]
-    scores = [d.guess.sublabel_confidence if d.guess and d.sublabel != UNKNOWN else -np.inf for d in decisions]
+    scores = [
+        d.guess.sublabel_confidence if d.guess and d.sublabel != UNKNOWN else -np.inf for d in decisions
+    ]
     return Sample(np.array(scores), np.array([not o.sublabel_correct for o in judged], bool))
 
 

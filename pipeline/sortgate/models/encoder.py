@@ -56,10 +56,14 @@ def prepare_for_training(encoder: PreTrainedModel, dropout: float, max_tokens: i
         encoder.set_attn_implementation("eager")
 
 
-def pad(sequences: Sequence[Sequence[int]], value: int = 0, device: torch.device | None = None) -> torch.Tensor:
+def pad(
+    sequences: Sequence[Sequence[int]], value: int = 0, device: torch.device | None = None
+) -> torch.Tensor:
     """To the longest in the batch."""
     width = max(map(len, sequences))
-    return torch.tensor([[*sequence, *[value] * (width - len(sequence))] for sequence in sequences], device=device)
+    return torch.tensor(
+        [[*sequence, *[value] * (width - len(sequence))] for sequence in sequences], device=device
+    )
 
 
 def attention_mask(sequences: Sequence[Sequence[int]], device: torch.device | None = None) -> torch.Tensor:
@@ -70,7 +74,9 @@ def _pretrained(folder: Path, layers: int | None, max_tokens: int) -> PreTrained
     try:
         config = AutoConfig.from_pretrained(folder)
         if layers and layers > config.num_hidden_layers:
-            raise SortgateError(f"encoder.layers is {layers}, but the encoder has {config.num_hidden_layers}.")
+            raise SortgateError(
+                f"encoder.layers is {layers}, but the encoder has {config.num_hidden_layers}."
+            )
         config.num_hidden_layers = layers or config.num_hidden_layers
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[: config.num_hidden_layers]
@@ -81,5 +87,7 @@ def _pretrained(folder: Path, layers: int | None, max_tokens: int) -> PreTrained
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
     reserved = 0 if getattr(table, "padding_idx", None) is None else table.padding_idx + 1  # type: ignore[union-attr]
     if max_tokens > (limit := getattr(config, "max_position_embeddings", max_tokens) - reserved):
-        raise SortgateError(f"The task's `inputs` ask for {max_tokens} tokens, but the encoder reads {limit}.")
+        raise SortgateError(
+            f"The task's `inputs` ask for {max_tokens} tokens, but the encoder reads {limit}."
+        )
     return encoder

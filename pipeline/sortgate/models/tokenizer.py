@@ -21,7 +21,9 @@ def copy_tokenizer(encoder: Path, folder: Path) -> None:
         pretrained = AutoTokenizer.from_pretrained(encoder)
         tokenizer = pretrained.backend_tokenizer
     except (OSError, ValueError, AttributeError) as error:
-        raise SortgateError(f"The pinned encoder has no tokenizer that `tokenizers` can run: {error}") from error
+        raise SortgateError(
+            f"The pinned encoder has no tokenizer that `tokenizers` can run: {error}"
+        ) from error
     _save(tokenizer, folder, mask=pretrained.mask_token_id, unknown=pretrained.unk_token_id)
 
 
@@ -50,9 +52,13 @@ def train_tokenizer(texts: Iterable[str], settings: TokenizerSettings, folder: P
             minloglevel=2,
         )
     except RuntimeError as error:
-        raise SortgateError(f"The tokenizer cannot be trained; try a larger vocabulary_size. {error}") from error
+        raise SortgateError(
+            f"The tokenizer cannot be trained; try a larger vocabulary_size. {error}"
+        ) from error
     model = sentencepiece.SentencePieceProcessor(model_proto=trained.getvalue())
-    pieces = [(model.id_to_piece(i), model.get_score(i)) for i in range(len(model)) if not model.is_unknown(i)]
+    pieces = [
+        (model.id_to_piece(i), model.get_score(i)) for i in range(len(model)) if not model.is_unknown(i)
+    ]
 
     ids = {token: i for i, token in enumerate(_SPECIAL)}
     tokenizer = Tokenizer(models.Unigram([(token, 0.0) for token in _SPECIAL] + pieces, ids["[UNK]"]))

@@ -34,7 +34,9 @@ def model_files(folder: Path) -> ModelFiles:
 def seal(folder: Path, provenance: dict[str, Any]) -> None:
     """Write the manifest. It comes last, so a half-written folder is no bundle."""
     files = {name: sha256 for name, sha256 in sha256_files(folder).items() if name != MANIFEST}
-    write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "provenance": provenance, "files": files})
+    write_json(
+        folder / MANIFEST, {"format_version": FORMAT_VERSION, "provenance": provenance, "files": files}
+    )
 
 
 def verify(folder: Path) -> dict[str, Any]:

@@ -39,7 +39,9 @@ class Graph:
         for length, positions in by_length.items():
             size = max(_BATCH_TOKENS // length, 1)
             for batch in (positions[start : start + size] for start in range(0, len(positions), size)):
-                feed = {name: np.array([sequences[i][name] for i in batch], np.int64) for name in self._inputs}
+                feed = {
+                    name: np.array([sequences[i][name] for i in batch], np.int64) for name in self._inputs
+                }
                 for position, *values in zip(batch, *self._session.run(None, feed), strict=True):
                     results[position] = dict(zip(self._outputs, values, strict=True))
         return results

@@ -58,7 +58,10 @@ def open_model(files: ModelFiles) -> Model:
     graph = Graph(files.graph)
     with np.load(files.lexical) as archive:
         lexical = dict(archive)
-    for file, labels in ((files.graph, graph.labels), (files.lexical, json.loads(lexical.pop("labels").item()))):
+    for file, labels in (
+        (files.graph, graph.labels),
+        (files.lexical, json.loads(lexical.pop("labels").item())),
+    ):
         if json.dumps(labels) != json.dumps(spec["labels"]):  # As text, since their order matters too.
             raise SortgateError(f"The labels of {file.name} do not match those in {files.spec.name}.")
     return import_module(f"sortgate.runtime.{spec['kind']}.model").Model(spec, tokenizer, graph, lexical)

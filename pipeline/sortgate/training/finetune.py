@@ -64,7 +64,9 @@ def finetune(supervision: Supervision, settings: FinetuneSettings, mask_id: int 
     network = supervision.network
     rng = np.random.default_rng(settings.seed)
     epochs = [
-        batches_by_length(supervision.examples(rng), lambda example: len(example.ids), settings.batch_size, rng)
+        batches_by_length(
+            supervision.examples(rng), lambda example: len(example.ids), settings.batch_size, rng
+        )
         for _ in range(settings.epochs)
     ]
     longest = max(len(example.ids) for batch in epochs[0] for example in batch)

@@ -15,7 +15,9 @@ from sortgate.training.objectives.rtd import ReplacedTokenDetection
 from sortgate.training.settings import PretrainSettings
 
 
-def build_objective(encoder: PreTrainedModel, settings: PretrainSettings, mask_id: int | None, max_tokens: int) -> nn.Module:
+def build_objective(
+    encoder: PreTrainedModel, settings: PretrainSettings, mask_id: int | None, max_tokens: int
+) -> nn.Module:
     masker = Masker(settings.masking, mask_id, encoder.config.vocab_size, settings.seed)
     match settings.objective:
         case "rtd":
@@ -33,5 +35,8 @@ def pretrain(
     max_tokens = max(len(tokens.ids) for tokens in corpus)
     prepare_for_training(encoder, settings.dropout, max_tokens)
     rng = np.random.default_rng(settings.seed)
-    epochs = [batches_by_length(corpus, lambda t: len(t.ids), settings.batch_size, rng) for _ in range(settings.epochs)]
+    epochs = [
+        batches_by_length(corpus, lambda t: len(t.ids), settings.batch_size, rng)
+        for _ in range(settings.epochs)
+    ]
     return list(train(build_objective(encoder, settings, mask_id, max_tokens), epochs, settings))

@@ -19,7 +19,9 @@ from sortgate.runtime.classify.lexical import count_ngrams, tf_idf
 from sortgate.runtime.text import Hashes
 
 
-def fit(train: Sequence[Row], validation: Sequence[Row], heads: Heads, settings: BaselineSettings) -> dict[str, NDArray]:
+def fit(
+    train: Sequence[Row], validation: Sequence[Row], heads: Heads, settings: BaselineSettings
+) -> dict[str, NDArray]:
     table, idf = _vocabulary(train, settings)
     seen, unseen = (_features(rows, table, idf, settings) for rows in (train, validation))
     known, truth = targets(train, heads), targets(validation, heads)
@@ -30,7 +32,9 @@ def fit(train: Sequence[Row], validation: Sequence[Row], heads: Heads, settings:
     ]
 
     def best(score: Callable[[Targets], float]) -> dict[str, NDArray]:
-        return max(fits, key=lambda fit: score({h: (unseen @ w[:-1] + w[-1]).argmax(1) for h, w in fit.items()}))
+        return max(
+            fits, key=lambda fit: score({h: (unseen @ w[:-1] + w[-1]).argmax(1) for h, w in fit.items()})
+        )
 
     for_type = best(lambda predicted: float(np.mean(predicted[TYPE_HEAD] == truth[TYPE_HEAD])))
     chosen = best(lambda predicted: subclass_f1(truth, predicted)) | {TYPE_HEAD: for_type[TYPE_HEAD]}
@@ -50,15 +54,21 @@ def _vocabulary(train: Sequence[Row], settings: BaselineSettings) -> tuple[Hashe
     commonest = np.argsort(-rows, kind="stable")[: settings.max_features]
     kept = np.sort(commonest[rows[commonest] > 1])
     if not len(kept):
-        raise SortgateError("No word occurs in more than one training row. Check dataset.columns.text in params.yaml.")
+        raise SortgateError(
+            "No word occurs in more than one training row. Check dataset.columns.text in params.yaml."
+        )
     return hashes[kept], (1 + np.log((1 + len(train)) / (1 + np.append(rows[kept], 1)))).astype(np.float32)
 
 
-def _features(rows: Sequence[Row], table: Hashes, idf: NDArray, settings: BaselineSettings) -> sparse.csr_matrix:
+def _features(
+    rows: Sequence[Row], table: Hashes, idf: NDArray, settings: BaselineSettings
+) -> sparse.csr_matrix:
     vectors = [tf_idf(count_ngrams(row.document, settings.opening_words), table, idf) for row in rows]
     positions, values = zip(*vectors, strict=True)
     ends = np.cumsum([0, *map(len, positions)])
-    return sparse.csr_matrix((np.concatenate(values), np.concatenate(positions), ends), (len(rows), len(table)))
+    return sparse.csr_matrix(
+        (np.concatenate(values), np.concatenate(positions), ends), (len(rows), len(table))
+    )
 
 
 def _svm(features: sparse.csr_matrix, codes: NDArray, classes: int, c: float) -> NDArray[np.float32]:
@@ -66,6 +76,8 @@ def _svm(features: sparse.csr_matrix, codes: NDArray, classes: int, c: float) ->
     if classes == 1:
         return np.zeros((features.shape[1] + 1, 1), np.float32)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        svm = LinearSVC(C=c, tol=1e-2, dual=True, random_state=0).fit(features[codes != IGNORED], codes[codes != IGNORED])
+        svm = LinearSVC(C=c, tol=1e-2, dual=True, random_state=0).fit(
+            features[codes != IGNORED], codes[codes != IGNORED]
+        )
     weights = np.vstack([svm.coef_.T, svm.intercept_]).astype(np.float32)
     return np.hstack([-weights, weights]) if classes == 2 else weights

@@ -29,13 +29,19 @@ def fit(
     scored = [item for item in scores if isinstance(item, Scores)]
     if not scored:
         raise SortgateError("Every validation row is over inputs.max_characters. Raise it in params.yaml.")
-    truth = targets([row for row, item in zip(rows, scores, strict=True) if isinstance(item, Scores)], model.heads)
+    truth = targets(
+        [row for row, item in zip(rows, scores, strict=True) if isinstance(item, Scores)], model.heads
+    )
     voices = {"model": ("encoder", "lexical") if settings.fuse else ("encoder",), "baseline": ("lexical",)}
     return {name: _calibrate(scored, truth, model.heads, parts, settings) for name, parts in voices.items()}
 
 
 def _calibrate(
-    scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[str, ...], settings: CalibrateSettings
+    scores: Sequence[Scores],
+    truth: Targets,
+    heads: Heads,
+    parts: tuple[str, ...],
+    settings: CalibrateSettings,
 ) -> Calibration:
     weights = _fuse(scores, truth, {TYPE_HEAD: heads[TYPE_HEAD]}, parts)
     if subclass_heads := {head: classes for head, classes in heads.items() if head != TYPE_HEAD}:
@@ -44,8 +50,12 @@ def _calibrate(
     familiarity = [item.familiarity for item in scores]
     calibration = {
         "heads": weights,
-        "min_familiarity": float(np.percentile(familiarity, settings.ood_percentile)) if settings.ood_percentile else None,
-        **settings.model_dump(mode="json", include={"min_agreement", "min_margin", "catch_all", "min_sublabel_rows"}),
+        "min_familiarity": float(np.percentile(familiarity, settings.ood_percentile))
+        if settings.ood_percentile
+        else None,
+        **settings.model_dump(
+            mode="json", include={"min_agreement", "min_margin", "catch_all", "min_sublabel_rows"}
+        ),
     }
 
     def f1_with(shift: float) -> float:
@@ -58,15 +68,22 @@ def _calibrate(
     return calibration | {"prior_shift": max(sorted(settings.prior_shifts, key=abs), key=f1_with)}
 
 
-def _fuse(scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[str, ...]) -> dict[str, dict[str, float]]:
+def _fuse(
+    scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[str, ...]
+) -> dict[str, dict[str, float]]:
     """The encoder's and the lexical model's weights add up to one."""
     data = {}
     for head, classes in heads.items():
         known = truth[head] != IGNORED
-        data[head] = (np.stack([_logits(scores, head, classes, part)[known] for part in parts]), truth[head][known])
+        data[head] = (
+            np.stack([_logits(scores, head, classes, part)[known] for part in parts]),
+            truth[head][known],
+        )
     scales = np.maximum(fit_scales(list(data.values())), _MIN_SCALE)
     total = sum(scale for part, scale in zip(parts, scales, strict=True) if part != "prior")
-    shares = dict.fromkeys(("encoder", "lexical", "prior"), 0.0) | dict(zip(parts, (scales / total).tolist(), strict=True))
+    shares = dict.fromkeys(("encoder", "lexical", "prior"), 0.0) | dict(
+        zip(parts, (scales / total).tolist(), strict=True)
+    )
 
     weights = {}
     for head, (logits, codes) in data.items():
@@ -78,4 +95,6 @@ def _fuse(scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[s
 def _logits(scores: Sequence[Scores], head: str, classes: dict[str, int], part: str) -> NDArray:
     if part == "prior":
         return np.tile(log_prior(classes), (len(scores), 1))
-    return np.array([item.encoder[head].mean(0) if part == "encoder" else item.lexical[head] for item in scores], float)
+    return np.array(
+        [item.encoder[head].mean(0) if part == "encoder" else item.lexical[head] for item in scores], float
+    )

@@ -17,5 +17,7 @@ def tokenise(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: InputSe
         ids, words = encoding.ids, encoding.word_ids
         for start in window_starts(len(ids), width, settings.overlap_tokens, settings.max_windows):
             part = slice(start, start + width)
-            windows.append(Tokens(tokenizer.opening + ids[part] + tokenizer.closing, before + words[part] + after))
+            windows.append(
+                Tokens(tokenizer.opening + ids[part] + tokenizer.closing, before + words[part] + after)
+            )
     return windows

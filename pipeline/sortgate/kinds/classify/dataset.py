@@ -27,7 +27,9 @@ def clean(rows: Sequence[Row], settings: DatasetSettings) -> Cleaned:
         elif not label or (row.sublabel and not sublabel):
             cleaned.drop(row, "dropped by a label rule")
         else:
-            cleaned.rows.append(replace(row, text=text, title=normalise(row.title), label=label, sublabel=sublabel))
+            cleaned.rows.append(
+                replace(row, text=text, title=normalise(row.title), label=label, sublabel=sublabel)
+            )
     if len(labels := {row.label for row in cleaned.rows}) == 1:
         raise SortgateError(
             f'Every row has the label "{labels.pop()}". Add rows of at least one more class; '
@@ -39,7 +41,9 @@ def clean(rows: Sequence[Row], settings: DatasetSettings) -> Cleaned:
 def label_set(train: Sequence[Row]) -> Heads:
     types = Counter(str(row.label) for row in train)
     if len(types) < 2:
-        raise SortgateError(f'Every training row has the label "{train[0].label}". Add distinct rows of other classes.')
+        raise SortgateError(
+            f'Every training row has the label "{train[0].label}". Add distinct rows of other classes.'
+        )
     heads = {TYPE_HEAD: dict(sorted(types.items()))}
     for label in heads[TYPE_HEAD]:
         if subclasses := Counter(row.sublabel for row in train if row.label == label and row.sublabel):

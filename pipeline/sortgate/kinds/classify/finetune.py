@@ -54,24 +54,37 @@ class Finetuning(Supervision[Window]):
         for members in self._groups.values():
             for row in rng.permutation(members)[: self._settings.rows_per_group]:
                 first, *rest = self._train[row]
-                examples += [first, *(rest[i] for i in rng.permutation(len(rest)))][: self._settings.windows_per_row]
+                examples += [first, *(rest[i] for i in rng.permutation(len(rest)))][
+                    : self._settings.windows_per_row
+                ]
         return examples
 
     def loss(self, batch: Sequence[Window]) -> torch.Tensor:
         rows = [window.row for window in batch]
         losses = [
-            head_loss(head, logits, torch.from_numpy(self._known[head][rows]), self._heads[head], self._settings)
+            head_loss(
+                head, logits, torch.from_numpy(self._known[head][rows]), self._heads[head], self._settings
+            )
             for head, logits in zip(self._heads, self._logits(batch), strict=True)
         ]
         return torch.stack(losses).sum() / len(batch)
 
     def validate(self) -> dict[str, float]:
-        windows = sorted((window for row in self._validation for window in row), key=lambda window: len(window.ids))
+        windows = sorted(
+            (window for row in self._validation for window in row), key=lambda window: len(window.ids)
+        )
         size = self._settings.batch_size
-        logits = torch.cat([torch.cat(self._logits(windows[i : i + size]), 1).cpu() for i in range(0, len(windows), size)])
+        logits = torch.cat(
+            [torch.cat(self._logits(windows[i : i + size]), 1).cpu() for i in range(0, len(windows), size)]
+        )
         rows = torch.tensor([window.row for window in windows])
-        means = torch.zeros(len(self._validation), logits.shape[1]).index_add(0, rows, logits) / rows.bincount()[:, None]
-        by_head = dict(zip(self._heads, means.split([len(classes) for classes in self._heads.values()], 1), strict=True))
+        means = (
+            torch.zeros(len(self._validation), logits.shape[1]).index_add(0, rows, logits)
+            / rows.bincount()[:, None]
+        )
+        by_head = dict(
+            zip(self._heads, means.split([len(classes) for classes in self._heads.values()], 1), strict=True)
+        )
         predicted = {head: scores.argmax(1).numpy() for head, scores in by_head.items()}
         correct = predicted[TYPE_HEAD] == self._truth[TYPE_HEAD]
         return {
@@ -90,7 +103,11 @@ class Finetuning(Supervision[Window]):
 
 
 def head_loss(
-    head: str, logits: torch.Tensor, codes: torch.Tensor, classes: dict[str, int], settings: ClassifierFinetuneSettings
+    head: str,
+    logits: torch.Tensor,
+    codes: torch.Tensor,
+    classes: dict[str, int],
+    settings: ClassifierFinetuneSettings,
 ) -> torch.Tensor:
     """Summed over the batch. Class weights average one over the training rows."""
     prior = torch.from_numpy(log_prior(classes)).to(logits)
@@ -102,7 +119,9 @@ def head_loss(
         smoothing, weights = settings.sublabel_smoothing, weights * settings.sublabel_weight
         logits = logits + settings.logit_adjustment * prior
     codes = codes.to(logits.device)
-    losses = functional.cross_entropy(logits, codes, ignore_index=IGNORED, reduction="none", label_smoothing=smoothing)
+    losses = functional.cross_entropy(
+        logits, codes, ignore_index=IGNORED, reduction="none", label_smoothing=smoothing
+    )
     return (losses * weights[codes]).sum()
 
 

@@ -16,7 +16,9 @@ class Classifier(Network):
         self.sizes = [len(classes) for classes in heads.values()]
         self.top = nn.Linear(encoder.config.hidden_size, sum(self.sizes))
 
-    def forward(self, input_ids: torch.Tensor, attention: torch.Tensor | None = None) -> tuple[torch.Tensor, ...]:
+    def forward(
+        self, input_ids: torch.Tensor, attention: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, ...]:
         hidden = self.encoder(input_ids, attention_mask=attention).last_hidden_state.float()
         if attention is None:
             pooled = hidden.mean(dim=1)

@@ -33,4 +33,6 @@ def subclass_f1(truth: Targets, predicted: Targets) -> float:
     """Macro-F1 over the subclasses of all heads, each row being given its true type. 0 if there are none."""
     heads = [head for head in truth if head != TYPE_HEAD and (truth[head] != IGNORED).any()]
     classes = [len(set(truth[head]) - {IGNORED}) for head in heads]
-    return float(np.average([head_f1(truth[h], predicted[h]) for h in heads], weights=classes)) if heads else 0.0
+    return (
+        float(np.average([head_f1(truth[h], predicted[h]) for h in heads], weights=classes)) if heads else 0.0
+    )

@@ -31,7 +31,9 @@ class Windower:
 
     def cut(self, documents: Sequence[Document], tokenizer: FrozenTokenizer) -> list[Windows]:
         """Takes prepared documents."""
-        titles = tokenizer.encode([f"{document.title}\n\n" if document.title else "" for document in documents])
+        titles = tokenizer.encode(
+            [f"{document.title}\n\n" if document.title else "" for document in documents]
+        )
         bodies = tokenizer.encode([document.text for document in documents])
         return [self._cut(title, body, tokenizer) for title, body in zip(titles, bodies, strict=True)]
 
@@ -42,7 +44,10 @@ class Windower:
         starts = window_starts(len(body), width, self.overlap_tokens, self.max_windows)
         covered = min(width, len(body)) + sum(min(b - a, width) for a, b in pairwise(starts))
         return Windows(
-            ids=[tokenizer.opening + title + body[start : start + width] + tokenizer.closing for start in starts],
+            ids=[
+                tokenizer.opening + title + body[start : start + width] + tokenizer.closing
+                for start in starts
+            ],
             read=Reading(len(starts), len(title) + covered, len(title) + len(body)),
         )
 

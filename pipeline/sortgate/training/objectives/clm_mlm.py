@@ -29,7 +29,9 @@ class CausalThenMasked(MaskedLanguageModel):
         sequences = [tokens.ids for tokens in batch]
         ids = pad(sequences, device=self.encoder.device)
         has_next = attention_mask(sequences, self.encoder.device)[:, 1:].bool()
-        logits = self.head(self.causal_states(ids)[:, :-1][has_next], self.encoder.get_input_embeddings().weight)
+        logits = self.head(
+            self.causal_states(ids)[:, :-1][has_next], self.encoder.get_input_embeddings().weight
+        )
         return token_loss(logits, ids[:, 1:][has_next])
 
     @torch.no_grad()
@@ -42,4 +44,6 @@ class CausalThenMasked(MaskedLanguageModel):
         except (RuntimeError, ValueError):
             blind = False
         if not blind:
-            raise SortgateError(f"A {self.encoder.config.model_type} encoder cannot be made causal. Use mlm or rtd.")
+            raise SortgateError(
+                f"A {self.encoder.config.model_type} encoder cannot be made causal. Use mlm or rtd."
+            )

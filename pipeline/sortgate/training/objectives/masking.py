@@ -30,7 +30,9 @@ class MaskedBatch:
 
 
 class Masker:
-    def __init__(self, settings: MaskingSettings, mask_id: int | None, vocabulary_size: int, seed: int) -> None:
+    def __init__(
+        self, settings: MaskingSettings, mask_id: int | None, vocabulary_size: int, seed: int
+    ) -> None:
         if mask_id is None:
             raise SortgateError("The tokenizer has no mask token, which masked objectives need.")
         self.vocabulary_size = vocabulary_size

@@ -16,7 +16,9 @@ class TokenHead(nn.Module):
     def __init__(self, encoder: PreTrainedModel) -> None:
         super().__init__()
         vocabulary_size, width = encoder.get_input_embeddings().weight.shape
-        self.transform = nn.Sequential(nn.Linear(encoder.config.hidden_size, width), nn.GELU(), nn.LayerNorm(width))
+        self.transform = nn.Sequential(
+            nn.Linear(encoder.config.hidden_size, width), nn.GELU(), nn.LayerNorm(width)
+        )
         self.bias = nn.Parameter(torch.zeros(vocabulary_size))
 
     def forward(self, hidden: torch.Tensor, embeddings: torch.Tensor) -> torch.Tensor:

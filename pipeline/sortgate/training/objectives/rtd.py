@@ -19,7 +19,9 @@ class ReplacedTokenDetection(nn.Module):
         super().__init__()
         embeddings = encoder.get_input_embeddings()
         vocabulary_size, width = embeddings.weight.shape
-        generator = new_bert(max(encoder.config.num_hidden_layers // 3, 1), width, vocabulary_size, max_tokens)
+        generator = new_bert(
+            max(encoder.config.num_hidden_layers // 3, 1), width, vocabulary_size, max_tokens
+        )
         generator.set_input_embeddings(embeddings)
         prepare_for_training(generator, 0.0, max_tokens)
         self.generator = MaskedLanguageModel(generator, masker)
@@ -40,5 +42,7 @@ class ReplacedTokenDetection(nn.Module):
 
         real = masked.attention.bool()
         replaced = (filled != masked.original)[real].float()  # A lucky guess counts as original.
-        detection = functional.binary_cross_entropy_with_logits(self.detect(filled, masked.attention)[real], replaced)
+        detection = functional.binary_cross_entropy_with_logits(
+            self.detect(filled, masked.attention)[real], replaced
+        )
         return token_loss(logits, masked.original[masked.chosen]) + _DETECTION_WEIGHT * detection
