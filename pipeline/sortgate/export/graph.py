@@ -67,7 +67,7 @@ def check_parity(network: Network, graph: Graph, sequences: Sequence[Inputs]) ->
 
     if failed := [f"{name} by {gap:.1e}" for name, gap in differences.items() if not gap <= PARITY_TOLERANCE]:
         raise SortgateError(
-            f"The ONNX graph differs from the checkpoint by more than {PARITY_TOLERANCE:g}: {', '.join(failed)}."
+            f"The ONNX graph differs from the checkpoint by over {PARITY_TOLERANCE:g}: {', '.join(failed)}."
         )
     return {
         "max_diff": max(differences.values()),

@@ -19,6 +19,8 @@ from sortgate.export.outcomes import answer, assess_rows, is_correct
 from sortgate.export.settings import GraphSettings
 from sortgate.runtime.model import Model
 
+logging.getLogger().setLevel(logging.WARNING)  # Importing the quantiser turns on INFO for every library.
+
 _INT8_ACTIVATIONS = 4  # MatMulNBits' accuracy_level.
 
 
@@ -48,7 +50,7 @@ def compare(fp32: Model, int8: Model, rows: Sequence[Row], settings: GraphSettin
 
 
 def _quantise_embeddings(graph: onnx.GraphProto) -> None:
-    """Store each looked-up table as int8 with a scale per row. In a small encoder they are most of the bytes."""
+    """Store each looked-up table as int8 with a scale per row. They are most of a small encoder's bytes."""
     tables = {
         tensor.name: tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT
     }

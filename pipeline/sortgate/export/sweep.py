@@ -47,7 +47,7 @@ def answer_sample(outcomes: Sequence[Outcome]) -> Sample:
 
 
 def sublabel_sample(outcomes: Sequence[Outcome], floor: float) -> Sample:
-    """A right type with no subclass to judge by is left out. A wrong one counts, which errs on the safe side."""
+    """A right type with no subclass to judge by is left out. A wrong one counts, to err on the safe side."""
     judged = [o for o in outcomes if o.sublabel_correct is not None]
     decisions = [decide(o.id, o.assessment, Thresholds(0, 0, floor)) for o in judged]
     scores = [

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from types import ModuleType
 
 from sortgate.errors import SortgateError
+from sortgate.extras import needs
 from sortgate.inputs.records import Problem, Reason
 
 
@@ -19,12 +20,8 @@ class InputError(SortgateError):
 
 def require(module: str, purpose: str) -> ModuleType:
     """Import an optional library. Its absence is no fault of one input, so it stops a batch."""
-    try:
+    with needs("files", f"Reading {purpose}"):
         return importlib.import_module(module)
-    except ImportError as error:
-        raise SortgateError(
-            f'Reading {purpose} needs the "files" extra ({error}). Run: pip install "sortgate[files]"'
-        ) from error
 
 
 @contextmanager

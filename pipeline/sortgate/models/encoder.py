@@ -23,7 +23,8 @@ def initial_encoder(
     if settings.pin:
         encoder = _pretrained(pinned, settings.layers, max_tokens)
     else:
-        assert settings.layers and settings.width
+        assert settings.layers
+        assert settings.width
         encoder = new_bert(settings.layers, settings.width, tokenizer.backend.get_vocab_size(), max_tokens)
     encoder.config.tokenizer_sha256 = tokenizer.sha256
     return encoder

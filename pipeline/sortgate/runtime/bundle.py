@@ -50,7 +50,7 @@ def verify(folder: Path) -> dict[str, Any]:
         raise SortgateError(f"{folder} is damaged: {MANIFEST} cannot be read ({error!r}).") from error
     if version != FORMAT_VERSION:
         raise SortgateError(
-            f"{folder} has format version {version}, and this sortgate reads {FORMAT_VERSION}. Upgrade sortgate."
+            f"{folder} has format version {version}; this sortgate reads {FORMAT_VERSION}. Upgrade sortgate."
         )
     required = {path.name for path in vars(model_files(folder)).values()} | {CALIBRATION, CERTIFICATE}
     for name in sorted(required | set(hashes)):

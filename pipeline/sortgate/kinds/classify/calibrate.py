@@ -60,10 +60,11 @@ def _calibrate(
 
     def f1_with(shift: float) -> float:
         shifted = calibration | {"prior_shift": shift}
-        return subclass_f1(truth, {
-            head: np.array([list(classes).index(choose_subclass(item, head, heads, shifted)[0]) for item in scores])
-            for head, classes in subclass_heads.items()
-        })  # fmt: skip
+        predicted = {}
+        for head, classes in subclass_heads.items():
+            names = (choose_subclass(item, head, heads, shifted)[0] for item in scores)
+            predicted[head] = np.array([list(classes).index(name) for name in names])
+        return subclass_f1(truth, predicted)
 
     return calibration | {"prior_shift": max(sorted(settings.prior_shifts, key=abs), key=f1_with)}
 

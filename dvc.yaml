@@ -1,0 +1,285 @@
+# Every stage runs once for each task in params.yaml: `dvc repro report@licenses` builds one task.
+# DVC does not see imports, so each stage lists its code; a test checks that the lists are complete.
+
+stages:
+  sources:
+    foreach: ${tasks}
+    do:
+      desc: Fetch the data and the encoder, and check them against their pins.
+      cmd: python -m stages.sources ${key}
+      deps:
+        - stages/sources.py
+        - pipeline/sortgate/data/fetch.py
+        - pipeline/sortgate/data/pins.py
+        - pipeline/sortgate/runtime/files.py
+      params:
+        - tasks.${key}.sources
+        - tasks.${key}.encoder.pin
+      outs:
+        - data/${key}/sources
+        - data/${key}/encoder
+
+  dataset:
+    foreach: ${tasks}
+    do:
+      desc: Normalise, group near-duplicates, split four ways and audit for leaks.
+      cmd: python -m stages.dataset ${key}
+      deps:
+        - data/${key}/sources
+        - stages/dataset.py
+        - pipeline/sortgate/data
+        - pipeline/sortgate/examples
+        - pipeline/sortgate/inputs
+        - pipeline/sortgate/kinds/${item.kind}/dataset.py
+        - pipeline/sortgate/runtime/${item.kind}/labels.py
+        - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/text.py
+      params:
+        - tasks.${key}.sources
+        - tasks.${key}.dataset
+      outs:
+        - data/${key}/dataset
+        - data/${key}/manifest.json:
+            cache: false
+
+  tokenizer:
+    foreach: ${tasks}
+    do:
+      desc: Copy the encoder's tokenizer, or train one on the training text.
+      cmd: python -m stages.tokenizer ${key}
+      deps:
+        - data/${key}/dataset
+        - data/${key}/encoder
+        - stages/tokenizer.py
+        - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/models/settings.py
+        - pipeline/sortgate/models/tokenizer.py
+      params:
+        - tasks.${key}.tokenizer
+      outs:
+        - data/${key}/tokenizer
+
+  baseline:
+    foreach: ${tasks}
+    do:
+      desc: Fit the lexical model, which is both the one to beat and the encoder's partner.
+      cmd: python -m stages.baseline ${key}
+      deps:
+        - data/${key}/dataset
+        - stages/baseline.py
+        - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/kinds/${item.kind}/baseline.py
+        - pipeline/sortgate/kinds/${item.kind}/settings.py
+        - pipeline/sortgate/kinds/${item.kind}/targets.py
+        - pipeline/sortgate/runtime/${item.kind}/labels.py
+        - pipeline/sortgate/runtime/${item.kind}/lexical.py
+        - pipeline/sortgate/runtime/crf.py
+        - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/stats/f1.py
+      params:
+        - tasks.${key}.baseline
+      outs:
+        - data/${key}/baseline
+
+  pretrain:
+    foreach: ${tasks}
+    do:
+      desc: Pre-train the encoder on unlabelled text, or pass it on as it is.
+      cmd: python -m stages.pretrain ${key}
+      deps:
+        - data/${key}/dataset
+        - data/${key}/encoder
+        - data/${key}/tokenizer
+        - stages/pretrain.py
+        - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/kinds/${item.kind}/corpus.py
+        - pipeline/sortgate/kinds/${item.kind}/settings.py
+        - pipeline/sortgate/models
+        - pipeline/sortgate/runtime/${item.kind}/inputs.py
+        - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/training
+      params:
+        - tasks.${key}.encoder
+        - tasks.${key}.inputs
+        - tasks.${key}.pretrain
+      outs:
+        - data/${key}/pretrain
+
+  finetune:
+    foreach: ${tasks}
+    do:
+      desc: Train the encoder and its heads on the labels, and keep the best epoch on validation.
+      cmd: python -m stages.finetune ${key}
+      deps:
+        - data/${key}/dataset
+        - data/${key}/tokenizer
+        - data/${key}/pretrain
+        - stages/finetune.py
+        - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/kinds/${item.kind}/finetune.py
+        - pipeline/sortgate/kinds/${item.kind}/network.py
+        - pipeline/sortgate/kinds/${item.kind}/settings.py
+        - pipeline/sortgate/kinds/${item.kind}/targets.py
+        - pipeline/sortgate/models
+        - pipeline/sortgate/runtime/${item.kind}/inputs.py
+        - pipeline/sortgate/runtime/${item.kind}/labels.py
+        - pipeline/sortgate/runtime/crf.py
+        - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/stats/calibration.py
+        - pipeline/sortgate/stats/f1.py
+        - pipeline/sortgate/training
+      params:
+        - epochs
+        - tasks.${key}.inputs
+        - tasks.${key}.finetune
+      outs:
+        - data/${key}/finetune
+
+  graph:
+    foreach: ${tasks}
+    do:
+      desc: Export the ONNX graph that will ship, as int8 if validation allows it.
+      cmd: python -m stages.graph ${key}
+      deps:
+        - data/${key}/dataset
+        - data/${key}/tokenizer
+        - data/${key}/baseline
+        - data/${key}/finetune
+        - stages/graph.py
+        - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/export/graph.py
+        - pipeline/sortgate/export/int8.py
+        - pipeline/sortgate/export/outcomes.py
+        - pipeline/sortgate/export/settings.py
+        - pipeline/sortgate/kinds/${item.kind}/network.py
+        - pipeline/sortgate/models
+        - pipeline/sortgate/runtime
+      params:
+        - tasks.${key}.graph
+      outs:
+        - data/${key}/graph
+
+  calibrate:
+    foreach: ${tasks}
+    do:
+      desc: Fit fusion weights, temperatures and guards on validation, and score the rows that certify.
+      cmd: python -m stages.calibrate ${key}
+      deps:
+        - data/${key}/dataset
+        - data/${key}/tokenizer
+        - data/${key}/baseline
+        - data/${key}/finetune
+        - data/${key}/graph
+        - stages/calibrate.py
+        - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/export/outcomes.py
+        - pipeline/sortgate/kinds/${item.kind}/calibrate.py
+        - pipeline/sortgate/kinds/${item.kind}/settings.py
+        - pipeline/sortgate/kinds/${item.kind}/targets.py
+        - pipeline/sortgate/runtime
+        - pipeline/sortgate/stats
+      params:
+        - tasks.${key}.calibrate
+      outs:
+        - data/${key}/calibrate
+
+  sweep:
+    foreach: ${tasks}
+    do:
+      desc: Certify the thresholds, and trace risk against coverage.
+      cmd: python -m stages.sweep ${key}
+      deps:
+        - data/${key}/calibrate
+        - stages/sweep.py
+        - pipeline/sortgate/export/outcomes.py
+        - pipeline/sortgate/export/settings.py
+        - pipeline/sortgate/export/sweep.py
+        - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/stats
+      params:
+        - tasks.${key}.sweep
+      outs:
+        - data/${key}/sweep
+
+  export:
+    foreach: ${tasks}
+    do:
+      desc: Check the graph against PyTorch, and pack what was certified into a bundle.
+      cmd: python -m stages.export ${key}
+      deps:
+        - data/${key}/encoder
+        - data/${key}/manifest.json
+        - data/${key}/dataset
+        - data/${key}/tokenizer
+        - data/${key}/baseline
+        - data/${key}/finetune
+        - data/${key}/graph
+        - data/${key}/calibrate
+        - data/${key}/sweep
+        - stages/export.py
+        - pipeline/sortgate/data
+        - pipeline/sortgate/export
+        - pipeline/sortgate/kinds/${item.kind}/network.py
+        - pipeline/sortgate/models
+        - pipeline/sortgate/runtime
+      outs:
+        - data/${key}/bundle
+        - data/${key}/parity.json
+
+  report:
+    foreach: ${tasks}
+    do:
+      desc: Predict the test split through the bundle, and write metrics, plots, a page and a model card.
+      cmd: python -m stages.report ${key}
+      deps:
+        - data/${key}/sources
+        - data/${key}/manifest.json
+        - data/${key}/dataset
+        - data/${key}/finetune
+        - data/${key}/calibrate
+        - data/${key}/sweep
+        - data/${key}/bundle
+        - data/${key}/parity.json
+        - stages/report.py
+        - pipeline/sortgate/data
+        - pipeline/sortgate/examples
+        - pipeline/sortgate/export/outcomes.py
+        - pipeline/sortgate/kinds/${item.kind}/measures.py
+        - pipeline/sortgate/kinds/${item.kind}/targets.py
+        - pipeline/sortgate/report
+        - pipeline/sortgate/runtime
+        - pipeline/sortgate/stats
+      params:
+        - tasks.${key}.report
+      outs:
+        - data/${key}/report
+      metrics:
+        - metrics/${key}.json:
+            cache: false
+      plots:
+        - plots/${key}/learning.csv:
+            cache: false
+            template: linear
+            title: "${key}: validation accuracy by epoch, encoder alone"
+            x: epoch
+            y: accuracy
+        - plots/${key}/reliability.csv:
+            cache: false
+            template: scatter
+            title: "${key}: reliability on test"
+            x: confidence
+            y: accuracy
+        - plots/${key}/risk_coverage.csv:
+            cache: false
+            template: linear
+            title: "${key}: risk against coverage on the certification split"
+            x: coverage
+            y: risk
+        - plots/${key}/confusion.csv:
+            cache: false
+            template: confusion
+            title: "${key}: confusion on test"
+            x: predicted
+            y: actual
