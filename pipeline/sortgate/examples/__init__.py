@@ -1,1 +1,47 @@
-"""All that knows about a particular corpus. `dataset.reader` in params.yaml names one of these."""
+"""All that knows about a particular corpus. `dataset.reader` in params.yaml names one of these modules.
+
+| name       | what it is                                                                          |
+|------------|-------------------------------------------------------------------------------------|
+| `SOURCES`  | the names of the sources that it reads                                              |
+| `Options`  | its settings, under `dataset.options`                                               |
+| `read`     | `(sources, options) -> Iterable[Row]`: the real, labelled rows                      |
+| `checks`   | optional, `(sources, options, parse) -> list[Check]`: measures of a tagger          |
+| `reserved` | optional, `(sources, options) -> list[str]`: the texts of those checks, held out    |
+| `augment`  | optional, `(sources, options, train, is_held_out) -> Augmentation`                  |
+
+`sources` maps each source's name to its folder. `is_held_out(text)` is true of a near-duplicate of any
+held-out or reserved text, and is all that `augment` gets to know of them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from sortgate.data.rows import Row
+from sortgate.runtime.records import Span
+
+Parse = Callable[[Sequence[str]], list[tuple[Span, ...]]]
+"""A tagger's best spans for each text, whether or not its gate accepts them."""
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """More to train on. The leak audit checks all three lists against the held-out texts."""
+
+    synthetic: list[Row] = field(default_factory=list)
+    unlabelled: list[str] = field(default_factory=list)
+    """Real text for the tokenizer and pre-training."""
+    pooled: list[str] = field(default_factory=list)
+    """The real texts from whose parts the synthetic rows were built."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A pass rate on cases that the example supplies."""
+
+    name: str
+    """The key in the metrics."""
+    meaning: str
+    passed: list[bool]
+    cases: list[str]
+    guides_choices: bool = False
+    """It counts as a validation figure, which a quality gate may read. Otherwise it is a test figure."""
