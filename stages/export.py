@@ -3,7 +3,10 @@
 import shutil
 
 from sortgate.data.rows import read_split
+from sortgate.data.settings import DatasetSettings
+from sortgate.export.evidence import USED_SPLITS, write_evidence
 from sortgate.export.graph import check_parity
+from sortgate.export.outcomes import read_outcomes
 from sortgate.models.checkpoint import load_checkpoint
 from sortgate.runtime import bundle
 from sortgate.runtime.files import read_json, sha256_file, write_json
@@ -26,9 +29,17 @@ def main(task: Task) -> None:
         paths.sweep / "model" / bundle.CERTIFICATE,
     ):
         shutil.copyfile(file, paths.bundle / file.name)
+    manifest = read_json(paths.manifest)
+    write_evidence(
+        paths.bundle,
+        DatasetSettings(**manifest["rules"]),
+        task.params.sweep,
+        seen=(row for split in USED_SPLITS for row in read_split(paths.dataset, split, all_rows=True)),
+        validation=read_outcomes(paths.calibrate / "model" / "validation.parquet"),
+    )
     provenance = {
         "task": task.name,
-        "sources": read_json(paths.manifest)["sources"],
+        "sources": manifest["sources"],
         "manifest_sha256": sha256_file(paths.manifest),
         "encoder": read_json(paths.encoder / "pin.json"),
         **read_json(paths.graph / "precision.json"),

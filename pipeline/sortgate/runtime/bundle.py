@@ -1,5 +1,6 @@
 """The folder that ships: a model, its calibration and its certificate, each file under a sha256."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ FORMAT_VERSION = 1
 MANIFEST = "bundle.json"
 CALIBRATION = "calibration.json"
 CERTIFICATE = "certificate.json"
+# A gate decides without these three. They let the commands read and judge new data as training did.
+SETTINGS = "settings.json"
+SEEN = "seen.npy"
+VALIDATION = "validation.parquet"
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ def seal(folder: Path, provenance: dict[str, Any]) -> None:
 
 def verify(folder: Path) -> dict[str, Any]:
     """Check the format version and every hash, and return the manifest."""
+    if not folder.exists():
+        raise SortgateError(f"{folder} does not exist. Check the path, or run `dvc repro` or `dvc pull`.")
     if not (folder / MANIFEST).is_file():
         raise SortgateError(f"{folder} is not a bundle: it has no {MANIFEST}. Run `dvc repro` or `dvc pull`.")
     try:
@@ -54,11 +61,35 @@ def verify(folder: Path) -> dict[str, Any]:
         )
     required = {path.name for path in vars(model_files(folder)).values()} | {CALIBRATION, CERTIFICATE}
     for name in sorted(required | set(hashes)):
-        if not (folder / name).is_file():
-            raise SortgateError(f"{folder} is damaged: {name} is missing.")
-        if sha256_file(folder / name) != hashes.get(name):
-            raise SortgateError(f"{folder} is damaged: {name} does not match its sha256 in {MANIFEST}.")
+        if fault := _fault(folder, name, hashes.get(name)):
+            raise SortgateError(f"{folder} is damaged: {name} {fault}. Copy or build the bundle again.")
     return manifest
+
+
+def _fault(folder: Path, name: str, sha256: str | None) -> str | None:
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        return "lies outside it"
+    if not (folder / name).is_file():
+        return "is missing"
+    try:
+        return None if sha256_file(folder / name) == sha256 else f"does not match its sha256 in {MANIFEST}"
+    except OSError as error:
+        return f"cannot be read ({error.strerror})"
+
+
+def training_columns(folder: Path) -> dict[str, str]:
+    """The column that held each field in training. It has "title" only if the model reads titles.
+
+    A damaged bundle gives what it can, since each row of a table must still be read to be escalated.
+    """
+    columns = {}
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        named = read_json(folder / SETTINGS)["dataset"]["columns"]
+        columns = {field: str(name) for field, name in named.items() if name}
+        title = columns.pop("title", "title")
+        if read_json(model_files(folder).spec)["inputs"].get("titles"):
+            columns["title"] = title
+    return columns
 
 
 def open_bundle(folder: Path) -> Bundle:

@@ -2,17 +2,28 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from sortgate.errors import SortgateError
 from sortgate.runtime.bundle import Bundle, open_bundle
 from sortgate.runtime.decision import Decision, decide
 from sortgate.runtime.records import Document
 
-_CHUNK = 256
+_CHUNK_ROWS = 128
+_CHUNK_CHARS = 500_000
+
+
+class _Titled(Protocol):
+    @property
+    def text(self) -> str: ...
+    @property
+    def title(self) -> str: ...
+
+
+T = TypeVar("T", bound=_Titled)
 
 
 class Gate:
@@ -28,10 +39,7 @@ class Gate:
         if isinstance(texts, str | bytes | Document):
             raise TypeError("predict takes a list of texts; for one, call predict([text]).")
         documents = (_document(text, position) for position, text in enumerate(texts))
-        decisions = []
-        while chunk := list(islice(documents, _CHUNK)):
-            decisions += self._decide(chunk)
-        return decisions
+        return [decision for chunk in chunks(documents) for decision in self._decide(chunk)]
 
     def escalate(self, id: str, reason: str, detail: str | None = None) -> Decision:
         """The decision for an input that never became text, such as a file that could not be read."""
@@ -60,6 +68,19 @@ def load(bundle: str | os.PathLike[str], *, fail_open: bool = False) -> Gate:
             raise
         warnings.warn(f"Every input will escalate. {error}", RuntimeWarning, stacklevel=2)
         return Gate(None, str(error))
+
+
+def chunks(items: Iterable[T], cut_now: Callable[[], bool] = lambda: False) -> Iterator[list[T]]:
+    """Bounded in characters as well as rows, since tokens take far more memory than their text."""
+    chunk, characters = [], 0
+    for item in items:
+        chunk.append(item)
+        characters += len(item.text) + len(item.title)
+        if len(chunk) == _CHUNK_ROWS or characters >= _CHUNK_CHARS or cut_now():
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
 
 
 def _document(text: str | Document, position: int) -> Document:
