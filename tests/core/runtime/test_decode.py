@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from sortgate.runtime.classify.decode import Scores, assess, encoder_alone
+from sortgate.runtime.decision import Guess, Reading, Thresholds, decide
+
+HEADS = {
+    "type": {"contract": 100, "memo": 50, "Other": 30, "unknown": 20},
+    "subclass.contract": {"supply": 80, "lease": 5, "rare": 4, "other": 11},
+}
+GUARDED = encoder_alone(HEADS) | {
+    "min_familiarity": 0.0,
+    "min_agreement": 0.6,
+    "min_margin": 0.1,
+    "min_sublabel_rows": 5,
+    "catch_all": ["other"],
+}
+FIRST, SECOND, THIRD, FOURTH = 5 * np.eye(4)
+
+
+def scores(*windows, subclass=FIRST, lexical=(0, 0, 0, 0)):
+    encoder = {"type": np.array(windows), "subclass.contract": np.array([subclass] * len(windows))}
+    lexical = {"type": np.array(lexical), "subclass.contract": np.zeros(4)}
+    return Scores(encoder, lexical, Reading(len(windows), 10, 10))
+
+
+def test_confidence_is_the_softmax_of_the_fused_mean_logits():
+    weights = {"encoder": 0.5, "lexical": 2, "prior": 0.3, "temperature": 1.5}
+    calibration = GUARDED | {"heads": GUARDED["heads"] | {"type": weights}}
+    assessment = assess(scores([1, 0, 0, 0], [3, 2, 0, 0], lexical=[0, 2, 0, -1]), HEADS, calibration)
+    logits = 0.5 * np.array([2, 1, 0, 0]) + 2 * np.array([0, 2, 0, -1]) + 0.3 * np.log([100, 50, 30, 20])
+    assert assessment.guess == Guess("memo")
+    assert assessment.confidence == pytest.approx(softmax(logits / 1.5)[1])
+
+
+def test_subclass_confidence_is_that_of_type_and_subclass_together():
+    guess = assess(scores([2, 0, 0, 0], subclass=[0, 1, 0, 0]), HEADS, GUARDED).guess
+    assert (guess.label, guess.sublabel) == ("contract", "lease")
+    assert guess.sublabel_confidence == pytest.approx(softmax([2, 0, 0, 0])[0] * softmax([1, 0, 0, 0])[0])
+
+
+@pytest.mark.parametrize(
+    ("document", "guards"),
+    [
+        (scores(FIRST), ()),
+        (scores(FIRST, lexical=[-0.1, -1, -1, -1]), ("out_of_distribution",)),
+        (scores(2 * FIRST, SECOND), ("windows_disagree",)),
+        (scores(FIRST, FIRST, FIRST, SECOND, SECOND), ()),
+        (scores(np.log([0.5, 0.41, 0.05, 0.04])), ("thin_margin",)),
+        (scores(np.log([0.5, 0.39, 0.07, 0.04])), ()),
+        (scores(THIRD), ("catch_all",)),
+    ],
+)
+def test_each_guard_trips_on_its_own_condition(document, guards):
+    assert assess(document, HEADS, GUARDED).guards == guards
+    assert assess(document, HEADS, encoder_alone(HEADS)).guards == ()
+
+
+def test_type_named_unknown_always_escalates():
+    assert assess(scores(FOURTH), HEADS, encoder_alone(HEADS)).guards == ("catch_all",)
+
+
+@pytest.mark.parametrize(
+    ("subclass", "guards"), [(SECOND, ()), (THIRD, ("too_few_examples",)), (FOURTH, ("catch_all",))]
+)
+def test_rare_or_catch_all_subclass_trips_only_the_subclass_gate(subclass, guards):
+    assessment = assess(scores(FIRST, subclass=subclass), HEADS, GUARDED)
+    assert (assessment.guards, assessment.sublabel_guards) == ((), guards)
+
+
+def test_prior_shift_changes_the_choice_but_does_not_inflate_its_probability():
+    document = scores(100 * FIRST, subclass=np.log([0.6, 0.3, 0.05, 0.05]))
+    assert assess(document, HEADS, GUARDED).guess.sublabel == "supply"
+    shifted = assess(document, HEADS, GUARDED | {"prior_shift": -0.5}).guess
+    assert (shifted.sublabel, shifted.sublabel_confidence) == ("lease", pytest.approx(0.3))
+
+
+def test_huge_logits_do_not_overflow():
+    assert assess(scores(1e4 * FIRST), HEADS, GUARDED).confidence == 1
+
+
+def test_nan_from_the_graph_escalates():
+    assessment = assess(scores([np.nan, 0, 0, 0]), HEADS, GUARDED)
+    assert decide("a", assessment, Thresholds(0, 0)).route == "escalate"

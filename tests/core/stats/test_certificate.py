@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+from scipy.stats import binom, binomtest
+
+from benchmarks.certificate import POPULATIONS, simulate
+from sortgate.stats.certificate import (
+    Sample,
+    candidate_thresholds,
+    certify,
+    passes,
+    plan_walk,
+    rows_needed,
+    tightest_budget,
+)
+
+
+def sample(*bands):
+    """From bands of (score, rows, errors)."""
+    scores = [score for score, rows, _ in bands for _ in range(rows)]
+    wrong = [row < errors for _, rows, errors in bands for row in range(rows)]
+    return Sample(np.array(scores, float), np.array(wrong, bool))
+
+
+@pytest.mark.parametrize(("errors", "rows"), [(0, 149), (1, 236), (2, 313), (3, 386)])
+def test_two_percent_takes_exactly_so_many_accepted_rows(errors, rows):
+    validation = sample((0.9, 100, 0))
+    assert certify(validation, sample((0.9, rows, errors)), 0.02).threshold is not None
+    assert certify(validation, sample((0.9, rows - 1, errors)), 0.02).threshold is None
+
+
+@pytest.mark.parametrize(("accepted", "errors"), [(10, 0), (149, 0), (300, 7), (5000, 80)])
+def test_tightest_budget_is_the_exact_bound_and_the_point_at_which_the_test_turns(accepted, errors):
+    bound = tightest_budget(accepted, errors)
+    assert bound == pytest.approx(binomtest(errors, accepted, alternative="less").proportion_ci().high)
+    assert passes(accepted, errors, bound * 1.001)
+    assert not passes(accepted, errors, bound * 0.999)
+
+
+def test_no_accepted_rows_certify_nothing():
+    assert not passes(0, 0, 0.99)
+    assert tightest_budget(0) == tightest_budget(5, 5) == 1
+
+
+@pytest.mark.parametrize("errors", [2100, 2000, 1950])
+def test_gate_refuses_a_model_just_over_budget_or_too_near_it_to_tell(errors):
+    assert certify(sample((0.9, 1000, 0)), sample((0.9, 100_000, errors)), 0.02).threshold is None
+
+
+def test_walk_keeps_the_last_pass_and_stops_at_the_first_failure():
+    validation = sample((0.9, 500, 0), (0.8, 100, 10), (0.7, 100, 20), (0.6, 300, 60))
+    certification = sample((0.9, 300, 0), (0.8, 100, 1), (0.7, 100, 15), (0.6, 5000, 0))
+    assert passes(*certification.count(0.6), 0.02), "a walk that went on would get this far"
+    certificate = certify(validation, certification, 0.02)
+    assert (certificate.start_threshold, certificate.threshold) == (0.9, 0.8)
+    assert (certificate.rows, certificate.accepted, certificate.errors) == (5500, 400, 1)
+    assert certificate.failure is None
+
+
+def test_walk_that_fails_at_its_start_tries_nothing_stricter():
+    validation = sample((0.9, 100, 0), (0.8, 400, 0), (0.7, 500, 200))
+    certificate = certify(validation, sample((0.9, 200, 0), (0.8, 400, 40)), 0.02)
+    assert (certificate.start_threshold, certificate.threshold) == (0.8, None)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_walk_starts_at_the_threshold_of_greatest_power(seed):
+    validation = POPULATIONS["90% accurate"].draw(500, np.random.default_rng(seed))
+
+    def power(threshold):
+        accepted, errors = validation.count(threshold)
+        outcomes = np.arange(2 * accepted + 1)
+        passing = outcomes[binom.cdf(outcomes, 2 * accepted, 0.02) <= 0.05]
+        return binom.pmf(passing, 2 * accepted, (errors + 0.5) / (accepted + 1)).sum()
+
+    thresholds, walk = candidate_thresholds(validation), plan_walk(validation, 1000, 0.02)
+    assert walk[0] == max(thresholds, key=power) < thresholds[0]
+    assert walk == sorted((threshold for threshold in thresholds if threshold <= walk[0]), reverse=True)
+
+
+def test_guarded_rows_are_accepted_at_no_threshold():
+    rows = sample((0.9, 200, 0), (-np.inf, 200, 200))
+    certificate = certify(rows, rows, 0.02)
+    assert (certificate.threshold, certificate.accepted, certificate.errors) == (0, 200, 0)
+
+
+def test_failure_says_when_the_guards_reject_everything():
+    certificate = certify(sample((-np.inf, 50, 0)), sample((0.9, 500, 0)), 0.02)
+    assert certificate.threshold is None
+    assert "guards" in certificate.failure
+
+
+def test_failure_says_how_many_more_rows_it_would_take():
+    half_guarded = sample((0.9, 50, 0), (-np.inf, 50, 0))
+    failure = certify(half_guarded, half_guarded, 0.02).failure
+    assert "accepts 50 of 100 certification rows with 0 wrong" in failure
+    assert f"about {2 * 149 - 100} more" in failure
+
+
+def test_failure_by_one_row_does_not_round_the_bound_down_to_the_budget():
+    rows = sample((0.9, 148, 0))
+    assert "certifies 2.1%, not 2.0%" in certify(rows, rows, 0.02).failure
+
+
+def test_failure_says_when_more_rows_will_not_help():
+    rows = sample((0.9, 1000, 50))
+    assert "more rows will not help" in certify(rows, rows, 0.02).failure
+
+
+@pytest.mark.parametrize("error_rate", [0, 0.005, 0.01, 0.018])
+def test_rows_needed_would_pass_and_a_tenth_fewer_would_not(error_rate):
+    needed = rows_needed(error_rate, 0.02)
+    for rows, expected in ((needed, True), (int(0.9 * needed), False)):
+        assert passes(rows, np.ceil(rows * error_rate), 0.02) == expected
+
+
+def test_simulated_risk_is_the_risk_of_the_simulated_rows():
+    for population in POPULATIONS.values():
+        accepted, errors = population.draw(400_000, np.random.default_rng(0)).count(0.3)
+        assert errors / accepted == pytest.approx(population.risk(0.3), abs=0.001)
+
+
+@pytest.mark.parametrize(("name", "coverage"), [("90% accurate", 0.45), ("2.1% wrong at any score", 0)])
+def test_certificate_is_violated_in_at_most_5_percent_of_draws_and_the_naive_choice_in_more(name, coverage):
+    records = simulate(POPULATIONS[name], draws=300)
+    assert records["certified"].violated <= 0.05
+    assert records["certified"].coverage >= coverage, "refusing everything would be safe too"
+    assert records["naive"].violated > 0.3
