@@ -1,0 +1,2 @@
+def inspect() -> None:
+    raise NotImplementedError

@@ -1,0 +1,82 @@
+"""Train on your own data: `init`, `upgrade` and `stage`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sortgate.extras import needs
+
+_COLUMNS = "Columns (found by their usual names; give a name, or none)"
+
+
+def _column(help: str) -> Any:
+    return typer.Option(help=help, metavar="NAME", rich_help_panel=_COLUMNS)
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new workspace, or one to add a task to.")],
+    data: Annotated[
+        str,
+        typer.Option(
+            "--from",
+            metavar="DATA",
+            help="A table, a span file, a folder laid out as type/subclass/file, "
+            "or hf://datasets/OWNER/NAME@COMMIT.",
+        ),
+    ],
+    name: Annotated[
+        str | None, typer.Option(metavar="TASK", help="The task's name. By default, the data's.")
+    ] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Start from a published recipe, such as mailwoman.")
+    ] = None,
+    text_column: Annotated[str | None, _column("The text.")] = None,
+    label_column: Annotated[str | None, _column("The type.")] = None,
+    sublabel_column: Annotated[str | None, _column("The subclass within the type.")] = None,
+    spans_column: Annotated[str | None, _column("Labelled spans, which make a tag task.")] = None,
+    title_column: Annotated[str | None, _column("A title, which the model reads too.")] = None,
+    filename_column: Annotated[str | None, _column("A file name, which is only audited for leaks.")] = None,
+    group_column: Annotated[str | None, _column("Rows that share a value stay in one split.")] = None,
+    split_column: Annotated[str | None, _column("Your own train, validation and test splits.")] = None,
+    id_column: Annotated[str | None, _column("Names each row in reports.")] = None,
+) -> None:
+    """Make a git and DVC workspace for your labelled data, or add a task to one."""
+    given = {
+        "text": text_column,
+        "label": label_column,
+        "sublabel": sublabel_column,
+        "spans": spans_column,
+        "title": title_column,
+        "filename": filename_column,
+        "group": group_column,
+        "split": split_column,
+        "id": id_column,
+    }
+    choices = {field: None if column == "none" else column for field, column in given.items() if column}
+    with needs("train", "sortgate init"):
+        from sortgate.workspace.init import init
+
+        print(init(folder, data, name, preset, choices))
+
+
+def upgrade(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The workspace.")] = Path()) -> None:
+    """Bring a workspace's dvc.yaml and code digests in step with the installed sortgate."""
+    with needs("train", "sortgate upgrade"):
+        from sortgate.workspace.upgrade import upgrade
+
+    if changed := upgrade(folder):
+        print(f"Updated {', '.join(changed)}.\nCommit them; `dvc repro` then reruns the stages that changed.")
+    else:
+        print("The workspace is already in step with the installed sortgate.")
+
+
+def stage(
+    name: Annotated[str, typer.Argument(help="A stage of dvc.yaml.")],
+    task: Annotated[str, typer.Argument(help="A task of params.yaml.")],
+) -> None:
+    """Run one stage. This is the command that a workspace's dvc.yaml gives to DVC."""
+    with needs("train", "sortgate stage"):
+        from sortgate.workspace.stage import run_stage
+
+        run_stage(name, task)

@@ -1,0 +1,116 @@
+"""Make a workspace for some data, or add a task to one. Nothing is written until the data has passed."""
+
+import shlex
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from ruamel.yaml import YAML
+
+from sortgate.data.pins import Pin
+from sortgate.errors import SortgateError
+from sortgate.params import Name
+from sortgate.task import load_tasks
+from sortgate.workspace import definition, scaffold, starting
+from sortgate.workspace.budget import choose_budget
+from sortgate.workspace.columns import Choices, find_columns
+from sortgate.workspace.duration import expected_seconds
+from sortgate.workspace.source import default_name, pin_source
+from sortgate.workspace.summary import summarise
+from sortgate.workspace.survey import content, fetched, locate, survey
+
+
+def init(folder: Path, data: str, name: str | None, preset: str | None, choices: Choices) -> str:
+    """Returns what to tell the user."""
+    if preset and preset not in starting.presets():
+        raise SortgateError(f'There is no preset "{preset}". Choose from: {", ".join(starting.presets())}.')
+    pin = pin_source(data, folder)
+    name = _valid_name(name or default_name(pin))
+    _check_apart(folder, name, pin)
+    if adding := definition.is_workspace(folder):
+        _check_new_task(folder, name, pin)
+    else:
+        _check_vacant(folder)
+
+    with fetched(pin, folder, data) as source:
+        layout = find_columns(content(source), choices)
+        render = partial(starting.render, layout.kind, preset, name=name, pin=pin, columns=layout.columns)
+        settings = _task_params(render(), name).dataset
+        try:
+            found = survey(source, layout.kind, settings)
+        except SortgateError as error:
+            hint = f"The columns were read as {layout.describe()}; the --FIELD-column options change that."
+            raise SortgateError(f"{error}\n{hint}" if layout.header else str(error)) from error
+    budget = choose_budget(len(found.sampled("certification")))
+    params = render(train_rows=len(found.sampled("train")), risk_budget=budget.chosen)
+    summary = summarise(name, layout, found, budget, expected_seconds(_task_params(params, name), found))
+
+    if adding:
+        # Not committed: params.yaml may hold edits that are the user's to commit.
+        merged = starting.with_task((folder / "params.yaml").read_text("utf-8"), params)
+        with scaffold.written(folder, {"params.yaml": merged}):
+            load_tasks(folder / "params.yaml")
+        done = f"Added {name} to {folder / 'params.yaml'}, which is yours to commit."
+    else:
+        files = {"params.yaml": params, **definition.generated_files()}
+        scaffold.create(folder, files, f"Start a sortgate workspace for {name}")
+        done = f"Made the workspace {folder}. Its settings are in params.yaml."
+    return "\n".join([summary, "", f"{done} Next:", *_next_steps(folder, name, adding)])
+
+
+def _task_params(params: str, name: str) -> Any:
+    section = YAML(typ="safe").load(params)["tasks"][name]
+    return import_module(f"sortgate.kinds.{section['kind']}.settings").Params.model_validate(section)
+
+
+def _valid_name(name: str) -> str:
+    try:
+        return TypeAdapter(Name).validate_python(name)
+    except ValidationError as error:
+        raise SortgateError(
+            f'"{name}" cannot name a task. Give --name a letter followed by letters, digits, "-" or "_".'
+        ) from error
+
+
+def _check_apart(folder: Path, name: str, pin: Pin) -> None:
+    """Outputs written among the data would break its pin, and DVC clears an output before each run."""
+    if pin.path:
+        data, outputs = locate(pin.path, folder), folder.resolve() / "data" / name
+        if outputs.is_relative_to(data) or data.is_relative_to(outputs):
+            raise SortgateError(
+                f"The task would write to {outputs}, which overlaps its data in {data}. "
+                "Move the data, or choose another folder for the workspace."
+            )
+
+
+def _check_vacant(folder: Path) -> None:
+    for name in ("params.yaml", *definition.generated_files()):
+        if (folder / name).exists():
+            raise SortgateError(
+                f"{folder} is not a sortgate workspace, yet has its own {name}. "
+                "Choose another folder; a new one inside it will do."
+            )
+
+
+def _check_new_task(folder: Path, name: str, pin: Pin) -> None:
+    for task in load_tasks(folder / "params.yaml").values():
+        if task.name.lower() == name.lower():  # Their outputs would share a folder on some file systems.
+            message = f'{folder} already has a task "{task.name}". Add another with --name.'
+            for source, old in task.params.sources.items():
+                if pin.path and old.path == pin.path and old.sha256 != pin.sha256:
+                    message += (
+                        " Or, to train it on the data as it is now, set "
+                        f"tasks.{task.name}.sources.{source}.sha256 in params.yaml to {pin.sha256}"
+                    )
+            raise SortgateError(message)
+
+
+def _next_steps(folder: Path, name: str, adding: bool) -> list[str]:
+    steps = [] if folder.resolve() == Path.cwd() else [f"cd {shlex.quote(str(folder))}"]
+    steps += [
+        f"dvc repro report@{name}" if adding else "dvc repro",
+        f"sortgate predict data/{name}/bundle INPUT",
+    ]
+    return [f"  {step}" for step in steps]

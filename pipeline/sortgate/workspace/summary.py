@@ -1,0 +1,100 @@
+"""What `init` tells the user about their data."""
+
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+
+from sortgate.data.rows import SPLITS, Row
+from sortgate.workspace.budget import DEFAULT, Budget, certification_rows_for
+from sortgate.workspace.columns import Layout
+from sortgate.workspace.survey import Survey
+
+_MOST_LISTED = 30
+_FEW_GROUPS = 10
+
+
+def summarise(name: str, layout: Layout, survey: Survey, budget: Budget, seconds: float) -> str:
+    groups = len({row.group for row in survey.rows})
+    splits = ", ".join(f"{split} {survey.account['splits'][split]['groups']:,}" for split in SPLITS)
+    sections = {
+        "Task": [f"{name} ({layout.kind})"],
+        "Columns": list(_columns(layout)),
+        "Rows": [f"{len(survey.rows):,} in {groups:,} distinct groups: {splits}"],
+        "Classes": list(_classes(survey.rows)),
+        "Budget": list(_budget(budget, groups)),
+        "Run time": [
+            f"roughly {_duration(seconds)} on 2 CPU cores, going by the encoder's size and the text"
+        ],
+        "Notes": [*layout.notes, *_notes(survey)],
+    }
+    return "\n".join(
+        textwrap.fill(line, 100, initial_indent=f"{'' if i else title:10}", subsequent_indent=" " * 12)
+        for title, lines in sections.items()
+        for i, line in enumerate(lines)
+    )
+
+
+def _columns(layout: Layout) -> Iterator[str]:
+    if layout.header is None:
+        yield f"none: documents laid out as type/{'subclass/' if layout.columns.sublabel else ''}file"
+        return
+    yield layout.describe()
+    if unused := layout.unused():
+        yield f"not read: {', '.join(unused)}"
+
+
+def _classes(rows: list[Row]) -> Iterator[str]:
+    sizes = Counter(label for row in rows for label in _labels(row))
+    listed = sizes.most_common(_MOST_LISTED)
+    width, digits = max(len(label) for label, _ in listed), len(f"{listed[0][1]:,}")
+    for label, size in listed:
+        subclasses = Counter(row.sublabel for row in rows if row.label == label and row.sublabel)
+        within = _some([f"{sublabel} {count:,}" for sublabel, count in subclasses.most_common()])
+        yield f"{label:{width}}  {size:{digits},}" + (f"  ({within})" if within else "")
+    if len(sizes) > len(listed):
+        yield f"and {len(sizes) - len(listed):,} smaller ones"
+
+
+def _budget(budget: Budget, groups: int) -> Iterator[str]:
+    yield (
+        f"{budget.rows:,} certification rows can certify {budget.tightest:.1%} at the tightest, "
+        "with all accepted and none wrong."
+    )
+    needed = math.ceil(certification_rows_for(DEFAULT) * groups / budget.rows / 10) * 10
+    remedy = f"It takes at least {needed:,} distinct rows in all."
+    if not budget.reachable:
+        yield (
+            "That is too few for a useful budget, so the bundle will escalate everything. "
+            f"risk_budget stays at {DEFAULT:.0%}. {remedy}"
+        )
+    elif budget.chosen > DEFAULT:
+        yield f"risk_budget is set to {budget.chosen:.0%}, as {DEFAULT:.0%} is out of reach. {remedy}"
+    else:
+        yield f"risk_budget is set to {budget.chosen:.0%}."
+
+
+def _notes(survey: Survey) -> Iterator[str]:
+    groups = Counter(label for label, _ in {(label, r.group) for r in survey.rows for label in _labels(r)})
+    if few := sorted(label for label, count in groups.items() if count < _FEW_GROUPS):
+        yield f"Under {_FEW_GROUPS} distinct rows, too few to learn or to measure: {_some(few)}. Add more."
+    for label, spellings in survey.account["merged_spellings"].items():
+        yield f'Read as "{label}": {_some(spellings)}.'
+    for reason, dropped in survey.account["dropped"].items():
+        yield f"Left out: {dropped['rows']:,} rows ({reason})."
+    for finding in survey.account["audit"].values():
+        if finding["rows"]:
+            yield f"In {finding['rows']:,} rows, {finding['meaning']}."
+
+
+def _labels(row: Row) -> list[str]:
+    return [row.label] if row.label else [span.label for span in row.spans or ()]
+
+
+def _some(items: list[str], most: int = 8) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _duration(seconds: float) -> str:
+    minutes = max(round(seconds / 60), 2)
+    return f"{minutes} minutes" if minutes < 120 else f"{round(minutes / 60)} hours"
