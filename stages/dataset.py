@@ -9,8 +9,8 @@ from sortgate.task import Task, run
 
 def main(task: Task) -> None:
     kind, settings, paths = task.module("dataset"), task.params.dataset, task.paths
-    rows = read_rows({name: paths.sources / name for name in sorted(task.params.sources)}, settings)
-    account = build_dataset(kind.clean(rows, settings), settings, paths.dataset)
+    cleaned = kind.clean(read_rows(task.sources, settings), settings)
+    account = build_dataset(cleaned, settings, paths.dataset, task.sources)
     write_json(paths.labels, kind.label_set(read_split(paths.dataset, "train")))
 
     pins = {name: pin.record() for name, pin in sorted(task.params.sources.items())}
@@ -24,6 +24,8 @@ def main(task: Task) -> None:
 
     for split, counts in account["splits"].items():
         print(f"{split}: {counts['rows']} rows in {counts['groups']} groups")
+    for name, rows in account["extra_rows"].items():
+        print(f"{name}: {rows} rows")
     for reason, dropped in account["dropped"].items():
         print(f"left out: {dropped['rows']} rows ({reason})")
     for finding in account["audit"].values():

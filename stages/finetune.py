@@ -2,7 +2,7 @@
 
 import torch
 
-from sortgate.data.rows import read_split
+from sortgate.data.rows import read_split, read_training_rows
 from sortgate.models.checkpoint import save_checkpoint
 from sortgate.models.encoder import load_encoder
 from sortgate.runtime.files import read_json, write_json
@@ -15,7 +15,7 @@ def main(task: Task) -> None:
     params, paths = task.params, task.paths
     torch.manual_seed(params.finetune.seed)
     tokenizer, labels = FrozenTokenizer(paths.tokenizer), read_json(paths.labels)
-    train, validation = (read_split(paths.dataset, split) for split in ("train", "validation"))
+    train, validation = read_training_rows(paths.dataset), read_split(paths.dataset, "validation")
     network = task.module("network").build(load_encoder(paths.pretrain, tokenizer), labels)
     supervision = task.module("finetune").Finetuning(network, labels, tokenizer, train, validation, params)
 

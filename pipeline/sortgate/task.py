@@ -61,6 +61,11 @@ class Task:
     """The kind's `Params`."""
     paths: Paths
 
+    @property
+    def sources(self) -> dict[str, Path]:
+        """Each source's folder, by name."""
+        return {name: self.paths.sources / name for name in sorted(self.params.sources)}
+
     def module(self, name: str) -> Any:
         """One step of this task's kind; see `sortgate.kinds`."""
         return import_module(f"sortgate.kinds.{self.params.kind}.{name}")

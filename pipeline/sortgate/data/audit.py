@@ -12,6 +12,7 @@ from sortgate.errors import SortgateError
 
 _OPENING_CHARACTERS = 200
 _EXAMPLES = 10
+_ADVICE = "Correct these rows, or unset the `split` or `title` column under dataset.columns in params.yaml."
 _FILE_NAME = re.compile(
     r"""
       .*\w\.(pdf|docx?|rtf|odt|txt|md|html?|xml|eml|msg|csv|xlsx?|json|tiff?|png|jpe?g)  # an extension
@@ -42,9 +43,12 @@ class Finding:
 def audit(rows: Sequence[Row], duplicates: DuplicateSettings) -> list[Finding]:
     same_text = _buckets(rows, lambda row: fingerprint(row.text))
     return [
-        Finding("exact_duplicates_across_splits", "the same text is in two splits", True, _straddling(same_text)),
-        Finding("near_duplicates_across_splits", "nearly the same text is in two splits", True, _near(rows, duplicates)),
-        Finding("groups_across_splits", "a group has rows in two splits", True, _straddling(_buckets(rows, lambda row: row.group))),
+        Finding("exact_duplicates_across_splits", "the same text is in two splits", True,
+                _straddling(same_text)),
+        Finding("near_duplicates_across_splits", "nearly the same text is in two splits", True,
+                _near(rows, duplicates)),
+        Finding("groups_across_splits", "a group has rows in two splits", True,
+                _straddling(_buckets(rows, lambda row: row.group))),
         Finding("filename_shaped_titles", "a title is a file name, which must never be model input", True,
                 [f"{row.id} ({row.title})" for row in rows if _is_file_name(row)]),
         Finding("conflicting_labels", "the same text has different labels", False, _conflicts(same_text)),
@@ -59,16 +63,13 @@ def audit(rows: Sequence[Row], duplicates: DuplicateSettings) -> list[Finding]:
     ]  # fmt: skip
 
 
-def refuse_leaks(findings: Iterable[Finding]) -> None:
+def refuse_leaks(findings: Iterable[Finding], advice: str = _ADVICE) -> None:
     lines = [
         f"  {finding.meaning}, in {len(finding.rows)} rows: {'; '.join(finding.rows[:_EXAMPLES])}"
         for finding in findings
         if finding.fatal and finding.rows
     ]
     if lines:
-        advice = (
-            "Correct these rows, or unset the `split` or `title` column under dataset.columns in params.yaml."
-        )
         raise SortgateError("\n".join(["The leak audit failed:", *lines, advice]))
 
 

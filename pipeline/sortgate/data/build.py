@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sortgate.data.audit import audit, refuse_leaks
+from sortgate.data.audit import Finding, audit, refuse_leaks
+from sortgate.data.augment import augment
 from sortgate.data.rows import SPLITS, Row, write_rows
 from sortgate.data.settings import DatasetSettings
 from sortgate.data.splits import assign_splits
@@ -22,12 +23,16 @@ class Cleaned:
     dropped: dict[str, list[str]] = field(default_factory=dict)
     """Ids by reason."""
     merged_spellings: dict[str, list[str]] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    """The kind's own additions to the audit."""
 
     def drop(self, row: Row, reason: str) -> None:
         self.dropped.setdefault(reason, []).append(row.id)
 
 
-def build_dataset(cleaned: Cleaned, settings: DatasetSettings, folder: Path) -> dict[str, Any]:
+def build_dataset(
+    cleaned: Cleaned, settings: DatasetSettings, folder: Path, sources: dict[str, Path] | None = None
+) -> dict[str, Any]:
     """Write the four splits, unless they leak, and return the manifest's account of them."""
     _check_rows(cleaned)
     splits = assign_splits(cleaned.rows, settings)
@@ -35,8 +40,10 @@ def build_dataset(cleaned: Cleaned, settings: DatasetSettings, folder: Path) -> 
     findings = audit(splits.rows, settings.duplicates)
     refuse_leaks(findings)
     _check_sizes(by_split)
-    for split, rows in by_split.items():
-        write_rows(folder / f"{split}.parquet", rows)
+    extra, leaks = augment(sources, splits.rows, settings) if sources else ({}, [])
+    refuse_leaks(leaks, advice=f"The {settings.reader} reader must leave out all that is held out.")
+    for name, rows in (by_split | extra).items():
+        write_rows(folder / f"{name}.parquet", rows)
 
     dropped = cleaned.dropped | {"duplicates a held-out row": splits.dropped}
     return {
@@ -48,7 +55,8 @@ def build_dataset(cleaned: Cleaned, settings: DatasetSettings, folder: Path) -> 
             if ids
         },
         "splits": {split: _describe(rows) for split, rows in by_split.items()},
-        "audit": {finding.check: finding.summary() for finding in findings},
+        "extra_rows": {name: len(rows) for name, rows in extra.items()},
+        "audit": {finding.check: finding.summary() for finding in (*findings, *leaks, *cleaned.findings)},
     }
 
 
@@ -67,9 +75,9 @@ def _check_sizes(by_split: dict[str, list[Row]]) -> None:
     if empty := [split for split, rows in by_split.items() if not rows]:
         rows = [row for rows in by_split.values() for row in rows]
         raise SortgateError(
-            f"The {len(rows)} rows form only {len({row.group for row in rows})} distinct groups, which leaves "
-            f"{' and '.join(empty)} empty. Near-duplicates, and rows that share a group key, count as one. "
-            "Add distinct examples: ten of each class at the very least, and hundreds to certify anything."
+            f"The {len(rows)} rows form only {len({row.group for row in rows})} distinct groups, which "
+            f"leaves {' and '.join(empty)} empty. Near-duplicates, and rows that share a group key, count as "
+            "one. Add distinct examples: ten of each class at the very least, and hundreds to certify anything."
         )
 
 

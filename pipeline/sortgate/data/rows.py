@@ -11,6 +11,8 @@ from sortgate.runtime.records import Document, Span
 
 HELD_OUT = ("validation", "certification", "test")
 SPLITS = ("train", *HELD_OUT)
+SYNTHETIC, UNLABELLED = "synthetic", "unlabelled"
+"""Files beside the splits, if the reader makes them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,15 @@ def read_split(dataset: Path, split: str, *, all_rows: bool = False) -> list[Row
     return [row for row in rows if all_rows or row.sampled]
 
 
+def read_training_rows(dataset: Path) -> list[Row]:
+    """All that fine-tuning may see."""
+    return _read_existing(dataset, "train", SYNTHETIC)
+
+
 def read_training_text(dataset: Path) -> list[str]:
     """All that the tokenizer and pre-training may see."""
-    return [row.text for row in read_split(dataset, "train")]
+    return [row.text for row in _read_existing(dataset, "train", SYNTHETIC, UNLABELLED)]
+
+
+def _read_existing(dataset: Path, *names: str) -> list[Row]:
+    return [row for n in names if (dataset / f"{n}.parquet").exists() for row in read_split(dataset, n)]

@@ -78,7 +78,7 @@ class Decision:
 def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:
     guess = assessment.guess
     reasons = assessment.guards
-    if guess or assessment.spans:  # An input that was never scored has no confidence to doubt.
+    if guess or assessment.spans or not reasons:  # An input that was never scored has no confidence to doubt.
         reasons += _doubt(assessment.confidence, thresholds.answer)
     accepted = not reasons
 

@@ -16,7 +16,7 @@ from sortgate.runtime.graph import Graph, Inputs
 from sortgate.runtime.records import Document
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
-KINDS = ("classify",)
+KINDS = ("classify", "tag")
 
 Calibration = dict[str, Any]
 """A kind's fusion weights, temperatures and guards, as JSON."""

@@ -3,6 +3,7 @@
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -16,7 +17,7 @@ from sortgate.models.encoder import prepare_for_training
 from sortgate.training.loop import autocast, batches_by_length, train
 from sortgate.training.objectives.masking import Masker, Tokens
 from sortgate.training.objectives.mlm import MaskedLanguageModel
-from sortgate.training.settings import FinetuneSettings
+from sortgate.training.settings import FinetuneSettings, MaskingSettings
 
 Example = TypeVar("Example", bound=Tokens)
 Curve = list[dict[str, float]]
@@ -49,14 +50,23 @@ class _Objective(nn.Module):
         self.network = supervision.network
         self.loss = supervision.loss
         self.mlm_weight = settings.mlm_weight
+
+        def masker(masking: MaskingSettings) -> Masker:
+            return Masker(masking, mask_id, self.network.encoder.config.vocab_size, settings.seed)
+
+        self.dropper = masker(MaskingSettings(rate=settings.word_dropout)) if settings.word_dropout else None
         if self.mlm_weight:
-            encoder = self.network.encoder
-            masker = Masker(settings.mlm_masking, mask_id, encoder.config.vocab_size, settings.seed)
-            self.mlm = MaskedLanguageModel(encoder, masker)
+            self.mlm = MaskedLanguageModel(self.network.encoder, masker(settings.mlm_masking))
 
     def forward(self, batch: Sequence[Tokens], done: float) -> torch.Tensor:
-        loss = self.loss(batch)
+        loss = self.loss([self._drop_words(example) for example in batch])
         return loss + self.mlm_weight * self.mlm(batch, done) if self.mlm_weight else loss
+
+    def _drop_words(self, example: Tokens) -> Tokens:
+        if not self.dropper:
+            return example
+        ids = np.where(self.dropper.choose(example.words), self.dropper.mask_id, example.ids)
+        return replace(example, ids=ids.tolist())
 
 
 def finetune(supervision: Supervision, settings: FinetuneSettings, mask_id: int | None) -> Curve:

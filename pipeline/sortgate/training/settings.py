@@ -46,6 +46,8 @@ class FinetuneSettings(LoopSettings):
     """For the layers on top of the encoder."""
     freeze_embeddings: bool = False
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    word_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of words that are replaced by the mask token, so that the model learns from context."""
     mlm_weight: NonNegativeFloat = 0.0
     """The weight of an auxiliary masked-language loss on the same batches. It doubles the work."""
     mlm_masking: MaskingSettings = MaskingSettings(rate=0.15)

@@ -1,0 +1,1 @@
+"""A short string gets labelled spans."""

@@ -1,0 +1,52 @@
+"""The sections of params.yaml that are a tagger's own."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from sortgate.params import TaskParams
+from sortgate.settings import Settings
+from sortgate.training.settings import FinetuneSettings
+
+
+class InputSettings(Settings):
+    max_tokens: Annotated[int, Field(ge=8)] = 128
+    """With the special tokens. A longer string escalates unread."""
+
+
+class BaselineSettings(Settings):
+    """A CRF on features of each word and its neighbours, trained on the real rows alone."""
+
+    l2_values: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.01, 0.1, 1)
+    """Regularisation strengths. Validation picks one."""
+    max_iterations: PositiveInt = 100
+
+
+class TaggerFinetuneSettings(FinetuneSettings):
+    real_repeats: PositiveInt = 1
+    """How often an epoch shows each real row."""
+    synthetic_per_epoch: NonNegativeInt | None = None
+    """Each epoch takes the next so many synthetic rows, if the reader makes any. Null takes them all."""
+
+
+class CalibrateSettings(Settings):
+    fuse: bool = True
+    """Add the feature CRF's scores to the encoder's, with weights fitted on validation."""
+    ood_percentile: Annotated[float, Field(ge=0, lt=100)] = 1
+    """A text that is less familiar than this percentile of validation escalates. 0 turns the guard off."""
+
+
+class Params(TaskParams):
+    inputs: InputSettings = InputSettings()
+    baseline: BaselineSettings = BaselineSettings()
+    finetune: TaggerFinetuneSettings = TaggerFinetuneSettings()
+    calibrate: CalibrateSettings = CalibrateSettings()
+
+    @model_validator(mode="after")
+    def _has_spans(self) -> Self:
+        columns = self.dataset.columns
+        if self.dataset.reader == "table" and (
+            not columns.spans or columns.label or columns.sublabel or columns.title
+        ):
+            raise ValueError("a tag task needs dataset.columns.spans, and takes no label, sublabel or title")
+        return self

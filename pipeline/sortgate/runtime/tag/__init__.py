@@ -1,0 +1,1 @@
+"""Serving a tagger: labelled spans of a short string."""

@@ -1,0 +1,61 @@
+"""Fuse the two CRFs into one, and find its best parse and that parse's probability."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sortgate.runtime import crf
+from sortgate.runtime.decision import Assessment
+from sortgate.runtime.model import Calibration
+from sortgate.runtime.tag.inputs import Encoded
+from sortgate.runtime.tag.labels import Labels, forbidden, to_spans
+
+ENCODER_ALONE = {"encoder": 1, "lexical": 0, "temperature": 1, "min_familiarity": None}
+
+
+@dataclass(frozen=True)
+class Scores:
+    encoded: Encoded
+    emissions: NDArray
+    """[model, word, tag]: the encoder's, then the feature CRF's."""
+    transitions: NDArray
+    """[model, from, to], the same for every string."""
+    familiarity: float
+
+
+def chains(
+    scores: Sequence[Scores], calibration: Calibration
+) -> Iterator[tuple[list[int], NDArray, NDArray]]:
+    """For each number of words: the positions of those strings, their emissions, and the transitions."""
+
+    def fuse(encoder: NDArray, lexical: NDArray) -> NDArray:
+        fused = calibration["encoder"] * encoder.astype(float) + calibration["lexical"] * lexical.astype(
+            float
+        )
+        return fused / calibration["temperature"]
+
+    by_length = defaultdict(list)
+    for position, item in enumerate(scores):
+        by_length[len(item.encoded.words)].append(position)
+    for positions in by_length.values():
+        emissions = fuse(*np.stack([scores[i].emissions for i in positions], axis=1))
+        transitions = fuse(*scores[positions[0]].transitions)
+        yield positions, emissions, np.where(forbidden(emissions.shape[-1]), -np.inf, transitions)
+
+
+def assess(scores: Sequence[Scores], labels: Labels, calibration: Calibration) -> list[Assessment]:
+    assessments, cut_off = [Assessment()] * len(scores), calibration["min_familiarity"]
+    for positions, emissions, transitions in chains(scores, calibration):
+        paths = crf.viterbi(emissions, transitions)
+        log_p = crf.path_score(emissions, transitions, paths) - crf.log_partition(emissions, transitions)
+        for position, path, p in zip(positions, paths.tolist(), np.exp(log_p).tolist(), strict=True):
+            item = scores[position]
+            assessments[position] = Assessment(
+                confidence=min(p, 1.0),
+                guards=("out_of_distribution",) if cut_off is not None and item.familiarity < cut_off else (),
+                spans=to_spans(item.encoded.text, item.encoded.words, path, labels),
+            )
+    return assessments

@@ -1,0 +1,45 @@
+"""Spans as BIO tags, one per word. Tag 0 is O; label number n has B at 2n + 1 and I at 2n + 2."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sortgate.runtime.records import Span
+from sortgate.runtime.tag.words import Word
+
+Labels = dict[str, int]
+"""Each label, in tag order, and its number of spans in training."""
+
+
+def tag_count(labels: Labels) -> int:
+    return 2 * len(labels) + 1
+
+
+def forbidden(tags: int) -> NDArray[np.bool_]:
+    """[from, to], the start and end last. An I may only follow the B or I of its own label."""
+    before, after = np.ogrid[: tags + 1, : tags + 1]
+    is_inside = (after > 0) & (after % 2 == 0)
+    return is_inside & (before != after) & (before != after - 1)
+
+
+def to_tags(words: Sequence[Word], spans: Iterable[Span], labels: Labels) -> list[int]:
+    """A word belongs to the span that holds its first character. A label that training lacks is O."""
+    tags, order = [0] * len(words), list(labels)
+    for span in (span for span in spans if span.label in labels):
+        inside = [i for i, word in enumerate(words) if span.start <= word.start < span.end]
+        for i in inside:
+            tags[i] = 2 * order.index(span.label) + (1 if i == inside[0] else 2)
+    return tags
+
+
+def to_spans(text: str, words: Sequence[Word], tags: Iterable[int], labels: Labels) -> tuple[Span, ...]:
+    """Takes valid BIO."""
+    found: list[tuple[int, int, int]] = []
+    for word, tag in zip(words, tags, strict=True):
+        if tag % 2:
+            found.append((tag // 2, word.start, word.end))
+        elif tag:
+            found[-1] = (*found[-1][:2], word.end)
+    order = list(labels)
+    return tuple(Span(order[label], start, end, text[start:end]) for label, start, end in found)
