@@ -77,7 +77,7 @@ def _check_sizes(by_split: dict[str, list[Row]]) -> None:
         raise SortgateError(
             f"The {len(rows)} rows form only {len({row.group for row in rows})} distinct groups, which "
             f"leaves {' and '.join(empty)} empty. Near-duplicates, and rows that share a group key, count as "
-            "one. Add distinct examples: ten of each class at the very least, and hundreds to certify anything."
+            "one. Add distinct examples: at least ten of each class, and hundreds to certify anything."
         )
 
 

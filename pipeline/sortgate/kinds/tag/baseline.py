@@ -1,4 +1,4 @@
-"""Fit the feature CRF with CRFsuite, its regularisation chosen on validation, and keep its weights as arrays."""
+"""Fit the feature CRF with CRFsuite, choose its regularisation on validation, and keep it as arrays."""
 
 import tempfile
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from sortgate.data.rows import Row
 from sortgate.kinds.tag.settings import BaselineSettings
+from sortgate.kinds.tag.targets import to_tags
 from sortgate.progress import progress
-from sortgate.runtime.tag.labels import Labels, tag_count, to_tags
+from sortgate.runtime.tag.labels import Labels, tag_count
 from sortgate.runtime.tag.lexical import features
-from sortgate.runtime.tag.words import split_words
+from sortgate.runtime.words import split_words
 
 Example = tuple[list[list[str]], list[str]]
 """Each word's features, and its tag, as the strings that CRFsuite takes."""
@@ -53,4 +54,4 @@ def fit(
 
 def _example(row: Row, labels: Labels) -> Example:
     words = split_words(row.text)
-    return features(words).astype(str).tolist(), list(map(str, to_tags(words, row.spans or (), labels)))
+    return features(words).astype(str).tolist(), list(map(str, to_tags(row, words, labels)))

@@ -12,10 +12,11 @@ from scipy.optimize import minimize, minimize_scalar
 from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
 from sortgate.kinds.tag.settings import CalibrateSettings
+from sortgate.kinds.tag.targets import to_tags
 from sortgate.runtime import crf
 from sortgate.runtime.model import Calibration
 from sortgate.runtime.tag.decode import ENCODER_ALONE, Scores, assess, chains
-from sortgate.runtime.tag.labels import Labels, to_tags
+from sortgate.runtime.tag.labels import Labels
 from sortgate.runtime.tag.model import Model
 
 Scored = Sequence[tuple[Row, Scores]]
@@ -39,7 +40,7 @@ def fit(
 
 
 def _encoder_share(scored: Scored, labels: Labels) -> float:
-    truth = [to_tags(item.encoded.words, row.spans or (), labels) for row, item in scored]
+    truth = [to_tags(row, item.encoded.words, labels) for row, item in scored]
 
     def loss(scales: Sequence[float]) -> float:
         weights = ENCODER_ALONE | {"encoder": scales[0], "lexical": scales[1]}

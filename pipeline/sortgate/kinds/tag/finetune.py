@@ -11,10 +11,11 @@ from sortgate.data.rows import SYNTHETIC, Row
 from sortgate.kinds.tag.corpus import readable, word_ids
 from sortgate.kinds.tag.network import Tagger
 from sortgate.kinds.tag.settings import Params
+from sortgate.kinds.tag.targets import to_tags
 from sortgate.models.encoder import attention_mask, pad
 from sortgate.runtime.crf import viterbi
 from sortgate.runtime.tag.inputs import Encoded
-from sortgate.runtime.tag.labels import Labels, to_tags
+from sortgate.runtime.tag.labels import Labels
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.training.finetune import Curve, Supervision
 from sortgate.training.objectives.masking import Tokens
@@ -45,7 +46,7 @@ class Finetuning(Supervision[Tagged]):
                     e.ids,
                     word_ids(e),
                     e,
-                    to_tags(e.words, rows[i].spans or (), labels),
+                    to_tags(rows[i], e.words, labels),
                     rows[i].split == SYNTHETIC,
                 )
                 for i, e in readable([row.text for row in rows], tokenizer, params.inputs).items()

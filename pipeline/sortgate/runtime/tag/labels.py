@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.runtime.records import Span
-from sortgate.runtime.tag.words import Word
+from sortgate.runtime.words import Word
 
 Labels = dict[str, int]
 """Each label, in tag order, and its number of spans in training."""
@@ -21,16 +21,6 @@ def forbidden(tags: int) -> NDArray[np.bool_]:
     before, after = np.ogrid[: tags + 1, : tags + 1]
     is_inside = (after > 0) & (after % 2 == 0)
     return is_inside & (before != after) & (before != after - 1)
-
-
-def to_tags(words: Sequence[Word], spans: Iterable[Span], labels: Labels) -> list[int]:
-    """A word belongs to the span that holds its first character. A label that training lacks is O."""
-    tags, order = [0] * len(words), list(labels)
-    for span in (span for span in spans if span.label in labels):
-        inside = [i for i, word in enumerate(words) if span.start <= word.start < span.end]
-        for i in inside:
-            tags[i] = 2 * order.index(span.label) + (1 if i == inside[0] else 2)
-    return tags
 
 
 def to_spans(text: str, words: Sequence[Word], tags: Iterable[int], labels: Labels) -> tuple[Span, ...]:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime.tag.words import Word, shape
 from sortgate.runtime.text import Hashes, hash_ngrams, hash_strings
+from sortgate.runtime.words import Word, shape
 
 _DIGIT = re.compile(r"\d")
 _TRAITS = 5
