@@ -23,7 +23,7 @@ class Grammar:
         return _RULE.sub(lambda inner: self.expand(inner[1]), self._rng.choice(self._rules[name]))
 
     def _alternatives(self, rule: str) -> list[str]:
-        """Each as often as its weight, but none that needs an empty pool, as a small training split leaves."""
+        """Each as often as its weight, but none that needs an empty pool."""
         alternatives = []
         for weight, form in (_WEIGHTED.findall(part.strip())[0] for part in rule.split("|")):
             if all(self.pools.get(name, True) for name in _RULE.findall(form)):

@@ -7,7 +7,7 @@ from string import ascii_lowercase
 
 from sortgate.data.rows import Row
 from sortgate.examples.addresses.fields import Field, assemble
-from sortgate.examples.addresses.vocabulary import CITY_WORDS, STATES, STREET_WORDS
+from sortgate.examples.addresses.vocabulary import CITY_WORDS, STATES, STREET_WORDS, SUFFIXES
 
 _CASES: list[Callable[[str], str]] = [str, str.upper, str.lower]
 _WORDY_LABELS = ("street", "locality", "venue", "recipient", "unit")
@@ -22,7 +22,7 @@ def type_out(id: str, fields: Sequence[Field], rng: Random, *, typo_rate: float 
         if label == "street":
             text = _respell(text, STREET_WORDS, shorten, dot, rng)
         elif label == "locality":
-            text = _respell(text, CITY_WORDS, shorten / 3, dot, rng)
+            text = _respell(text, CITY_WORDS, shorten / 2, dot, rng)
         elif label == "region" and text in STATES:
             name, code, *others = STATES[text]
             text = rng.choices((code, name, code.title(), rng.choice(others or [code])), (76, 17, 3, 4))[0]
@@ -32,20 +32,46 @@ def type_out(id: str, fields: Sequence[Field], rng: Random, *, typo_rate: float 
     return assemble(id, _punctuate(typed, rng), tight=rng.random() < 0.03)
 
 
+def mailing_line(id: str, fields: Sequence[Field], rng: Random) -> Row:
+    """As a mailing list holds it: postal abbreviations, no full stops, at most a comma around the city."""
+    case = str.upper if rng.random() < 0.75 else str
+    commas = rng.choices([(), ("region",), ("locality", "region")], (6, 2, 2))[0]
+    typed = []
+    for (label, text), (following, _) in pairwise([*fields, (None, "")]):
+        text = " ".join(text.replace(".", " " * (label != "po_box")).replace(",", "").split())
+        if label == "street":
+            text = _respell(text, STREET_WORDS, 1, 0, rng, rare_spellings=0)
+        elif label == "locality":
+            text = _respell(text, CITY_WORDS, 0.25, 0, rng)
+        typed.append((label, case(text) + "," * (following in commas)))
+    return assemble(id, typed)
+
+
 def _respell(
-    text: str, spellings: Mapping[str, Sequence[str]], shorten: float, dot: float, rng: Random
+    text: str,
+    spellings: Mapping[str, Sequence[str]],
+    shorten: float,
+    dot: float,
+    rng: Random,
+    rare_spellings: float = 0.12,
 ) -> str:
     words = text.split()
     for position, word in enumerate(words):
         if word.lower() not in spellings:
             continue
         full, postal, *others = spellings[word.lower()]
+        # In "Cedar Ridge Road", "Ridge" is part of the name, and seldom shortened.
+        is_name = _is_suffix(word) and any(map(_is_suffix, words[position + 1 :]))
         # A short form is never spelt out: "St" may be a saint, and "E" the name of a street.
-        if word.lower() == full.lower() and rng.random() < shorten:
-            word = rng.choice(others) if others and rng.random() < 0.12 else postal
+        if word.lower() == full.lower() and rng.random() < shorten * (0.15 if is_name else 1):
+            word = rng.choice(others) if others and rng.random() < rare_spellings else postal
         is_dotted = len(word) < min(len(full), 5) and word.isalpha() and rng.random() < dot
         words[position] = word + "." * is_dotted
     return " ".join(words)
+
+
+def _is_suffix(word: str) -> bool:
+    return STREET_WORDS.get(word.lower()) in SUFFIXES
 
 
 def _slip(text: str, rng: Random) -> str:

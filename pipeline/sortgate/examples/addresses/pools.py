@@ -15,10 +15,13 @@ def build_pools(
     """The grammar's pools. Values are distinct, so that a long street counts no more than a short one."""
     spans = [span for row in train for span in row.spans or ()]
     pools = {f"real_{label}": {s.text for s in spans if s.label == label} for label in _REUSED_LABELS}
+    # "86" is a street only in "Highway 76 & 86", and "300 East Randolph" only by a slip of the labeller.
+    pools["real_street"] = {street for street in pools["real_street"] if not street.split()[0].isdigit()}
     pools["pooled_street"] = set(streets)
     pools["pooled_name"] = set(filter(None, map(_name, pools["pooled_street"])))
     pools["pooled_word"] = {word for name in pools["pooled_name"] for word in name.split() if word.isalpha()}
     pools["town"] = {place.city for place in places}
+    pools["confusing_town"] = set(filter(_starts_like_a_street_ends, pools["town"]))
     pools["rare_suffix"] = {spellings[0] for spellings in SUFFIXES}
     pools["state_name"] = {spellings[0] for spellings in STATES.values()}
     pools["state_code"] = set(STATES)
@@ -32,6 +35,12 @@ def _name(street: str) -> str:
     if name and key(name[-1]) in STREET_WORDS:
         name.pop()
     return "" if any(word[0].isdigit() for word in name) else " ".join(name)
+
+
+def _starts_like_a_street_ends(town: str) -> bool:
+    """As "North Miami" and "Saint Paul" do: without a comma, the first word could go either way."""
+    first, *rest = town.split()
+    return bool(rest) and (key(first) in STREET_WORDS or first == "Saint")
 
 
 def _ordinal(number: int) -> str:

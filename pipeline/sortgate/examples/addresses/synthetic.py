@@ -7,7 +7,7 @@ from sortgate.data.rows import Row
 from sortgate.examples.addresses.archives import ZipCode
 from sortgate.examples.addresses.fields import Field
 from sortgate.examples.addresses.grammar import Grammar
-from sortgate.examples.addresses.mess import type_out
+from sortgate.examples.addresses.mess import mailing_line, type_out
 from sortgate.examples.addresses.pools import build_pools
 from sortgate.examples.addresses.vocabulary import STATES
 
@@ -23,8 +23,12 @@ def synthesise(
         place = rng.choice(places)
         cities = place.aliases if place.aliases and rng.random() < 0.25 else [place.city]
         grammar.pools |= {"city": cities, "state": [place.state], "zip": [place.code]}
-        layout = rng.choice(layouts) if layouts and rng.random() < 0.6 else grammar.expand("layout").split()
-        yield type_out(f"synthetic-{number}", _fill(_disturb(layout, rng), grammar), rng, typo_rate=0.03)
+        id, kind = f"synthetic-{number}", rng.random()
+        if kind < 0.15:
+            yield mailing_line(id, _fill(grammar.expand("postal_layout").split(), grammar, rng), rng)
+        else:
+            layout = rng.choice(layouts) if layouts and kind < 0.67 else grammar.expand("layout").split()
+            yield type_out(id, _fill(_disturb(layout, rng), grammar, rng), rng, typo_rate=0.04)
 
 
 def _disturb(layout: Sequence[str], rng: Random) -> list[str]:
@@ -40,8 +44,10 @@ def _disturb(layout: Sequence[str], rng: Random) -> list[str]:
     return labels
 
 
-def _fill(labels: Sequence[str], grammar: Grammar) -> list[Field]:
+def _fill(labels: Sequence[str], grammar: Grammar, rng: Random) -> list[Field]:
     fields: list[Field] = []
+    if list(labels[:2]) == ["street", "street"] and rng.random() < 0.15:
+        fields.append((None, grammar.expand("corner")))
     for previous, label in zip([None, *labels], labels, strict=False):
         if label == previous == "street":
             fields.append((None, grammar.expand("joiner")))

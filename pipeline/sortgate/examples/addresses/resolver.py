@@ -1,0 +1,56 @@
+"""Turn a parse into a place: the centre of its ZIP code, or else of its city. Streets play no part."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import median
+
+from sortgate.examples.addresses.archives import Coordinates, ZipCode
+from sortgate.examples.addresses.vocabulary import CITY_WORDS, STATES, key
+from sortgate.runtime.records import Span
+from sortgate.runtime.text import words
+
+_EARTH_RADIUS_KM = 6371
+_STATE_CODES = {key(spelling): code for code, spellings in STATES.items() for spelling in spellings}
+
+
+class Gazetteer:
+    def __init__(self, zip_codes: Iterable[ZipCode]) -> None:
+        self._centres: dict[str, Coordinates] = {}
+        own: dict[str, dict[str, list[Coordinates]]] = defaultdict(lambda: defaultdict(list))
+        other: dict[str, dict[str, list[Coordinates]]] = defaultdict(lambda: defaultdict(list))
+        for place in zip_codes:
+            if place.coordinates:
+                self._centres[place.code] = place.coordinates
+                own[_city_key(place.city)][place.state].append(place.coordinates)
+                for name in place.aliases + place.nicknames:
+                    other[_city_key(name)][place.state].append(place.coordinates)
+        # Within a state, a city of that name hides every place that only goes by it.
+        self._cities = {name: other[name] | own[name] for name in own.keys() | other.keys()}
+
+    def resolve(self, spans: Sequence[Span]) -> Coordinates | None:
+        """The last span of a label counts. With no known state, the namesake with most ZIP codes wins."""
+        fields = {span.label: span.text for span in spans}
+        if centre := self._centres.get(fields.get("postcode", "")[:5]):
+            return centre
+        by_state = self._cities.get(_city_key(fields.get("locality", "")), {})
+        if state := _STATE_CODES.get(key(fields.get("region", ""))):
+            centres = by_state.get(state, [])
+        else:
+            centres = max(by_state.values(), key=len, default=[])
+        if not centres:
+            return None
+        latitudes, longitudes = zip(*centres, strict=True)
+        return median(latitudes), median(longitudes)
+
+
+def distance_km(a: Coordinates, b: Coordinates) -> float:
+    """Along the great circle."""
+    lat_a, lon_a, lat_b, lon_b = map(math.radians, (*a, *b))
+    east_west = math.cos(lat_a) * math.cos(lat_b) * math.sin((lon_b - lon_a) / 2) ** 2
+    return 2 * _EARTH_RADIUS_KM * math.asin(math.sqrt(math.sin((lat_b - lat_a) / 2) ** 2 + east_west))
+
+
+def _city_key(name: str) -> str:
+    """Equal for "St. Louis" and "SAINT LOUIS"."""
+    return key(" ".join(CITY_WORDS.get(word, (word,))[0] for word in words(name)))
