@@ -1,2 +1,59 @@
-def predict() -> None:
-    raise NotImplementedError
+"""`sortgate predict`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sortgate.cli.common import BundleArgument, choose_columns, column_option, open_gate
+from sortgate.errors import SortgateError
+from sortgate.runtime.bundle import tags_spans
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    LINES = "lines"
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+def predict(
+    bundle: BundleArgument,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[INPUT]...", help="Documents, folders or tables. None, or -, is standard input."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write a .jsonl, .csv or .parquet file."),
+    ] = None,
+    stdin_format: Annotated[
+        Format | None,
+        typer.Option(help="What standard input holds. By default: one text, or for a tagger one per line."),
+    ] = None,
+    text_column: Annotated[str | None, column_option("The text.")] = None,
+    title_column: Annotated[str | None, column_option("The title, if the model reads one.")] = None,
+    id_column: Annotated[str | None, column_option("Names each decision.")] = None,
+) -> None:
+    """Accept or escalate each input. Prints a table on a terminal, and JSON Lines when piped."""
+    from sortgate.cli.batch import Batch
+    from sortgate.cli.feed import STDIN, Feed
+
+    if not inputs and not stdin_format and sys.stdin.isatty():
+        raise SortgateError("There is no input. Name documents, folders or tables, or pipe text in.")
+    paths = inputs or [STDIN]
+    if stdin_format and STDIN not in paths:
+        raise SortgateError("--stdin-format is for standard input; a file's suffix gives its format.")
+    if output and output.resolve() in (path.resolve() for path in paths):
+        raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
+
+    gate = open_gate(bundle)
+    columns = choose_columns(bundle, {"text": text_column, "title": title_column, "id": id_column})
+    feed = Feed(paths, columns, stdin_format.value if stdin_format else None, tags_spans(bundle))
+    Batch(gate, feed).run(output)
+    if gate.error or feed.failures:
+        raise typer.Exit(1)

@@ -18,6 +18,10 @@ class InputError(SortgateError):
         self.problem = Problem(reason, detail)
 
 
+class MissingColumnError(InputError):
+    """The remedy depends on where the column was named, so the caller adds it."""
+
+
 def require(module: str, purpose: str) -> ModuleType:
     """Import an optional library. Its absence is no fault of one input, so it stops a batch."""
     with needs("files", f"Reading {purpose}"):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, starmap
+from itertools import chain, islice, repeat, starmap
 from statistics import median_high
 
 from sortgate.inputs import limits
 from sortgate.inputs.records import Columns, Problem
-from sortgate.inputs.table import Row, Table, column_key, named_keys
+from sortgate.inputs.table import Row, Table, column_key, named_keys, text_keys
 
 GridRow = tuple[int, list[str]]
 """The row's number in a spreadsheet, and its cells."""
@@ -53,15 +53,16 @@ def grid_table(name: str, rows: Iterator[GridRow], columns: Columns, *, delimite
     rows = non_blank(rows)
     head = list(islice(rows, limits.HEADER_SEARCH_ROWS))
     header = find_header(head, columns)
-    keys, text_key = [column_key(cell) for cell in header.cells], column_key(columns.text)
+    keys = [column_key(cell) for cell in header.cells]
+    text_key = next((key for key in text_keys(columns) if key in keys), None)
     body = head[header.index + 1 :]
     # Some exports end every row but the header with a separator.
     max_cells = max(len(keys), min((len(cells) for _, cells in body), default=0))
 
     def row(number: int, cells: list[str]) -> Row:
-        named = dict(zip(keys, cells, strict=False))
+        named = dict(zip(keys, chain(cells, repeat("")), strict=False))
         too_long = len(cells) > max_cells or any(map(str.strip, cells[len(keys) :]))
-        if not delimited or (text_key in named and not too_long):
+        if not delimited or (text_key in keys[: len(cells)] and not too_long):
             return Row(f"row {number}", named)
         detail = (
             f"The header has {len(keys)} cells and this row has {len(cells)}. "

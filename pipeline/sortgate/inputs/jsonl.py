@@ -9,21 +9,22 @@ from sortgate.inputs import limits
 from sortgate.inputs.failures import InputError
 from sortgate.inputs.lines import read_lines
 from sortgate.inputs.records import Columns, Problem
-from sortgate.inputs.table import Row, Table, column_key, named_keys
+from sortgate.inputs.table import Row, Table, column_key, lacking, named_keys, text_keys
 
 
-def open_jsonl(stream: BinaryIO, name: str, columns: Columns) -> Table:
+def open_jsonl(
+    stream: BinaryIO, name: str, columns: Columns, min_header_rows: int = limits.HEADER_SEARCH_ROWS
+) -> Table:
     rows = _rows(read_lines(stream, name), columns)
-    wanted = named_keys(columns)
     header: dict[str, str] = {}
     head = []
     for row, names in islice(rows, limits.KEY_SEARCH_ROWS):
         head.append(row)
         header = {column_key(column): column for column in names} | header
-        if len(head) >= limits.HEADER_SEARCH_ROWS and wanted <= header.keys():
+        if len(head) >= min_header_rows and not lacking(columns, header):
             break
     if not head:
-        header = {key: key for key in sorted(wanted)}  # No rows, so none lacks a column.
+        header = {key: key for key in sorted(named_keys(columns))}  # No rows, so none lacks a column.
     elif not header and head[0].problem:
         raise InputError(f"{name} {head[0].place}: {head[0].problem.detail} Write one JSON object per line.")
     return Table(name, list(header.values()), chain(head, (row for row, _ in rows)))
@@ -31,7 +32,7 @@ def open_jsonl(stream: BinaryIO, name: str, columns: Columns) -> Table:
 
 def _rows(lines: Iterator[str], columns: Columns) -> Iterator[tuple[Row, list[str]]]:
     """Each row, and its keys as it spells them."""
-    text, used = column_key(columns.text), named_keys(columns) | {column_key(columns.id or "id")}
+    texts, used = set(text_keys(columns)), named_keys(columns) | {column_key(columns.id or "id")}
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
@@ -47,7 +48,7 @@ def _rows(lines: Iterator[str], columns: Columns) -> Iterator[tuple[Row, list[st
             continue
         keys = [column_key(column) for column in value]
         problem = None
-        if text not in keys:
+        if texts.isdisjoint(keys):
             problem = Problem("unreadable", f'The object has no "{columns.text}".')
         elif twice := sorted(key for key in used if keys.count(key) > 1):
             problem = Problem("unreadable", f'The object has more than one "{twice[0]}".')

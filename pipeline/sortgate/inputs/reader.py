@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal
 
+from sortgate.inputs.delimited import open_csv
 from sortgate.inputs.documents import read_document, read_text_stream
 from sortgate.inputs.failures import InputError, reading
 from sortgate.inputs.folders import input_files, read_folder
-from sortgate.inputs.formats import OPENERS, is_table, open_table
+from sortgate.inputs.formats import is_table, open_table
+from sortgate.inputs.jsonl import open_jsonl
 from sortgate.inputs.lines import read_lines
 from sortgate.inputs.records import Columns, Record
 from sortgate.inputs.table import Row, Table, records
 
 STDIN = "standard input"
+StdinFormat = Literal["lines", "text", "jsonl", "csv"]
 
 
 def read(path: Path, columns: Columns) -> Iterator[Record]:
@@ -28,9 +31,7 @@ def read(path: Path, columns: Columns) -> Iterator[Record]:
     return iter([read_document(path, str(path))])
 
 
-def read_stdin(
-    stream: BinaryIO, columns: Columns, format: Literal["lines", "text", "jsonl", "csv"]
-) -> Iterator[Record]:
+def read_stdin(stream: BinaryIO, columns: Columns, format: StdinFormat) -> Iterator[Record]:
     """`lines` gives one record per non-blank line, with the line number as its id; `text` gives just one."""
     with reading(STDIN):
         if format == "text":
@@ -39,8 +40,10 @@ def read_stdin(
             lines = enumerate(read_lines(stream, STDIN), start=1)
             rows = (Row(f"line {n}", {"id": n, "text": s.rstrip("\r\n")}) for n, s in lines if s.strip())
             yield from records(Table(STDIN, ["id", "text"], rows), Columns())
+        elif format == "jsonl":  # The writer may be waiting for the answer to its first line.
+            yield from records(open_jsonl(stream, STDIN, columns, min_header_rows=1), columns)
         else:
-            yield from records(OPENERS[f".{format}"](stream, STDIN, columns), columns)
+            yield from records(open_csv(stream, STDIN, columns), columns)
 
 
 def column_names(path: Path) -> list[str] | None:

@@ -24,6 +24,18 @@ class Columns:
     group: str | None = None
     split: str | None = None
     spans: str | None = None
+    guessed: frozenset[str] = frozenset()
+    """Fields that, in a row without their column, are read from one with the field's own name."""
+    optional: frozenset[str] = frozenset()
+    """Fields whose column a table may lack."""
+
+    def names(self) -> dict[str, tuple[str, ...]]:
+        """For each field that is read, the columns that may hold it, best first."""
+        named = {field: name for field, name in vars(self).items() if isinstance(name, str)}
+        return {
+            field: (name, field) if field in self.guessed and name != field else (name,)
+            for field, name in named.items()
+        }
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime, time
+from itertools import chain
 from typing import Any
 
 from sortgate.inputs import limits
-from sortgate.inputs.failures import InputError
+from sortgate.inputs.failures import InputError, MissingColumnError
 from sortgate.inputs.records import Columns, Problem, Record
 from sortgate.inputs.spans import parse_spans
 
@@ -38,29 +39,41 @@ def column_key(name: str) -> str:
 
 
 def named_keys(columns: Columns) -> set[str]:
-    """The columns that a table must have."""
-    return {column_key(name) for name in asdict(columns).values() if name is not None}
+    """Every column that may be read."""
+    return {column_key(name) for names in columns.names().values() for name in names}
+
+
+def text_keys(columns: Columns) -> list[str]:
+    return [column_key(name) for name in columns.names()["text"]]
+
+
+def lacking(columns: Columns, header: Iterable[str]) -> list[tuple[str, ...]]:
+    """The names of each required column that is not in the header."""
+    keys = set(map(column_key, header))
+    required = (names for target, names in columns.names().items() if target not in columns.optional)
+    return [names for names in required if keys.isdisjoint(map(column_key, names))]
 
 
 def records(table: Table, columns: Columns) -> Iterator[Record]:
-    names = {target: name for target, name in asdict(columns).items() if name is not None}
-    for name in names.values():
-        if not table.has(name):
-            found = ", ".join(column[:40] for column in table.header if column) or "nothing"
-            raise InputError(f'{table.name} has no column "{name}" (found: {found}).')
-    keys = {target: column_key(name) for target, name in ({"id": "id"} | names).items()}
-    for key in keys.values():
+    if missing := lacking(columns, table.header):
+        wanted = " or ".join(f'"{name}"' for name in missing[0])
+        found = ", ".join(column[:40] for column in table.header if column) or "nothing"
+        raise MissingColumnError(f"{table.name} has no column {wanted} (found: {found}).")
+    names = {"id": ("id",), **columns.names()}
+    keys = {target: list(map(column_key, names[target])) for target in names}
+    for key in chain(*keys.values()):
         if len(same := [name for name in table.header if column_key(name) == key]) > 1:
             raise InputError(f'{table.name} has {len(same)} columns called "{same[0]}". Rename all but one.')
     for number, row in enumerate(table.rows, start=1):
         yield _record(row, keys, str(number), f"{table.name} {row.place}")
 
 
-def _record(row: Row, keys: Mapping[str, str], number: str, where: str) -> Record:
+def _record(row: Row, keys: Mapping[str, list[str]], number: str, where: str) -> Record:
     """A record with a problem keeps the fields that could be read, its id above all."""
     fields: dict[str, Any] = {}
     problem = row.problem
-    for target, key in keys.items():  # `text` comes before `spans`, which index it.
+    for target, choices in keys.items():  # `text` comes before `spans`, which index it.
+        key = next((key for key in choices if key in row.cells), choices[0])
         value = row.cells.get(key)
         try:
             if target == "spans":

@@ -20,7 +20,7 @@ def open_xlsx(stream: BinaryIO, name: str, columns: Columns) -> Table:
     with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not read.
         sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets
     tables = [grid_table(sheet.title, _rows(sheet), columns, delimited=False) for sheet in sheets]
-    holders = [table for table in tables if table.has(columns.text)]
+    holders = [table for table in tables if any(map(table.has, columns.names()["text"]))]
     if len(holders) > 1:
         raise InputError(
             f'{name} has a column "{columns.text}" on several sheets ({", ".join(t.name for t in holders)}). '

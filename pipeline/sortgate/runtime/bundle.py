@@ -92,6 +92,13 @@ def training_columns(folder: Path) -> dict[str, str]:
     return columns
 
 
+def tags_spans(folder: Path) -> bool:
+    """Whether the model is a tagger, as far as a bundle that may be damaged can tell."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return read_json(model_files(folder).spec)["kind"] == "tag"
+    return False
+
+
 def open_bundle(folder: Path) -> Bundle:
     try:
         verify(folder)

@@ -1,0 +1,65 @@
+"""What the commands that use a bundle share: arguments, the choice of columns, and messages."""
+
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sortgate.errors import SortgateError
+from sortgate.runtime.bundle import training_columns
+from sortgate.runtime.gate import Gate, load
+
+if TYPE_CHECKING:
+    from sortgate.inputs import Columns
+
+COLUMN_REMEDY = "Rename the column, or name yours with an option such as --text-column."
+
+BundleArgument = Annotated[
+    Path, typer.Argument(metavar="BUNDLE", help="A bundle's folder, such as data/TASK/bundle.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+
+
+def column_option(help: str) -> Any:
+    return typer.Option(help=help, metavar="NAME", rich_help_panel="Columns (by default, as in training)")
+
+
+def choose_columns(
+    bundle: Path, given: Mapping[str, str | None], required: Collection[str] = ("text",)
+) -> "Columns":
+    """Each field in `given` comes from the user's column, else training's, else one of the field's name.
+
+    A title or a group that training did not have is not looked for.
+    """
+    from sortgate.inputs import Columns
+
+    trained = training_columns(bundle)
+    guessed = {f for f, name in given.items() if not name and (f in trained or f not in ("title", "group"))}
+    names = {f: name or trained.get(f, f) for f, name in given.items() if name or f in guessed}
+    if given.get("title") and "title" not in trained:
+        warn("--title-column has no effect: the model was trained without titles.")
+    return Columns(**names, guessed=frozenset(guessed), optional=frozenset(guessed - set(required)))
+
+
+def open_gate(bundle: Path) -> Gate:
+    """A bundle that does not open gives a gate that escalates everything, and the reason is printed."""
+    try:
+        return load(bundle)
+    except SortgateError as error:
+        say(f"error: {error} Until then, every input escalates.")
+        return Gate(None, str(error))
+
+
+def printable(text: str) -> str:
+    """One line, on which a file name or a cell cannot send the terminal a control sequence."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")

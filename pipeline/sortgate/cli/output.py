@@ -1,0 +1,100 @@
+"""Write decisions to JSON Lines, CSV or Parquet, a chunk at a time."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from sortgate.errors import SortgateError
+from sortgate.extras import needs
+from sortgate.runtime.decision import Decision
+
+Chunks = Iterable[list[Decision]]
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_ROW_GROUP_ROWS = 4096
+_GUESS = ("label", "sublabel", "sublabel_confidence")
+
+
+def write_jsonl(stream: BinaryIO, chunks: Chunks, tagger: bool) -> None:
+    for chunk in chunks:
+        stream.write("".join(f"{json.dumps(decision.to_dict())}\n" for decision in chunk).encode())
+        stream.flush()
+
+
+def write_csv(stream: BinaryIO, chunks: Chunks, tagger: bool) -> None:
+    answer = ["spans"] if tagger else ["label", "sublabel", *(f"guess_{name}" for name in _GUESS)]
+    header = ["id", "route", "confidence", *answer, "reasons", "detail"]
+    with io.TextIOWrapper(stream, "utf-8", newline="") as text:
+        writer = csv.DictWriter(text, header, extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(_flat(decision) for chunk in chunks for decision in chunk)
+
+
+def _flat(decision: Decision) -> dict[str, Any]:
+    cells = decision.to_dict()
+    cells |= {f"guess_{name}": value for name, value in cells.get("guess", {}).items()}
+    cells["spans"] = json.dumps(cells.get("spans", []), ensure_ascii=False)
+    cells["reasons"] = " ".join(decision.reasons)
+    return {k: f"'{v}" if isinstance(v, str) and _FORMULA.match(v) else v for k, v in cells.items()}
+
+
+def write_parquet(stream: BinaryIO, chunks: Chunks, tagger: bool) -> None:
+    with needs("files", "Writing Parquet"):
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+    text, real, whole = pa.string(), pa.float64(), pa.int64()
+    if tagger:
+        answer = {"spans": pa.list_(pa.struct({"label": text, "start": whole, "end": whole, "text": text}))}
+    else:
+        answer = {
+            "label": text,
+            "sublabel": text,
+            "guess": pa.struct({"label": text, "sublabel": text, "sublabel_confidence": real}),
+            "read": pa.struct({"windows": whole, "tokens": whole, "total_tokens": whole}),
+        }
+    schema = pa.schema(
+        {"id": text, "route": text, "confidence": real, **answer, "reasons": pa.list_(text), "detail": text}
+    )
+    with pq.ParquetWriter(stream, schema) as writer:
+        rows: list[dict[str, Any]] = []
+        for chunk in chunks:
+            rows += (decision.to_dict() for decision in chunk)
+            if len(rows) >= _ROW_GROUP_ROWS:
+                writer.write_table(pa.Table.from_pylist(rows, schema))
+                rows = []
+        if rows:
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+_WRITERS: dict[str, Callable[[BinaryIO, Chunks, bool], None]] = {
+    ".jsonl": write_jsonl,
+    ".csv": write_csv,
+    ".parquet": write_parquet,
+}
+
+
+def write_file(path: Path, chunks: Chunks, tagger: bool) -> None:
+    """The file appears only when it is whole."""
+    if (writer := _WRITERS.get(path.suffix.lower())) is None:
+        raise SortgateError(f"--output {path} must end in one of {', '.join(_WRITERS)}.")
+    if path.is_dir():
+        raise SortgateError(f"--output {path} is a folder. Name a file.")
+    partial = path.with_name(f".{path.name}.{os.getpid()}")  # Hidden, so a folder's reader passes it by.
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as stream:
+                writer(stream, chunks, tagger)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise SortgateError(
+            f"{path} cannot be written ({error.strerror}). Choose another --output."
+        ) from error
