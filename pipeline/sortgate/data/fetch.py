@@ -4,6 +4,7 @@ Downloads are cached by content hash. A file enters the cache by rename, after i
 checked, so an interrupted or tampered download is never picked up. The Hub client keeps its own cache.
 """
 
+import base64
 import hashlib
 import os
 import re
@@ -11,13 +12,14 @@ import shutil
 import tempfile
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import huggingface_hub
 from huggingface_hub.utils import filter_repo_objects
 from platformdirs import user_cache_path
+from tqdm import tqdm
 from unearth import PackageFinder
 
 from sortgate.data.pins import Pin
@@ -29,6 +31,14 @@ RepoType = Literal["dataset", "model"]
 _MODEL_FILES = ("config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt", "*.model")
 
 
+class _HubBar(tqdm):
+    """Bytes are shown on a terminal while they arrive. The count of files, cached or not, never is."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        hidden = True if options.get("unit") != "B" else None
+        super().__init__(*args, **options | {"disable": hidden, "leave": False})
+
+
 def fetch(pin: Pin, into: Path, *, key: str, root: Path, repo_type: RepoType = "dataset") -> None:
     """Copy the pinned content to `into`. `key` is the pin's place in params.yaml, for messages."""
     if pin.hub:
@@ -36,6 +46,9 @@ def fetch(pin: Pin, into: Path, *, key: str, root: Path, repo_type: RepoType = "
     else:
         source = _local(root / Path(pin.path).expanduser(), pin, key) if pin.path else _download(pin, key)
         files = {source.name: source} if source.is_file() else visible_files(source)
+    if not files:
+        place = "files" if pin.files else "hub" if pin.hub else "path"
+        raise SortgateError(f"{key} holds no file to take. Correct {key}.{place} in params.yaml.")
     for name, file in files.items():
         (into / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, into / name)
@@ -76,23 +89,40 @@ def _download(pin: Pin, key: str) -> Path:
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         partial = Path(scratch) / name
         try:
-            url = pin.url or _package_url(name, key)
-            with urlopen(url, timeout=180) as response, partial.open("wb") as file:
-                shutil.copyfileobj(response, file)
-        except (OSError, HTTPException) as error:
+            _save(pin.url or _package_url(name, key), partial)
+        except (OSError, ValueError, HTTPException) as error:
             raise SortgateError(f"{key} could not be downloaded: {error}") from error
         _verify(pin, sha256_file(partial), key)
         cached.parent.mkdir(exist_ok=True)
         return partial.replace(cached)
 
 
+def _save(url: str, path: Path) -> None:
+    parts = urlsplit(url)
+    credentials, _, host = parts.netloc.rpartition("@")
+    request = Request(parts._replace(netloc=host).geturl())
+    if credentials:
+        token = base64.b64encode(unquote(credentials).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {token}")
+    with urlopen(request, timeout=180) as response, path.open("wb") as file:
+        shutil.copyfileobj(response, file)
+        if missing := getattr(response, "length", 0):  # Reading in blocks does not notice an early end.
+            raise ConnectionError(f"the connection closed {missing} bytes early. Try again.")
+
+
 def _package_url(filename: str, key: str) -> str:
-    project = re.split(r"-(?=\d[^-]*(?:-|\.tar\.gz$|\.zip$))", filename)[0]
+    project = filename.partition("-")[0] if filename.endswith(".whl") else filename.rpartition("-")[0]
     indexes = os.environ.get("PIP_INDEX_URL", "").split()
     finder = PackageFinder(index_urls=indexes, ignore_compatibility=True)
-    for package in finder.find_all_packages(project, allow_yanked=True):
-        if package.link.filename == filename:
-            return package.link.url_without_fragment
+    try:
+        links = [package.link for package in finder.find_all_packages(project, allow_yanked=True)]
+    except Exception as error:  # Which HTTP client's errors these are varies with unearth's version.
+        raise SortgateError(f"{key}: the package index could not be reached: {error}") from error
+    logins = {netloc.rpartition("@")[2]: netloc for netloc in (urlsplit(url).netloc for url in indexes)}
+    for link in links:
+        if link.filename == filename:
+            url = urlsplit(link.url_without_fragment)
+            return url._replace(netloc=logins.get(url.netloc, url.netloc)).geturl()
     raise SortgateError(f"The package index lists no file {filename}. Correct {key}.pypi in params.yaml.")
 
 
@@ -105,9 +135,9 @@ def _snapshot(repo: str, pin: Pin, key: str, repo_type: RepoType) -> dict[str, P
     patterns = list(pin.files or (_MODEL_FILES if repo_type == "model" else ["*"]))
     try:
         folder = huggingface_hub.snapshot_download(
-            repo, repo_type=repo_type, revision=pin.revision, allow_patterns=patterns
+            repo, repo_type=repo_type, revision=pin.revision, allow_patterns=patterns, tqdm_class=_HubBar
         )
-    except (OSError, ValueError) as error:
+    except Exception as error:  # The Hub client lets its HTTP client's own errors through.
         raise SortgateError(f"{key}: {repo} at {pin.revision} could not be fetched: {error}") from error
     # A snapshot also holds whatever other programs fetched from that commit, so select again.
     files = visible_files(Path(folder))

@@ -52,4 +52,5 @@ def _key(label: str) -> str:
 
 
 def _matches(label: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(_key(label), _key(pattern)) for pattern in patterns)
+    key = _key(label)  # As a glob, "memo [draft]" would not match itself.
+    return any(key == pattern or fnmatchcase(key, pattern) for pattern in map(_key, patterns))

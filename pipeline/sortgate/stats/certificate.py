@@ -102,9 +102,10 @@ def tightest_budget(accepted: int, errors: int = 0) -> float:
 
 
 def _explain(rows: int, accepted: int, errors: int, risk_budget: float) -> str:
+    certified = np.ceil(tightest_budget(accepted, errors) * 1000) / 1000  # Never down to the budget.
     found = (
         f"The starting threshold accepts {accepted} of {rows} certification rows with {errors} wrong, "
-        f"which certifies {tightest_budget(accepted, errors):.1%}, not {risk_budget:.1%}."
+        f"which certifies {certified:.1%}, not {risk_budget:.1%}."
     )
     needed = rows_needed(errors / max(accepted, 1), risk_budget)
     if needed is None:

@@ -14,7 +14,9 @@ def outcomes(rows, confidence, errors=0, sublabel_errors=0, **guards):
     guess = Guess("contract", "supply", 0.9 * confidence)
     assessment = Assessment(confidence=confidence, guess=guess, **guards)
     return [
-        Outcome(str(i), str(i), True, "contract", "supply", i >= errors, i >= errors + sublabel_errors, assessment)
+        Outcome(
+            str(i), str(i), True, "contract", "supply", i >= errors, i >= errors + sublabel_errors, assessment
+        )
         for i in range(rows)
     ]
 
