@@ -1,6 +1,7 @@
 """The `sortgate` command. Each module imports its heavy libraries only once its command runs."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -13,10 +14,13 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (predict.predict, evaluate.evaluate, inspect.inspect, serve.serve):
-    app.command(rich_help_panel="Use a bundle")(command)
-for command in (workspace.init, workspace.upgrade, workspace.stage):
-    app.command(rich_help_panel="Train on your own data")(command)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Use a bundle": [predict.predict, evaluate.evaluate, inspect.inspect, serve.serve],
+    "Train on your own data": [workspace.init, workspace.upgrade, workspace.stage],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def main() -> None:

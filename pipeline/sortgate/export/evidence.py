@@ -76,7 +76,8 @@ def read_evidence(folder: Path) -> Evidence:
         dataset, sweep = DatasetSettings(**settings["dataset"]), SweepSettings(**settings["sweep"])
     except ValueError as error:
         raise SortgateError(f"{folder / SETTINGS} has unknown settings. Upgrade sortgate.") from error
-    return Evidence(dataset, sweep, np.load(folder / SEEN), read_outcomes(folder / VALIDATION))
+    seen = np.asfortranarray(np.load(folder / SEEN))  # `has_seen` is several times faster by column.
+    return Evidence(dataset, sweep, seen, read_outcomes(folder / VALIDATION))
 
 
 def _sketch(row: Row, dataset: DatasetSettings) -> NDArray[np.uint8]:

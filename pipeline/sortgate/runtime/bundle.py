@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sortgate.errors import SortgateError
+from sortgate.runtime.classify.labels import TYPE_HEAD, subclass_head
 from sortgate.runtime.decision import Thresholds
 from sortgate.runtime.files import read_json, sha256_file, sha256_files, write_json
 from sortgate.runtime.model import Calibration, Model, ModelFiles, open_model
@@ -25,6 +26,14 @@ class Bundle:
     model: Model
     calibration: Calibration
     thresholds: Thresholds
+
+
+@dataclass(frozen=True)
+class Label:
+    """How many training examples a type or a span's label has, and each subclass below it."""
+
+    examples: int
+    sublabels: dict[str, int]
 
 
 def model_files(folder: Path) -> ModelFiles:
@@ -97,6 +106,14 @@ def tags_spans(folder: Path) -> bool:
     with suppress(OSError, ValueError, LookupError, TypeError):
         return read_json(model_files(folder).spec)["kind"] == "tag"
     return False
+
+
+def label_tree(spec: dict[str, Any]) -> dict[str, Label]:
+    """The labels in model.json, in one shape for both kinds."""
+    labels = spec["labels"]
+    if spec["kind"] == "tag":
+        return {name: Label(count, {}) for name, count in labels.items()}
+    return {name: Label(n, labels.get(subclass_head(name), {})) for name, n in labels[TYPE_HEAD].items()}
 
 
 def open_bundle(folder: Path) -> Bundle:

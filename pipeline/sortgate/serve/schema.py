@@ -1,0 +1,65 @@
+"""The bodies of POST /predict, and what a caller is told about one that does not fit."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
+
+from sortgate.runtime.decision import Decision
+from sortgate.runtime.records import Document
+from sortgate.serve.limits import MAX_TEXTS
+
+SHAPE = (
+    'Send {"texts": [...]} as application/json, where each item is a string or an object with "text" and, '
+    'if you like, "title" and "id".'
+)
+
+
+class Text(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: str
+    title: str | None = Field(None, description="Read only by a model that was trained with titles.")
+    id: str | StrictInt | None = Field(None, description='By default its position, from "0".')
+
+    def document(self) -> Document:
+        return Document(self.text, self.title or "", None if self.id is None else str(self.id))
+
+
+def _from_string(item: object) -> object:
+    return {"text": item} if isinstance(item, str) else item
+
+
+class PredictRequest(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", json_schema_extra={"examples": [{"texts": ["A text to sort."]}]}
+    )
+
+    texts: list[Annotated[Text, BeforeValidator(_from_string, json_schema_input_type=str | Text)]] = Field(
+        max_length=MAX_TEXTS, fail_fast=True
+    )
+
+
+class PredictResponse(BaseModel):
+    decisions: list[Decision] = Field(
+        description="One per text, in order. Fields that do not apply are absent."
+    )
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+def explain(errors: Sequence[Mapping[str, Any]]) -> tuple[int, str]:
+    """A status and a message. The caller's values, and even its keys, may be document text."""
+    first = errors[0]
+    if first["type"] == "too_long":
+        return 413, f"The request has more than {MAX_TEXTS:,} texts. Send fewer at a time."
+    if first["type"] == "json_invalid":
+        return 422, f"The body is not JSON. {SHAPE}"
+    ours = {"body", *PredictRequest.model_fields, *Text.model_fields}
+    place = ".".join(str(part) for part in first["loc"] if isinstance(part, int) or part in ours)
+    fault = {"extra_forbidden": "has an unknown key", "missing": "is missing"}.get(
+        first["type"], "has the wrong type"
+    )
+    return 422, f"{place} {fault}. {SHAPE}"
