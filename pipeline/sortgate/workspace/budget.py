@@ -7,8 +7,8 @@ from sortgate.export.settings import SweepSettings
 from sortgate.stats.certificate import rows_needed, tightest_budget
 
 DEFAULT = SweepSettings().risk_budget
-_FALLBACKS = (0.05, 0.1, 0.2)
-"""Past the last, a gate that answers is worse than one that escalates everything."""
+_FALLBACKS = (0.05, 0.1)
+"""Anything looser is for the user to choose."""
 _PAST_THE_GUARDS = 0.9
 """The guards escalate some rows whatever the threshold, and those certify nothing."""
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from sortgate import inputs
@@ -30,6 +31,7 @@ _USUAL_NAMES = {  # A column with the field's own name wins over the others.
     "id": "uid uuid doc_id document_id row_id",
 }
 _CLASSIFY_ONLY = ("label", "sublabel", "title")
+_ROWS_TO_PEEK = 100
 
 
 @dataclass(frozen=True)
@@ -62,14 +64,18 @@ def find_columns(path: Path, choices: Choices) -> Layout:
         return Layout(_folder_levels(path, choices), None)
 
     found, notes = _match(header, choices), []
+    if "label" not in choices and "spans" not in choices and found["label"] and _holds_spans(path, found):
+        found = _match(header, {**choices, "spans": found["label"]})
     if found["title"] and "title" not in choices and (names := _file_names(path, found)):
         notes.append(
-            f'The column "{found["title"]}" is not used as the title: it holds file names, which must '
-            f"never be model input. The first is in row {names[0]}."
+            f'The column "{found["title"]}" is not used as the title: a file name must never be model '
+            f"input, and it holds {len(names):,}. The first is in row {names[0]}."
         )
         found["title"] = None
     if path.is_dir() and not found["split"] and "split" not in choices:
         found["split"] = "split"  # The reader then takes each table's split from its path.
+    if found["title"]:
+        notes.append(f'The model reads "{found["title"]}" as a title, so it needs one at prediction too.')
     return Layout(ColumnSettings.model_validate(found), header, notes)
 
 
@@ -116,6 +122,12 @@ def _called(header: list[str], *names: str) -> list[str]:
 
 def _quoted(column: str) -> str:
     return f'"{column[:40]}"'
+
+
+def _holds_spans(path: Path, found: Choices) -> bool:
+    """Annotation tools such as doccano call their spans "label"."""
+    records = inputs.read(path, inputs.Columns(text=found["text"] or "", spans=found["label"]))
+    return any(record.spans for record in islice(records, _ROWS_TO_PEEK))
 
 
 def _file_names(path: Path, found: Choices) -> list[str]:

@@ -7,20 +7,17 @@ from sortgate.workspace.survey import Survey
 
 _FLOPS = 6e10
 """Sustained on two CPU cores. Those with bf16 instructions do two or three times as much."""
-_FIXED_SECONDS = 75
+_FIXED_SECONDS = 120
 """Starting the stages, and exporting the graph."""
 _CHARACTERS_PER_TOKEN = 4
 _HELD_OUT_PASSES = 3
-_PINNED_SHAPES = {
-    "sentence-transformers/all-MiniLM-L6-v2": (6, 384),
-    "answerdotai/ModernBERT-base": (22, 768),
-}
+_PINNED_WIDTH = 384
+"""Of the one encoder that a preset pins."""
 
 
 def expected_seconds(params: Any, survey: Survey) -> float:
     encoder, finetune, pretrain = params.encoder, params.finetune, params.pretrain
-    layers, width = _PINNED_SHAPES[encoder.pin.hub] if encoder.pin else (encoder.layers, encoder.width)
-    weights = 12 * (encoder.layers or layers) * width**2
+    weights = 12 * encoder.layers * (encoder.width or _PINNED_WIDTH) ** 2
 
     def tokens(rows: list[Row]) -> float:
         return sum(min(len(row.text) / _CHARACTERS_PER_TOKEN + 2, params.inputs.max_tokens) for row in rows)

@@ -1,6 +1,8 @@
 """Make a workspace for some data, or add a task to one. Nothing is written until the data has passed."""
 
 import shlex
+import shutil
+import sysconfig
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +14,7 @@ from ruamel.yaml import YAML
 from sortgate.data.pins import Pin
 from sortgate.errors import SortgateError
 from sortgate.params import Name
-from sortgate.task import load_tasks
+from sortgate.task import Paths, load_tasks
 from sortgate.workspace import definition, scaffold, starting
 from sortgate.workspace.budget import choose_budget
 from sortgate.workspace.columns import Choices, find_columns
@@ -28,11 +30,11 @@ def init(folder: Path, data: str, name: str | None, preset: str | None, choices:
         raise SortgateError(f'There is no preset "{preset}". Choose from: {", ".join(starting.presets())}.')
     pin = pin_source(data, folder)
     name = _valid_name(name or default_name(pin))
-    _check_apart(folder, name, pin)
     if adding := definition.is_workspace(folder):
         _check_new_task(folder, name, pin)
     else:
         _check_vacant(folder)
+    _check_outputs(folder, name, pin)
 
     with fetched(pin, folder, data) as source:
         layout = find_columns(content(source), choices)
@@ -55,8 +57,9 @@ def init(folder: Path, data: str, name: str | None, preset: str | None, choices:
         done = f"Added {name} to {folder / 'params.yaml'}, which is yours to commit."
     else:
         files = {"params.yaml": params, **definition.generated_files()}
-        scaffold.create(folder, files, f"Start a sortgate workspace for {name}")
-        done = f"Made the workspace {folder}. Its settings are in params.yaml."
+        repository = scaffold.create(folder, files, f"Start a sortgate workspace for {name}")
+        around = "" if repository == folder.resolve() else f", as a commit in {repository}"
+        done = f"Made the workspace {folder}{around}. Its settings are in params.yaml."
     return "\n".join([summary, "", f"{done} Next:", *_next_steps(folder, name, adding)])
 
 
@@ -74,14 +77,17 @@ def _valid_name(name: str) -> str:
         ) from error
 
 
-def _check_apart(folder: Path, name: str, pin: Pin) -> None:
-    """Outputs written among the data would break its pin, and DVC clears an output before each run."""
-    if pin.path:
-        data, outputs = locate(pin.path, folder), folder.resolve() / "data" / name
-        if outputs.is_relative_to(data) or data.is_relative_to(outputs):
+def _check_outputs(folder: Path, name: str, pin: Pin) -> None:
+    """DVC deletes an output before each run, and one written among the data would break its pin."""
+    paths = Paths(name)
+    for output in (folder / paths.manifest.parent, folder / paths.metrics, folder / paths.plots):
+        if output.exists():
             raise SortgateError(
-                f"The task would write to {outputs}, which overlaps its data in {data}. "
-                "Move the data, or choose another folder for the workspace."
+                f"The task would write over {output}. Move that, or name the task otherwise with --name."
+            )
+        if pin.path and output.resolve().is_relative_to(locate(pin.path, folder)):
+            raise SortgateError(
+                f"The task would write {output} among its own data. Make the workspace outside that folder."
             )
 
 
@@ -108,7 +114,12 @@ def _check_new_task(folder: Path, name: str, pin: Pin) -> None:
 
 
 def _next_steps(folder: Path, name: str, adding: bool) -> list[str]:
-    steps = [] if folder.resolve() == Path.cwd() else [f"cd {shlex.quote(str(folder))}"]
+    steps = []
+    scripts = sysconfig.get_path("scripts")
+    if not shutil.which("sortgate") or not shutil.which("dvc"):  # DVC finds the stages on the PATH.
+        steps.append(f'export PATH={shlex.quote(scripts)}:"$PATH"')
+    if folder.resolve() != Path.cwd():
+        steps.append(f"cd {shlex.quote(str(folder))}")
     steps += [
         f"dvc repro report@{name}" if adding else "dvc repro",
         f"sortgate predict data/{name}/bundle INPUT",

@@ -45,8 +45,8 @@ def written(folder: Path, files: Mapping[str, str]) -> Iterator[None]:
         undo.pop_all()
 
 
-def create(folder: Path, files: Mapping[str, str], message: str) -> None:
-    """Commit these files and no others, since `dvc exp run` needs a commit to start from."""
+def create(folder: Path, files: Mapping[str, str], message: str) -> Path:
+    """Commit these files and no others, since `dvc exp run` needs a commit. Returns the repository."""
     files = {name: text for name, text in _SUPPORT.items() if not (folder / name).exists()} | dict(files)
     with written(folder, files), ExitStack() as undo:
         # DVC refuses a folder that the repository around it ignores.
@@ -61,6 +61,7 @@ def create(folder: Path, files: Mapping[str, str], message: str) -> None:
         identity = () if has_identity(folder) else _STAND_IN
         _git(folder, *identity, "commit", "--only", "--message", message, "--", *files)
         undo.pop_all()
+    return Path(_run(folder, "rev-parse", "--show-toplevel").stdout.rstrip("\n"))
 
 
 def has_identity(folder: Path) -> bool:

@@ -45,11 +45,11 @@ def _columns(layout: Layout) -> Iterator[str]:
 
 
 def _classes(rows: list[Row]) -> Iterator[str]:
-    sizes = Counter(label for row in rows for label in _labels(row))
+    sizes = Counter(sorted(label for row in rows for label in _labels(row)))
     listed = sizes.most_common(_MOST_LISTED)
     width, digits = max(len(label) for label, _ in listed), len(f"{listed[0][1]:,}")
     for label, size in listed:
-        subclasses = Counter(row.sublabel for row in rows if row.label == label and row.sublabel)
+        subclasses = Counter(sorted(row.sublabel for row in rows if row.label == label and row.sublabel))
         within = _some([f"{sublabel} {count:,}" for sublabel, count in subclasses.most_common()])
         yield f"{label:{width}}  {size:{digits},}" + (f"  ({within})" if within else "")
     if len(sizes) > len(listed):
@@ -62,14 +62,11 @@ def _budget(budget: Budget, groups: int) -> Iterator[str]:
         "with all accepted and none wrong."
     )
     needed = math.ceil(certification_rows_for(DEFAULT) * groups / budget.rows / 10) * 10
-    remedy = f"It takes at least {needed:,} distinct rows in all."
+    remedy = f"{DEFAULT:.0%} takes at least {needed:,} distinct rows in all."
     if not budget.reachable:
-        yield (
-            "That is too few for a useful budget, so the bundle will escalate everything. "
-            f"risk_budget stays at {DEFAULT:.0%}. {remedy}"
-        )
+        yield f"risk_budget stays at {DEFAULT:.0%}, so the bundle will escalate everything. {remedy}"
     elif budget.chosen > DEFAULT:
-        yield f"risk_budget is set to {budget.chosen:.0%}, as {DEFAULT:.0%} is out of reach. {remedy}"
+        yield f"risk_budget is set to {budget.chosen:.0%}, since {remedy}"
     else:
         yield f"risk_budget is set to {budget.chosen:.0%}."
 

@@ -1,0 +1,211 @@
+import shutil
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import huggingface_hub
+import pytest
+from ruamel.yaml import YAML
+from typer.testing import CliRunner
+
+from own_data import messages, write_csv, write_spans, write_tree
+from sortgate import SortgateError
+from sortgate.cli import app
+from sortgate.data.fetch import fetch
+from sortgate.task import load_tasks
+from sortgate.workspace.definition import missing_params
+
+COMMIT = "0123456789" * 4
+
+
+def init(data, *options, folder="ws"):
+    result = CliRunner().invoke(app, ["init", folder, "--from", str(data), *options], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return " ".join(result.output.split())
+
+
+def params(task, folder="ws"):
+    file = Path(folder, "params.yaml")
+    assert not missing_params(YAML(typ="safe").load(file))
+    return load_tasks(file)[task].params
+
+
+def git(*arguments, folder="ws"):
+    return subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def everything():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def refused(message, data, *options, folder="ws"):
+    """The error says so, and nothing on disk has changed."""
+    before = everything()
+    with pytest.raises(SortgateError, match=message):
+        init(data, *options, folder=folder)
+    assert everything() == before
+
+
+@pytest.fixture
+def claims():
+    return write_csv(Path("claims.csv"), messages(60))
+
+
+def test_a_table_becomes_a_committed_workspace_whose_pin_holds(claims):
+    said = init(claims)
+    assert "billing 30 (invoice 15, refund 15) claim 30 (fire 15, water 15)" in said
+    assert git("status", "--porcelain") == ""
+    assert {"dvc.yaml", "params.yaml", ".dvc/config"} <= set(git("ls-files").split())
+    fetch(params("claims").sources["data"], Path("copy"), key="pin", root=Path("ws"))
+    assert Path("copy/claims.csv").read_bytes() == claims.read_bytes()
+
+
+def test_options_reach_the_params():
+    data = write_csv(Path("a.csv"), messages(60), text="What they wrote", label="Team")
+    options = "--text-column", "what they wrote", "--label-column", "team", "--sublabel-column", "none"
+    init(data, "--name", "mail", *options)
+    columns = params("mail").dataset.columns
+    assert columns.model_dump(exclude_none=True) == {"text": "what they wrote", "label": "team"}
+
+
+@pytest.mark.parametrize("name", ["no", "1e3", "a: b # c", "it's [x], y", "null", "größe", "two\nlines"])
+def test_no_column_name_is_taken_for_yaml(name):
+    init(write_csv(Path("a.csv"), messages(60), label=name), "--label-column", name)
+    assert params("a").dataset.columns.label == name
+
+
+@pytest.mark.parametrize(
+    ("rows", "tightest", "budget", "advice"),
+    [
+        (60, "22.1%", 0.02, "will escalate everything"),
+        (200, "7.2%", 0.1, "set to 10%"),
+        (400, "3.7%", 0.05, "set to 5%"),
+        (1000, "1.5%", 0.02, "set to 2%"),
+    ],
+)
+def test_the_budget_is_one_that_the_rows_can_certify(rows, tightest, budget, advice):
+    assert f"{1 - 0.05 ** (5 / rows):.1%}" == tightest  # No error among the fifth that certifies.
+    said = init(write_csv(Path("a.csv"), messages(rows)))
+    assert tightest in said
+    assert advice in said
+    assert params("a").sweep.risk_budget == budget
+
+
+def test_a_folder_tree_makes_a_classify_task():
+    assert "type/subclass/file" in init(write_tree(Path("2024 Post room"), messages(60)))
+    assert params("post-room").dataset.columns.sublabel
+
+
+def test_json_lines_and_conll_make_a_tag_task():
+    Path("b.conll").write_text("".join(f"{i} B-number\nMain B-street\nSt I-street\n\n" for i in range(60)))
+    assert "street 60" in init(write_spans(Path("a.jsonl"), 60))
+    assert "street 60" in init("b.conll")
+    assert params("a").kind == params("b").kind == "tag"
+
+
+def test_the_mailwoman_preset_is_its_recipe():
+    init(write_spans(Path("a.jsonl"), 60), "--preset", "mailwoman")
+    task = params("a")
+    assert (task.encoder.layers, task.encoder.width, task.inputs.max_tokens) == (6, 256, 128)
+    assert task.tokenizer.vocabulary_size == 16_000
+    assert (task.pretrain.objective, task.pretrain.masking.rate) == ("mlm", 0.4)
+    assert task.finetune.learning_rate < task.pretrain.learning_rate
+    assert task.finetune.label_smoothing
+    assert task.finetune.mlm_weight
+
+
+def test_a_second_task_keeps_the_user_s_edits(claims):
+    init(claims)
+    file = Path("ws/params.yaml")
+    edited = file.read_text().replace("risk_budget: 0.02", "risk_budget: 0.03 # Agreed with legal.")
+    file.write_text(edited)
+    assert "dvc repro report@addresses" in init(write_spans(Path("addresses.jsonl"), 60))
+    assert file.read_text().startswith(edited)
+    assert params("addresses").kind == "tag"
+
+
+def test_changed_data_is_told_its_new_pin(claims):
+    init(claims)
+    write_csv(claims, messages(80))
+    refused(r"set tasks.claims.sources.data.sha256 in params.yaml to [0-9a-f]{64}", claims)
+
+
+def test_a_hub_data_set_is_pinned_and_keeps_its_splits(monkeypatch):
+    rows = messages(80)
+    write_csv(Path("snapshot/en/train.csv"), rows[:70])
+    write_csv(Path("snapshot/en/test.csv"), rows[70:])
+    write_csv(Path("snapshot/fr/train.csv"), [{"other": "columns"}])
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: "snapshot")
+    assert "test 10" in init(f"hf://datasets/acme/Tickets@{COMMIT}/en")
+    pin = params("tickets").sources["data"]
+    assert (pin.hub, pin.revision) == ("acme/Tickets", COMMIT)
+
+
+def test_a_floating_revision_is_refused_with_the_pin_to_use(monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "repo_info", lambda *_, **__: SimpleNamespace(sha=COMMIT))
+    refused(f"--from hf://datasets/acme/tickets@{COMMIT}$", "hf://datasets/acme/tickets@main")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"label": "billing"}, "Add rows of at least one more class"),
+        ({"text": "always the same words"}, "Add distinct examples"),
+        ({"label": ""}, "no usable row"),
+        ({"split": "holdout"}, 'a.csv row 2 has the split "holdout"'),
+    ],
+)
+def test_data_that_cannot_train_says_what_to_change(change, message):
+    refused(message, write_csv(Path("a.csv"), [row | change for row in messages(60)]))
+
+
+def test_a_class_of_one_row_is_kept_and_pointed_out():
+    rows = [*messages(60), {"text": "a letter from the lawyers", "label": "legal", "sublabel": ""}]
+    assert "too few to learn or to measure: legal" in init(write_csv(Path("a.csv"), rows))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.csv"], "missing.csv does not exist"),
+        (["claims.csv", "--name", "my task"], "cannot name a task"),
+        (["claims.csv", "--preset", "nonesuch"], "Choose from: mailwoman"),
+        (["claims.csv", "--preset", "mailwoman"], "is for a tag task"),
+        (["claims.csv", "--text-column", "body"], '^claims.csv has no column "body"'),
+        (["claims.csv", "--text-column", "none"], "No text column"),
+    ],
+)
+def test_a_wrong_argument_is_named(claims, arguments, message):
+    refused(message, *arguments)
+
+
+@pytest.mark.parametrize("name", ["params.yaml", "dvc.yaml", "metrics/claims.json", "data/claims/report/a"])
+def test_the_user_s_files_are_never_in_harm_s_way(claims, name):
+    Path("ws", name).parent.mkdir(parents=True, exist_ok=True)
+    Path("ws", name).write_text("mine")
+    refused(name.removesuffix("/report/a"), claims)
+
+
+def test_a_workspace_cannot_lie_within_its_data():
+    refused("among its own data", write_tree(Path("tree"), messages(60)), folder="tree/ws")
+
+
+def test_a_failure_of_git_leaves_nothing(claims, monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_DATE", "not a date")
+    refused("git failed", claims, folder="new/ws")
+    monkeypatch.setenv("PATH", "")
+    refused("needs git", claims)
+
+
+def test_inside_a_repository_only_the_workspace_is_committed(claims):
+    git("init", folder=".")
+    git("add", claims, folder=".")
+    assert f"as a commit in {Path.cwd()}" in init(claims)
+    assert git("status", "--porcelain", folder=".") == "A  claims.csv\n"
+
+
+def test_the_workspace_and_its_data_can_move_together():
+    init(write_csv(Path("old/claims.csv"), messages(60)), folder="old/ws")
+    shutil.move("old", "new")
+    fetch(params("claims", "new/ws").sources["data"], Path("copy"), key="pin", root=Path("new/ws"))
+    assert Path("copy/claims.csv").exists()
