@@ -277,7 +277,7 @@ stages:
             title: "${key}: risk against coverage on the certification split"
             x: coverage
             y: risk
-        - plots/${key}/confusion.csv:
+        - plots/${key}/confusion.json:
             cache: false
             template: confusion
             title: "${key}: confusion on test"

@@ -1,8 +1,9 @@
 """The sections of params.yaml that every kind of task has. A kind's `Params` adds the rest."""
 
-from typing import Annotated
+from fnmatch import fnmatchcase
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from sortgate.data.pins import Pin
 from sortgate.data.settings import DatasetSettings
@@ -26,3 +27,13 @@ class TaskParams(Settings):
     graph: GraphSettings = GraphSettings()
     sweep: SweepSettings = SweepSettings()
     report: ReportSettings = ReportSettings()
+
+    GATES: ClassVar[tuple[str, ...]] = ("accuracy", "ece", "coverage", "risk")
+    """The validation figures that `report.gates` may name, as globs. A kind adds its own."""
+
+    @model_validator(mode="after")
+    def _gates_name_figures(self) -> Self:
+        for name in self.report.gates:
+            if not any(fnmatchcase(name, pattern) for pattern in self.GATES):
+                raise ValueError(f'report.gates has "{name}", which is none of: {", ".join(self.GATES)}')
+        return self

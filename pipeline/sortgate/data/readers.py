@@ -47,6 +47,15 @@ def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
     return rows
 
 
+def run_checks(
+    sources: dict[str, Path], settings: DatasetSettings, parse: examples.Parse
+) -> list[examples.Check]:
+    """The reader's own measures of a tagger, if it has any."""
+    if settings.reader == "table" or not hasattr(reader := example(settings.reader), "checks"):
+        return []
+    return reader.checks(sources, reader.Options(**settings.options), parse)
+
+
 def _records(sources: dict[str, Path], columns: inputs.Columns) -> Iterator[tuple[str, inputs.Record]]:
     for name, folder in sources.items():
         first, *others = folder.iterdir()

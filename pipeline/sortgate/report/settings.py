@@ -17,11 +17,16 @@ class Bound(Settings):
             raise ValueError("give min, max or both")
         return self
 
+    def holds(self, value: float) -> bool:
+        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+
 
 class ReportSettings(Settings):
     gates: dict[str, Bound] = {}
     """Quality gates, by the name of a validation figure. A missed gate is a metric, not a failed stage."""
     quote_inputs: bool = True
     """Show the opening of each confident mistake in report.html, which is then as private as the data."""
+    note: str = ""
+    """Shown beside the certificate: why the budget is what it is, say."""
     credit: str = ""
     """Who made and labelled the data, and its licence, for the model card."""

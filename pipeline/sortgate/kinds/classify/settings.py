@@ -87,6 +87,8 @@ class Params(TaskParams):
     finetune: ClassifierFinetuneSettings = ClassifierFinetuneSettings()
     calibrate: CalibrateSettings = CalibrateSettings()
 
+    GATES = (*TaskParams.GATES, "macro_f1", "sublabel_macro_f1", "sublabel_macro_f1_*", "sublabel_coverage")
+
     @model_validator(mode="after")
     def _has_labels(self) -> Self:
         if self.dataset.reader == "table" and (not self.dataset.columns.label or self.dataset.columns.spans):

@@ -42,6 +42,8 @@ class Params(TaskParams):
     finetune: TaggerFinetuneSettings = TaggerFinetuneSettings()
     calibrate: CalibrateSettings = CalibrateSettings()
 
+    GATES = (*TaskParams.GATES, "span_f1", "accuracy_no_commas", "harness_pass_rate")
+
     @model_validator(mode="after")
     def _has_spans(self) -> Self:
         columns = self.dataset.columns

@@ -1,0 +1,158 @@
+"""What the report says of a tagger."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sortgate.data.rows import Row
+from sortgate.kinds.tag.targets import to_tags
+from sortgate.report.evaluation import Evaluation, Side
+from sortgate.report.figures import Figure, common_figures, compared, share
+from sortgate.report.tables import Details, Table, mistakes
+from sortgate.runtime import crf
+from sortgate.runtime.decision import Decision
+from sortgate.runtime.model import Calibration
+from sortgate.runtime.records import Span
+from sortgate.runtime.tag.decode import Scores, assess, chains
+from sortgate.runtime.tag.labels import Labels
+from sortgate.runtime.words import split_words
+from sortgate.stats.calibration import ece
+from sortgate.stats.intervals import Statistic
+
+HEADLINES = (
+    "span_f1",
+    "token_confident_wrong",
+    "token_confident_wrong_uncalibrated",
+    "parse_confident_wrong",
+    "parse_confident_wrong_uncalibrated",
+    "accuracy_no_commas",
+)
+
+CONFIDENT = 0.9
+
+_VARIANTS: dict[str, tuple[str, Callable[[str], str]]] = {
+    "accuracy_no_commas": ("Exact match with commas stripped", lambda text: text.replace(",", " ")),
+    "accuracy_lower_case": ("Exact match, lower-cased", str.lower),
+    "accuracy_upper_case": ("Exact match, upper-cased", str.upper),
+}
+
+
+def figures(evaluation: Evaluation) -> list[Figure]:
+    rows = evaluation.rows
+
+    def span_f1(side: Side) -> Statistic:
+        counts = _span_counts(rows, side.decisions)
+        return lambda picked: _ratio(*counts[picked].sum(axis=0))
+
+    def variant(name: str, meaning: str, change: Callable[[str], str]) -> Figure:
+        texts, truth = [change(row.text) for row in rows], [_content(r.spans or (), change) for r in rows]
+        return share(
+            name,
+            meaning,
+            evaluation,
+            lambda side: [_content(p, change) == t for p, t in zip(side.parse(texts), truth, strict=True)],
+        )
+
+    def confident_wrong(unit: str, calibrated: bool) -> Figure:
+        def statistic(side: Side) -> Statistic:
+            calibration = side.bundle.calibration | ({} if calibrated else {"temperature": 1})
+            counts = confident_wrong_counts(rows, evaluation.scores, _labels(side), calibration)[unit]
+            return lambda picked: _ratio(*counts[picked].sum(axis=0))
+
+        name = f"{unit}_confident_wrong{'' if calibrated else '_uncalibrated'}"
+        when = "after" if calibrated else "before"
+        return compared(
+            name, f"Of wrong {unit}s, those at {CONFIDENT} or more, {when} calibration", evaluation, statistic
+        )
+
+    def raw_ece(side: Side) -> Statistic:
+        parses = side.bundle.model.assess(evaluation.scores, side.bundle.calibration | {"temperature": 1})
+        confidence = np.array([parse.confidence for parse in parses])
+        return lambda picked: ece(confidence[picked], side.correct[picked])
+
+    return [
+        *common_figures(evaluation, "Exact match of the whole string"),
+        compared("ece_uncalibrated", "The same, before calibration", evaluation, raw_ece),
+        compared("span_f1", "F1 over all spans", evaluation, span_f1),
+        *(confident_wrong(unit, calibrated) for unit in ("token", "parse") for calibrated in (False, True)),
+        *(variant(name, *how) for name, how in _VARIANTS.items()),
+    ]
+
+
+def details(evaluation: Evaluation, quote: bool) -> Details:
+    rows, side = evaluation.rows, evaluation.model
+
+    def f1(of: Side, label: str) -> float:
+        return _ratio(*_span_counts(rows, of.decisions, label).sum(axis=0))
+
+    def describe(item: Row | Decision) -> str:
+        return " · ".join(f"{s.label}: {s.text}" if quote else s.label for s in item.spans or ())
+
+    f1_rows, warnings = [], []
+    for label, training_spans in _labels(side).items():
+        support = sum(span.label == label for row in rows for span in row.spans or ())
+        scores = [f1(of, label) if support else None for of in (side, evaluation.baseline)]
+        f1_rows.append([label, training_spans, support, *scores])
+        if support >= 10 and not scores[0]:
+            warnings.append(f'The tagger finds none of the {support} "{label}" spans in test.')
+    if len(rows) >= 30 and side.correct.all():
+        warnings.append(f"All {len(rows)} test rows are right. Check that they are as varied as real input.")
+
+    columns = ("Label", "Real training spans", "Test spans", "F1", "Baseline F1")
+    return Details(
+        tables=[Table("F1 per label", columns, f1_rows), mistakes(evaluation, describe, quote)],
+        confusion=[
+            (_label_at(word.start, row), _label_at(word.start, decision))
+            for row, decision in zip(rows, side.decisions, strict=True)
+            for word in split_words(row.text)
+        ],
+        warnings=warnings,
+    )
+
+
+def confident_wrong_counts(
+    rows: Sequence[Row], scores: Sequence[Scores | str], labels: Labels, calibration: Calibration
+) -> dict[str, NDArray]:
+    """[row, (wrong and confident, wrong)] by unit. A token is a word, as sure as its tag's marginal."""
+    counts = {unit: np.zeros((len(rows), 2)) for unit in ("token", "parse")}
+    scored = {position: item for position, item in enumerate(scores) if isinstance(item, Scores)}
+    places, items = list(scored), list(scored.values())
+    for place, parse in zip(places, assess(items, labels, calibration), strict=True):
+        counts["parse"][place] = _tally(parse.spans != rows[place].spans, parse.confidence)
+    for positions, emissions, transitions in chains(items, calibration):
+        paths, marginals = crf.viterbi(emissions, transitions), crf.marginals(emissions, transitions)
+        for i, path, probabilities in zip(positions, paths, marginals, strict=True):
+            wrong = path != to_tags(rows[places[i]], items[i].encoded.words, labels)
+            counts["token"][places[i]] = _tally(wrong, probabilities[np.arange(len(path)), path])
+    return counts
+
+
+def _tally(wrong: NDArray | bool, confidence: NDArray | float) -> tuple[int, int]:
+    return np.sum(wrong & (confidence >= CONFIDENT)), np.sum(wrong)
+
+
+def _labels(side: Side) -> Labels:
+    return side.bundle.model.graph.labels
+
+
+def _span_counts(rows: Sequence[Row], decisions: Sequence[Decision], label: str | None = None) -> NDArray:
+    """[row, (twice the hits, true and predicted spans together)], whose ratio is F1."""
+    counts = []
+    for pair in zip(rows, decisions, strict=True):
+        true, found = ({s for s in item.spans or () if label in (None, s.label)} for item in pair)
+        counts.append((2 * len(true & found), len(true) + len(found)))
+    return np.array(counts)
+
+
+def _ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else np.nan
+
+
+def _content(spans: Iterable[Span], change: Callable[[str], str]) -> list[tuple[str, list[str]]]:
+    """Labels and words, since a change of case can move offsets."""
+    return [(span.label, [word.text for word in split_words(change(span.text))]) for span in spans]
+
+
+def _label_at(offset: int, item: Row | Decision) -> str:
+    return next((span.label for span in item.spans or () if span.start <= offset < span.end), "(none)")

@@ -1,0 +1,89 @@
+"""Gather all that the metrics, the plots, the page and the model card say."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sortgate.examples import Check
+from sortgate.report import tables
+from sortgate.report.evaluation import Evaluation
+from sortgate.report.figures import Figure, check_figures
+from sortgate.report.gates import QualityGate, judge_gates
+from sortgate.report.settings import ReportSettings
+from sortgate.report.tables import Details, Table
+from sortgate.stats.calibration import Bin, reliability
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artefacts:
+    """What earlier stages recorded, as JSON."""
+
+    manifest: dict[str, Any]
+    provenance: dict[str, Any]
+    certificate: dict[str, Any]
+    parity: dict[str, Any]
+    learning: list[dict[str, float]]
+    risk_coverage: dict[str, list[dict[str, Any]]]
+    """Of the model and of the baseline."""
+    bundle_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    artefacts: Artefacts
+    settings: ReportSettings
+    test: dict[str, Figure]
+    validation: dict[str, Figure]
+    headlines: Sequence[str]
+    """The figures, beyond those of every kind, that go into the metrics."""
+    gates: list[QualityGate]
+    warnings: list[str]
+    reliability: list[Bin]
+    confusion: list[tuple[str, str]]
+    tables: list[Table]
+
+
+def build_report(
+    measures: Any,
+    test: Evaluation,
+    validation: Evaluation,
+    checks: Sequence[Sequence[Check]],
+    artefacts: Artefacts,
+    settings: ReportSettings,
+) -> Report:
+    """`measures` is the kind's module, and `checks` the reader's, for the model and for the baseline."""
+    checked = check_figures(*checks)
+    guiding = [check for check in checks[0] if check.guides_choices]
+    on_test = {figure.name: figure for figure in (*measures.figures(test), *checked)}
+    on_validation = [*measures.figures(validation), *(on_test[check.name] for check in guiding)]
+    details: Details = measures.details(test, settings.quote_inputs)
+    certificate = artefacts.certificate
+    return Report(
+        artefacts=artefacts,
+        settings=settings,
+        test=on_test,
+        validation={figure.name: figure for figure in on_validation},
+        headlines=[*measures.HEADLINES, *(figure.name for figure in checked)],
+        gates=judge_gates(settings.gates, on_validation, certificate),
+        warnings=[*_warnings(on_test, certificate), *details.warnings],
+        reliability=reliability(test.model.confidence, test.model.correct),
+        confusion=sorted(details.confusion),
+        tables=[
+            *details.tables,
+            *map(tables.failed_cases, guiding),
+            tables.reasons(test),
+            tables.thresholds(artefacts.risk_coverage["model"], certificate["thresholds"]["answer"]),
+            *tables.data_tables(artefacts.manifest),
+        ],
+    )
+
+
+def _warnings(test: dict[str, Figure], certificate: dict[str, Any]) -> Iterator[str]:
+    if failure := certificate["answer"]["failure"]:
+        yield f"Nothing is certified, so every input escalates. {failure}"
+    if certificate["sublabel"] and (failure := certificate["sublabel"]["failure"]):
+        yield f"No subclass is certified, so every subclass stays unknown. {failure}"
+    if (risk := test["risk"].model) and risk.low > certificate["answer"]["risk_budget"]:
+        yield "The error on test is clearly over the budget. Is test drawn like the certification split?"
+    if (gain := test["accuracy"].gain) and gain.high < 0:
+        yield "The baseline alone is clearly more accurate on test."

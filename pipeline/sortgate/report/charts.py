@@ -1,0 +1,71 @@
+"""The page's three charts, as inline SVG that is the same on every rebuild. They hold no user's text."""
+
+import io
+from collections.abc import Callable
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from sortgate.report.build import Report
+
+_MODEL, _BASELINE, _LIMIT = "#1f5fbf", "#8a8f98", "#b3261e"
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "sortgate",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def charts(report: Report) -> dict[str, str]:
+    """By caption."""
+    return {
+        "Risk against coverage, on the certification split": _svg(_risk_coverage, report),
+        "Reliability on test; a dot's area is its rows": _svg(_reliability, report),
+        "The encoder alone on validation, by epoch": _svg(_learning, report),
+    }
+
+
+def _risk_coverage(axes: Axes, report: Report) -> None:
+    for name, colour in (("baseline", _BASELINE), ("model", _MODEL)):
+        curve = report.artefacts.risk_coverage[name]
+        axes.plot([p["coverage"] for p in curve], [p["risk"] for p in curve], color=colour, label=name)
+    answer = report.artefacts.certificate["answer"]
+    axes.axhline(answer["risk_budget"], color=_LIMIT, linestyle="--", linewidth=1, label="budget")
+    if not answer["failure"]:
+        point = answer["accepted"] / answer["rows"], answer["errors"] / answer["accepted"]
+        axes.plot(*point, "o", color=_MODEL, label="certified")
+    axes.set(xlabel="accepted", ylabel="wrong, of those accepted", xlim=(0, 1), ylim=(0, None))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="upper left")
+
+
+def _reliability(axes: Axes, report: Report) -> None:
+    bins = report.reliability
+    areas = [4 + 300 * bin.rows / sum(other.rows for other in bins) for bin in bins]
+    axes.plot([0, 1], [0, 1], color=_BASELINE, linestyle="--", linewidth=1)
+    axes.scatter([b.confidence for b in bins], [b.accuracy for b in bins], areas, color=_MODEL, clip_on=False)
+    axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
+
+
+def _learning(axes: Axes, report: Report) -> None:
+    curve = report.artefacts.learning
+    kept = next(epoch for epoch in curve if epoch["selected"])
+    axes.plot([e["epoch"] for e in curve], [e["accuracy"] for e in curve], ".-", color=_MODEL)
+    axes.plot(kept["epoch"], kept["accuracy"], "o", color=_MODEL, label="kept")
+    axes.set(xlabel="epoch", ylabel="accuracy")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(loc="lower right")
+
+
+def _svg(draw: Callable[[Axes, Report], None], report: Report) -> str:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure, text = Figure(figsize=(3.6, 2.9), layout="constrained"), io.StringIO()
+        draw(figure.subplots(), report)
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return "<svg" + text.getvalue().partition("<svg")[2]

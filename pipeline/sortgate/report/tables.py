@@ -1,0 +1,98 @@
+"""The report's tables, as data. The page decides how a cell looks."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sortgate.data.rows import Row
+from sortgate.examples import Check
+from sortgate.report.evaluation import Evaluation
+from sortgate.runtime.decision import Decision
+from sortgate.stats.intervals import Estimate
+
+Cell = str | int | float | Estimate | None
+"""None is shown as "not measured"."""
+
+_MISTAKES = 10
+_QUOTED_CHARACTERS = 240
+_CURVE_ROWS = 12
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Details:
+    """What a kind adds to the report."""
+
+    tables: list[Table]
+    confusion: list[tuple[str, str]]
+    """The actual and the predicted label of each document, or word."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def reasons(evaluation: Evaluation) -> Table:
+    counts = Counter(reason for decision in evaluation.model.decisions for reason in decision.reasons)
+    rows = [(reason, count, count / len(evaluation.rows)) for reason, count in counts.most_common()]
+    return Table("Reasons given", ("Reason", "Rows", "Share"), rows, "A row can have several.")
+
+
+def mistakes(evaluation: Evaluation, describe: Callable[[Row | Decision], str], quote: bool) -> Table:
+    side = evaluation.model
+    pairs = zip(evaluation.rows, side.decisions, side.correct, strict=True)
+    wrong = sorted(((row, d) for row, d, correct in pairs if not correct), key=lambda p: -p[1].confidence)
+    columns = ("Row", "Labelled", "Predicted", "Confidence", "Route", *["Opening"] * quote)
+    rows = [
+        (row.id, describe(row), describe(d), d.confidence, d.route, *[row.text[:_QUOTED_CHARACTERS]] * quote)
+        for row, d in wrong[:_MISTAKES]
+    ]
+    return Table("The most confident mistakes", columns, rows, "Some of these are mistakes in the labels.")
+
+
+def thresholds(curve: Sequence[dict[str, Any]], certified: float | None) -> Table:
+    stride = max(len(curve) // _CURVE_ROWS, 1)
+    keys = ("threshold", "accepted", "coverage", "risk", "wilson_high", "exact_high", "band_ece")
+    rows = [
+        [*(point[key] for key in keys), "certified" if point["threshold"] == certified else ""]
+        for position, point in enumerate(curve)
+        if position % stride == 0 or point["threshold"] == certified
+    ]
+    columns = ("Threshold", "Accepted", "Coverage", "Risk", "Wilson bound", "Exact bound", "Band ECE", "")
+    note = (
+        "On the certification split. The exact bound is the tightest budget that a threshold would have met. "
+        "Band ECE is of the accepted rows, and needs 30."
+    )
+    return Table("Thresholds", columns, rows, note)
+
+
+def failed_cases(check: Check) -> Table:
+    rows = [(case,) for case, passed in zip(check.cases, check.passed, strict=True) if not passed]
+    return Table(f"Failed cases: {check.name}", ("Case",), rows, check.meaning)
+
+
+def data_tables(manifest: dict[str, Any]) -> list[Table]:
+    splits: list[Sequence[Cell]] = [
+        (name, split["rows"], split["groups"], split["sampled_rows"])
+        for name, split in manifest["splits"].items()
+    ]
+    splits += [(name, rows, "", rows) for name, rows in manifest["extra_rows"].items()]
+    splits += [(f"left out: {why}", item["rows"], "", 0) for why, item in manifest["dropped"].items()]
+    findings = [
+        (
+            item["meaning"],
+            item["severity"] if item["rows"] else "clean",
+            item["rows"],
+            "; ".join(item["examples"][:3]),
+        )
+        for item in manifest["audit"].values()
+    ]
+    return [
+        Table("Splits", ("Split", "Rows", "Groups", "Used"), splits, "Held-out splits use one row a group."),
+        Table("Leak audit", ("Check", "Result", "Rows", "Examples"), findings),
+    ]

@@ -1,0 +1,56 @@
+"""Predict the test split through the bundle, and write metrics, plots, a page and a model card."""
+
+from sortgate.data.readers import run_checks
+from sortgate.data.rows import read_split
+from sortgate.export.outcomes import write_outcomes
+from sortgate.report.build import Artefacts, build_report
+from sortgate.report.dvc_files import metrics, write_plots
+from sortgate.report.evaluation import evaluate
+from sortgate.report.pages import render_card, render_page
+from sortgate.runtime.bundle import CALIBRATION, CERTIFICATE, MANIFEST, Bundle, open_bundle
+from sortgate.runtime.decision import Thresholds
+from sortgate.runtime.files import read_json, visible_files, write_json
+from sortgate.task import Paths, Task, run
+
+
+def main(task: Task) -> None:
+    paths, params = task.paths, task.params
+    bundle = open_bundle(paths.bundle)
+    baseline = Bundle(
+        bundle.model,
+        read_json(paths.calibrate / "baseline" / CALIBRATION),
+        Thresholds(**read_json(paths.sweep / "baseline" / CERTIFICATE)["thresholds"]),
+    )
+    test = evaluate(read_split(paths.dataset, "test", all_rows=True), bundle, baseline)
+    validation = evaluate(read_split(paths.dataset, "validation"), bundle, baseline)
+    checks = [run_checks(task.sources, params.dataset, side.parse) for side in (test.model, test.baseline)]
+
+    report = build_report(task.module("measures"), test, validation, checks, _artefacts(paths), params.report)
+
+    write_outcomes(paths.report / "test.parquet", test.all_rows.outcomes)
+    (paths.report / "report.html").write_bytes(render_page(report).encode())
+    (paths.report / "model_card.md").write_bytes(render_card(report).encode())
+    write_json(paths.metrics, {task.name: metrics(report)})
+    write_plots(report, paths.plots)
+
+    for warning in report.warnings:
+        print(f"warning: {warning}")
+    for gate in report.gates:
+        print(f"gate {gate.name}: {'passed' if gate.passed else 'FAILED'}, {gate.found}")
+    print(f"report: {paths.report / 'report.html'}")
+
+
+def _artefacts(paths: Paths) -> Artefacts:
+    return Artefacts(
+        manifest=read_json(paths.manifest),
+        provenance=read_json(paths.bundle / MANIFEST)["provenance"],
+        certificate=read_json(paths.bundle / CERTIFICATE),
+        parity=read_json(paths.parity),
+        learning=read_json(paths.finetune / "curve.json"),
+        risk_coverage={n: read_json(paths.sweep / n / "risk_coverage.json") for n in ("model", "baseline")},
+        bundle_bytes=sum(file.stat().st_size for file in visible_files(paths.bundle).values()),
+    )
+
+
+if __name__ == "__main__":
+    run(main)
