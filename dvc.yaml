@@ -34,6 +34,7 @@ stages:
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/words.py
       params:
         - tasks.${key}.sources
         - tasks.${key}.dataset
@@ -54,6 +55,7 @@ stages:
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/models/settings.py
         - pipeline/sortgate/models/tokenizer.py
+        - pipeline/sortgate/runtime/files.py
       params:
         - tasks.${key}.tokenizer
       outs:
@@ -73,8 +75,9 @@ stages:
         - pipeline/sortgate/kinds/${item.kind}/targets.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
-        - pipeline/sortgate/runtime/crf.py
+        - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/words.py
         - pipeline/sortgate/stats/f1.py
       params:
         - tasks.${key}.baseline
@@ -96,8 +99,10 @@ stages:
         - pipeline/sortgate/kinds/${item.kind}/settings.py
         - pipeline/sortgate/models
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
+        - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/runtime/words.py
         - pipeline/sortgate/training
       params:
         - tasks.${key}.encoder
@@ -117,6 +122,7 @@ stages:
         - data/${key}/pretrain
         - stages/finetune.py
         - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/kinds/${item.kind}/corpus.py
         - pipeline/sortgate/kinds/${item.kind}/finetune.py
         - pipeline/sortgate/kinds/${item.kind}/network.py
         - pipeline/sortgate/kinds/${item.kind}/settings.py
@@ -125,8 +131,10 @@ stages:
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/crf.py
+        - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/runtime/words.py
         - pipeline/sortgate/stats/calibration.py
         - pipeline/sortgate/stats/f1.py
         - pipeline/sortgate/training
@@ -193,10 +201,11 @@ stages:
       deps:
         - data/${key}/calibrate
         - stages/sweep.py
+        - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/export/outcomes.py
         - pipeline/sortgate/export/settings.py
         - pipeline/sortgate/export/sweep.py
-        - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime
         - pipeline/sortgate/stats
       params:
         - tasks.${key}.sweep

@@ -135,3 +135,10 @@ def _explained(model: type[BaseModel], *prefix: str) -> Iterator[None]:
                 message += f'. Did you mean "{close[0]}"?' if close else ""
             lines.append(f"  {'.'.join(map(str, (*prefix, *problem['loc']))) or 'the file'}: {message}")
         raise SortgateError("\n".join(["params.yaml is not valid:", *lines])) from error
+
+
+if __name__ == "__main__":  # DVC itself sees no mistake in a key that no stage reads.
+    try:
+        load_tasks()
+    except SortgateError as error:
+        sys.exit(f"error: {error}")

@@ -13,9 +13,13 @@ class ColumnSettings(Settings):
     """The columns that the `table` reader takes. In a folder of documents, the folders are the labels."""
 
     text: str = "text"
+    """Column names are matched ignoring case and spacing."""
     label: str | None = None
+    """The type, for classify."""
     sublabel: str | None = None
+    """The subclass within the type. A row may lack one."""
     spans: str | None = None
+    """The labelled spans, for tag."""
     title: str | None = None
     """Model input, in training and at prediction."""
     filename: str | None = None
@@ -23,19 +27,19 @@ class ColumnSettings(Settings):
     group: str | None = None
     """Rows that share a value stay in one split."""
     split: str | None = None
+    """Your own splits. Those that are missing are carved from train."""
     id: str | None = None
+    """Names each row. Null takes a column called "id", or else the row's number."""
 
 
 class DuplicateSettings(Settings):
-    """What counts as a near-duplicate. A stricter rule lowers every score."""
-
     shingle_words: PositiveInt = 5
+    """Texts are compared as sets of runs of this many words."""
     min_jaccard: Annotated[float, Field(ge=0.3, le=1)] = 0.8
+    """Texts this alike are near-duplicates, and stay in one split. Lowering it lowers every score."""
 
 
 class SplitSettings(Settings):
-    """The share of the groups in each split."""
-
     train: OpenShare = 0.55
     validation: OpenShare = 0.10
     certification: OpenShare = 0.20
@@ -60,5 +64,6 @@ class DatasetSettings(Settings):
     sublabels: LabelRules = LabelRules()
     duplicates: DuplicateSettings = DuplicateSettings()
     split: SplitSettings = SplitSettings()
+    """The share of the groups in each split, and the seed that places them."""
     max_train_rows_per_group: PositiveInt | None = None
     """Keeps a large cluster of near-duplicates from dominating training. Null trains on every row."""

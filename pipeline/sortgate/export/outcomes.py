@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from sortgate.data.rows import Row
 from sortgate.progress import in_chunks
-from sortgate.runtime.decision import Assessment, Guess, Reading
+from sortgate.runtime.decision import Assessment, Guess
 from sortgate.runtime.model import Calibration, Model
-from sortgate.runtime.records import Span
+from sortgate.runtime.records import Reading, Span
 
 
 @dataclass(frozen=True)

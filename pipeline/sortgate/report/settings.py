@@ -23,7 +23,7 @@ class Bound(Settings):
 
 class ReportSettings(Settings):
     gates: dict[str, Bound] = {}
-    """Quality gates, by the name of a validation figure. A missed gate is a metric, not a failed stage."""
+    """Bounds on validation figures, such as `accuracy`, `ece` or `coverage`. A miss is a metric, not an error."""
     quote_inputs: bool = True
     """Show the opening of each confident mistake in report.html, which is then as private as the data."""
     note: str = ""

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from sortgate.runtime.records import Span
+from sortgate.runtime.records import Reading, Span
 
 UNKNOWN = "unknown"
 
@@ -15,15 +15,6 @@ class Guess:
     label: str
     sublabel: str | None = None
     sublabel_confidence: float | None = None
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How much of a document the encoder read. The lexical model reads all of it."""
-
-    windows: int
-    tokens: int
-    total_tokens: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""What goes into a model, and the spans that come out of a tagger."""
+"""What goes into a model, how much of it is read, and the spans that come out of a tagger."""
 
 from dataclasses import dataclass
 
@@ -20,3 +20,12 @@ class Span:
     start: int
     end: int
     text: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How much of a document the encoder read. The lexical model reads all of it."""
+
+    windows: int
+    tokens: int
+    total_tokens: int

@@ -8,8 +8,6 @@ from sortgate.settings import OpenShare, Settings, Share
 
 
 class LoopSettings(Settings):
-    """AdamW with a linear warm-up and a linear decay."""
-
     epochs: PositiveInt = 3
     max_steps: PositiveInt | None = None
     """Stops early, with the schedule fitted to the steps that are run."""
@@ -17,9 +15,12 @@ class LoopSettings(Settings):
     accumulation: PositiveInt = 1
     """Batches per optimiser step."""
     learning_rate: PositiveFloat = 1e-4
+    """AdamW's peak rate, between a linear warm-up and a linear decay."""
     warmup_share: Share = 0.06
+    """Of all steps."""
     weight_decay: NonNegativeFloat = 0.01
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Replaces the encoder's own. On a CPU it is a large part of a step's time."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 where the processor has instructions for it. Weights stay fp32."""
     seed: int = 42
@@ -34,8 +35,10 @@ class MaskingSettings(Settings):
 
 class PretrainSettings(LoopSettings):
     objective: Literal["none", "mlm", "rtd", "clm_mlm"] = "none"
+    """Masked words; ELECTRA's replaced-token detection; or next-token prediction, then masked words."""
     epochs: PositiveInt = 1
     learning_rate: PositiveFloat = 5e-4
+    """AdamW's peak rate, between a linear warm-up and a linear decay."""
     masking: MaskingSettings = MaskingSettings()
     causal_share: OpenShare = 0.25
     """For `clm_mlm`: the share of the steps that predict the next token."""
@@ -46,6 +49,7 @@ class FinetuneSettings(LoopSettings):
     """For the layers on top of the encoder."""
     freeze_embeddings: bool = False
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Of the type, or of a tagger's whole path."""
     word_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of words that are replaced by the mask token, so that the model learns from context."""
     mlm_weight: NonNegativeFloat = 0.0

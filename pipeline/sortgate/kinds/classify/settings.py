@@ -13,6 +13,7 @@ class InputSettings(Settings):
     window_tokens: Annotated[int, Field(ge=16)] = 128
     """With the title and the special tokens."""
     overlap_tokens: NonNegativeInt = 16
+    """The least that neighbouring windows share, unless `max_windows` leaves gaps."""
     max_windows: PositiveInt | None = 2
     """A longer document is sampled evenly from its first token to its last. Null reads all of it."""
     max_characters: PositiveInt = 2_000_000
@@ -44,6 +45,7 @@ class SelectionSettings(Settings):
     """Which epoch is kept."""
 
     metric: Literal["type_f1", "subclass_f1"] = "subclass_f1"
+    """The validation macro-F1 that picks the epoch to keep."""
     type_f1_tolerance: Share = 0.005
     """Only epochs this close to the best type macro-F1 compete."""
     max_ece: Share = 0.05
@@ -59,6 +61,7 @@ class ClassifierFinetuneSettings(FinetuneSettings):
     sublabel_weight: NonNegativeFloat = 1.0
     """The subclass loss, relative to the type loss."""
     class_weights: Literal["none", "sqrt", "inverse"] = "none"
+    """How strongly the loss favours rare classes."""
     logit_adjustment: NonNegativeFloat = 0.0
     """This times the log prior is added to the subclass logits in the loss, to favour rare classes."""
     selection: SelectionSettings = SelectionSettings()

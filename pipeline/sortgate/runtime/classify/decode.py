@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior, subclass_head
-from sortgate.runtime.decision import UNKNOWN, Assessment, Guess, Reading
+from sortgate.runtime.decision import UNKNOWN, Assessment, Guess
 from sortgate.runtime.model import Calibration
+from sortgate.runtime.records import Reading
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from sortgate.runtime.decision import Reading
-from sortgate.runtime.records import Document
+from sortgate.runtime.records import Document, Reading
 from sortgate.runtime.text import normalise
 from sortgate.runtime.tokenizer import FrozenTokenizer
 

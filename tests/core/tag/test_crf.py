@@ -1,0 +1,60 @@
+from itertools import pairwise, product
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+from sortgate.runtime import crf
+from sortgate.runtime.tag.labels import forbidden
+
+TAGS = 5
+
+
+def is_valid_bio(path):
+    names = ["O", "B-a", "I-a", "B-b", "I-b"]
+    tags = ["O", *(names[tag] for tag in path)]
+    return all(after[0] != "I" or before[2:] == after[2:] for before, after in pairwise(tags))
+
+
+def chain(seed, length, scale=3):
+    rng = np.random.default_rng(seed)
+    transitions = np.where(forbidden(TAGS), -np.inf, rng.normal(size=(TAGS + 1, TAGS + 1)))
+    return scale * rng.normal(size=(3, length, TAGS)), transitions
+
+
+def every_valid_path(emissions, transitions):
+    return {
+        path: sum(emissions[i, tag] for i, tag in enumerate(path))
+        + sum(transitions[a, b] for a, b in pairwise([TAGS, *path, TAGS]))
+        for path in filter(is_valid_bio, product(range(TAGS), repeat=len(emissions)))
+    }
+
+
+@pytest.mark.parametrize(("seed", "length"), list(product(range(3), range(1, 6))))
+def test_scores_viterbi_and_marginals_equal_brute_force(seed, length):
+    emissions, transitions = chain(seed, length)
+    best = crf.viterbi(emissions, transitions)
+    for row, one in enumerate(emissions):
+        scores = every_valid_path(one, transitions)
+        total = logsumexp(list(scores.values()))
+        expected = np.zeros((length, TAGS))
+        for path, score in scores.items():
+            expected[range(length), path] += np.exp(score - total)
+
+        assert tuple(best[row]) == max(scores, key=scores.get)
+        assert crf.path_score(emissions, transitions, best)[row] == pytest.approx(max(scores.values()))
+        assert crf.log_partition(emissions, transitions)[row] == pytest.approx(total)
+        assert crf.marginals(emissions, transitions)[row] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_only_valid_bio_is_decoded_however_much_the_emissions_want_otherwise(seed):
+    emissions, transitions = chain(seed, length=12, scale=1e5)
+    emissions[..., [2, 4]] += 1e6
+    assert all(map(is_valid_bio, crf.viterbi(emissions, transitions)))
+    assert np.isfinite(crf.log_partition(emissions, transitions)).all()
+
+
+def test_a_sequence_scores_the_same_alone_as_in_a_batch():
+    emissions, transitions = chain(0, length=9)
+    assert crf.log_partition(emissions[1:2], transitions)[0] == crf.log_partition(emissions, transitions)[1]
