@@ -25,7 +25,7 @@ tasks:
         revision: 19720ceb4e29bc3134a88507aa57cdfac7a64a1b
         files: [parquet/default/*, parquet/ground_truth/*]
     dataset:
-      columns: {text: doc_text, title: title, filename: filename, label: expected, sublabel: expected_subclass}
+      columns: {text: doc_text, title: title, label: expected, sublabel: expected_subclass}
     encoder:
       pin: {hub: answerdotai/ModernBERT-base, revision: 8949b909ec900327062f0ebf497f51aef5e6f0c8}
     inputs: {window_tokens: 8192, overlap_tokens: 512, max_windows: null}

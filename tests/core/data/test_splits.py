@@ -23,7 +23,7 @@ def copies(row, count):
 
 
 def tangled(seed):
-    """A row's id starts with its family's. Near copies, a shared key, or both in a chain hold a family together."""
+    """Ids start with their family's. Near copies, a shared key, or a chain of both hold it together."""
     rng, rows = random.Random(seed), []
     for row in distinct_rows(60, prefix=f"s{seed}r"):
         relatives = copies(row, rng.randrange(4))

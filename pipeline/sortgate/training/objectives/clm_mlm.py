@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 from sortgate.errors import SortgateError
 from sortgate.models.encoder import attention_mask, pad
 from sortgate.training.objectives.masking import Masker, Tokens
-from sortgate.training.objectives.mlm import MaskedLanguageModel, token_loss
+from sortgate.training.objectives.mlm import MaskedLanguageModel, embedding_table, token_loss
 
 
 class CausalThenMasked(MaskedLanguageModel):
@@ -29,9 +29,7 @@ class CausalThenMasked(MaskedLanguageModel):
         sequences = [tokens.ids for tokens in batch]
         ids = pad(sequences, device=self.encoder.device)
         has_next = attention_mask(sequences, self.encoder.device)[:, 1:].bool()
-        logits = self.head(
-            self.causal_states(ids)[:, :-1][has_next], self.encoder.get_input_embeddings().weight
-        )
+        logits = self.head(self.causal_states(ids)[:, :-1][has_next], embedding_table(self.encoder))
         return token_loss(logits, ids[:, 1:][has_next])
 
     @torch.no_grad()

@@ -10,12 +10,16 @@ from transformers import PreTrainedModel
 from sortgate.training.objectives.masking import MaskedBatch, Masker, Tokens
 
 
+def embedding_table(encoder: PreTrainedModel) -> torch.Tensor:
+    return encoder.get_input_embeddings().get_parameter("weight")
+
+
 class TokenHead(nn.Module):
     """Predicts tokens through the encoder's own embeddings. It starts fresh, so any encoder will do."""
 
     def __init__(self, encoder: PreTrainedModel) -> None:
         super().__init__()
-        vocabulary_size, width = encoder.get_input_embeddings().weight.shape
+        vocabulary_size, width = embedding_table(encoder).shape
         self.transform = nn.Sequential(
             nn.Linear(encoder.config.hidden_size, width), nn.GELU(), nn.LayerNorm(width)
         )
@@ -40,7 +44,7 @@ class MaskedLanguageModel(nn.Module):
     def predict(self, masked: MaskedBatch) -> torch.Tensor:
         """Logits at the chosen positions only."""
         hidden = self.encoder(masked.corrupted, attention_mask=masked.attention).last_hidden_state
-        return self.head(hidden[masked.chosen], self.encoder.get_input_embeddings().weight)
+        return self.head(hidden[masked.chosen], embedding_table(self.encoder))
 
     def forward(self, batch: Sequence[Tokens], done: float) -> torch.Tensor:
         masked = self.masker(batch, self.encoder.device)

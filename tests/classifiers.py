@@ -1,0 +1,45 @@
+"""A tiny classifier's tokenizer, params and fine-tuning, on the rows of `bundles`."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedModel
+
+from bundles import make_rows
+from sortgate.kinds.classify.dataset import label_set
+from sortgate.kinds.classify.finetune import Finetuning
+from sortgate.kinds.classify.network import Classifier
+from sortgate.kinds.classify.settings import Params
+from sortgate.models.settings import TokenizerSettings
+from sortgate.models.tokenizer import train_tokenizer
+from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.training.finetune import Curve, finetune
+from toy import MASK, MAX_TOKENS
+
+TRAIN, VALIDATION = make_rows(96, seed=1), make_rows(40, seed=2)
+HEADS = label_set(TRAIN)
+
+
+def make_tokenizer(folder: Path, **settings: Any) -> FrozenTokenizer:
+    train_tokenizer([row.text for row in TRAIN], TokenizerSettings(**settings), folder)
+    return FrozenTokenizer(folder / "tokenizer.json")
+
+
+def make_params(**finetune: Any) -> Params:
+    quick = {"epochs": 4, "learning_rate": 5e-3, "head_learning_rate": 1e-2, "precision": "fp32"}
+    return Params.model_validate(
+        {
+            "kind": "classify",
+            "sources": {"main": {"path": "rows.csv"}},
+            "dataset": {"columns": {"label": "label"}},
+            "encoder": {"layers": 1, "width": 32},
+            "inputs": {"window_tokens": MAX_TOKENS, "overlap_tokens": 4},
+            "finetune": quick | finetune,
+        }
+    )
+
+
+def fit(encoder: PreTrainedModel, tokenizer: FrozenTokenizer, **settings: Any) -> tuple[Finetuning, Curve]:
+    params = make_params(**settings)
+    supervision = Finetuning(Classifier(encoder, HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params)
+    return supervision, finetune(supervision, params.finetune, MASK)

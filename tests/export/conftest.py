@@ -1,0 +1,31 @@
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from classifiers import HEADS, TRAIN, VALIDATION, fit, make_tokenizer
+from sortgate.export.graph import export_graph
+from sortgate.export.int8 import quantise
+from sortgate.kinds.classify import baseline
+from sortgate.kinds.classify.settings import BaselineSettings
+from sortgate.runtime.bundle import model_files
+from sortgate.runtime.files import write_json
+from toy import bert
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    """A fine-tuned classifier, with its files in both precisions."""
+    folder = tmp_path_factory.mktemp("exported")
+    tokenizer, fp32 = make_tokenizer(folder), model_files(folder)
+    int8 = replace(fp32, graph=folder / "int8.onnx")
+    supervision, _ = fit(bert(tokenizer.backend.get_vocab_size(), width=128), tokenizer, learning_rate=1e-3)
+    export_graph(supervision.network, HEADS, fp32.graph)
+    quantise(fp32.graph, int8.graph)
+    lexical = baseline.fit(TRAIN, VALIDATION, HEADS, BaselineSettings(c_values=(1,)))
+    np.savez(fp32.lexical, labels=json.dumps(HEADS), **lexical)
+    spec = {"kind": "classify", "labels": HEADS, "inputs": supervision.inputs}
+    write_json(fp32.spec, spec | {"tokenizer_sha256": tokenizer.sha256})
+    return SimpleNamespace(network=supervision.network, tokenizer=tokenizer, fp32=fp32, int8=int8)
