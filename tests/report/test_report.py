@@ -1,0 +1,124 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+from sklearn.metrics import f1_score
+
+import sortgate
+from bundles import build_bundle, make_rows
+from sortgate.kinds.classify import measures
+from sortgate.report.build import Artefacts, build_report
+from sortgate.report.dvc_files import metrics, write_plots
+from sortgate.report.evaluation import evaluate
+from sortgate.report.pages import render_card, render_page
+from sortgate.report.settings import ReportSettings
+from sortgate.runtime.bundle import CERTIFICATE, open_bundle
+from sortgate.runtime.decision import Thresholds
+from sortgate.runtime.files import read_json
+
+MARKUP = "<script>alert(1)</script> | [link](x)"
+CLEAN = make_rows(80, seed=8)
+# Eight invoices are labelled as letters, and one more row repeats the last one's group.
+TEST = [
+    replace(row, label="letter", text=f"{MARKUP} {row.text}") if i < 32 and row.label == "invoice" else row
+    for i, row in enumerate(make_rows(80, seed=9))
+]
+TEST.append(replace(TEST[-1], id="copy", sampled=False))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return build_bundle(tmp_path_factory.mktemp("report") / "bundle")
+
+
+def make_report(folder, **settings):
+    bundle, certificate = open_bundle(folder), read_json(folder / CERTIFICATE)
+    baseline = replace(bundle, thresholds=Thresholds(None))
+    split = {"rows": 1, "groups": 1, "sampled_rows": 1, "labels": {MARKUP: 1}}
+    artefacts = Artefacts(
+        manifest={"splits": {"train": split}, "extra_rows": {}, "dropped": {}, "audit": {}},
+        provenance={"task": "tiny", "sources": {}, "encoder": None, "precision": "fp32", "int8_trial": None},
+        certificate=certificate,
+        parity={"max_diff": 1e-6, "lengths": [5], "batch_sizes": [1]},
+        learning=[{"epoch": 1, "accuracy": 0.9, "selected": 1}],
+        risk_coverage={"model": [], "baseline": []},
+        bundle_bytes=1,
+    )
+    test, validation = (evaluate(rows, bundle, baseline) for rows in (TEST, CLEAN))
+    return build_report(measures, test, validation, ([], []), artefacts, ReportSettings(**settings))
+
+
+@pytest.fixture(scope="module")
+def report(folder):
+    return make_report(folder, gates={"accuracy": {"min": 0.95}})
+
+
+def test_metrics_are_what_a_caller_of_the_bundle_gets(folder, report):
+    rows = TEST[:-1]
+    decisions = sortgate.load(folder).predict([row.text for row in rows])
+    wrong = [d.label != row.label for row, d in zip(rows, decisions, strict=True) if d.route == "accept"]
+    truth, guesses = [row.label for row in rows], [d.guess.label for d in decisions]
+    found = metrics(report)
+    assert (found["test_rows"], found["accuracy"], found["baseline_coverage"]) == (80, 0.9, 0)
+    assert found["coverage"] == pytest.approx(len(wrong) / 80, abs=1e-4)
+    assert found["risk"] == pytest.approx(np.mean(wrong), abs=1e-4)
+    assert found["macro_f1"] == pytest.approx(f1_score(truth, guesses, average="macro"), abs=1e-4)
+    assert report.test["all_rows_risk"].model.rows == len(wrong) + (decisions[-1].route == "accept")
+
+
+def test_gates_read_validation_and_not_test(report):
+    found = metrics(report)
+    assert found["accuracy"] < 0.95 <= found["validation"]["accuracy"]
+    assert found["gates_passed"]
+
+
+def test_a_missed_or_unmeasured_gate_fails_and_quotes_can_be_left_out(folder):
+    gates = {"ece": {"max": 0}, "sublabel_macro_f1_nothing": {"min": 0}}
+    strict = make_report(folder, gates=gates, quote_inputs=False)
+    assert [gate.passed for gate in strict.gates] == [True, False, False]
+    assert not metrics(strict)["gates_passed"]
+    assert "word1" not in render_page(strict)
+
+
+def test_page_opens_on_the_verdict_stands_alone_and_keeps_text_as_text(report):
+    text = render_page(report)
+    page = BeautifulSoup(text, "lxml")
+    assert f"Accepts {metrics(report)['coverage']:.1%} of inputs" in page.h1.text
+    assert MARKUP in page.text
+    assert not page.select("script, link, img, iframe, a")
+    assert text == render_page(report)
+
+
+def test_card_states_the_certificates_limits_and_keeps_text_as_text(report):
+    card = render_card(report)
+    assert "It holds for one attempt" in card
+    assert r"\<script\>alert(1)\</script\> \| \[link\](x)" in card
+
+
+def test_with_too_few_rows_all_files_are_written_and_say_why(tmp_path):
+    uncertified = make_report(build_bundle(tmp_path / "bundle", certification_rows=12))
+    write_plots(uncertified, tmp_path)
+    found = metrics(uncertified)
+    assert (found["coverage"], found["risk"], found["gates_passed"]) == (0, None, False)
+    assert "every input escalates" in BeautifulSoup(render_page(uncertified), "lxml").h1.text
+    assert "more labelled" in render_card(uncertified)
+    assert len(read_json(tmp_path / "confusion.json")) == 80
+
+
+TRUTH = np.arange(40) % 2
+NOISY = np.where(np.arange(40) < 4, 1 - TRUTH, TRUTH)
+
+
+@pytest.mark.parametrize(
+    ("fused", "encoder", "expected"),
+    [
+        (NOISY, NOISY, []),
+        (TRUTH, NOISY, ["The h head is right on all 40"]),
+        (0 * TRUTH, NOISY, ['The h head has collapsed: it says "a"']),
+        (NOISY, 0 * TRUTH + 1, ['The encoder\'s own h head has collapsed: it says "b"']),
+    ],
+)
+def test_a_perfect_or_collapsed_head_is_flagged(fused, encoder, expected):
+    warnings = measures.head_warnings("h", ["a", "b"], TRUTH, fused, encoder)
+    assert all(warning.startswith(start) for warning, start in zip(warnings, expected, strict=True))

@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import pytest
+
+from sortgate.export.graph import check_parity
+from sortgate.export.outcomes import score_rows
+from sortgate.kinds.tag import measures
+from sortgate.report.evaluation import evaluate
+from sortgate.runtime.gate import Gate
+
+
+@pytest.fixture
+def gate(tagger):
+    return Gate(tagger.model_bundle)
+
+
+def test_encoder_baseline_and_their_fusion_all_learn(tagger):
+    evaluation = evaluate(tagger.test, tagger.model_bundle, tagger.baseline_bundle)
+    assert tagger.curve[-1]["accuracy"] == 1
+    assert evaluation.model.correct.all()
+    assert evaluation.baseline.correct.all()
+    assert 0.9 < evaluation.model.confidence.mean() < 1
+    assert "All 40 test rows are right" in measures.details(evaluation, quote=True).warnings[0]
+
+
+def test_the_graph_matches_pytorch(tagger):
+    sequences = tagger.model.sequences([row.document for row in tagger.test])
+    parity = check_parity(tagger.network, tagger.model.graph, sequences)
+    assert set(parity["per_output"]) == {"emissions", "transitions"}
+
+
+def test_offsets_index_the_callers_string(gate):
+    text = "\ufeff  send\u00a0１２\t red  ﬁgs\r\n"
+    [decision] = gate.predict([text])
+    assert [(s.label, text[s.start : s.end]) for s in decision.spans] == [
+        ("amount", "１２"),
+        ("item", "red  ﬁgs"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [(" \u200b", "empty"), ("12 figs " * 20, "oversized"), ("x" * 10**7, "oversized")],
+    ids=["blank", "many tokens", "many characters"],
+)
+def test_a_string_that_cannot_be_read_whole_escalates(gate, text, reason):
+    [decision] = gate.predict([text])
+    assert (decision.route, decision.reasons, decision.spans) == ("escalate", (reason,), ())
+
+
+def test_unfamiliar_text_escalates(gate):
+    assert "out_of_distribution" in gate.predict(["Ünrelated W0RDS; \ud800 [SEP] 🙂"])[0].reasons
+
+
+def test_decision_does_not_depend_on_batch_mates(gate, tagger):
+    documents = [row.document for row in tagger.test]
+    for alone, together in zip(
+        (gate.predict([d])[0] for d in documents), gate.predict(documents), strict=True
+    ):
+        assert alone == replace(together, confidence=pytest.approx(together.confidence, abs=1e-6))
+
+
+def test_measures_count_planted_mistakes(tagger):
+    """Ten rows lose their amount, so the tagger is confidently wrong on one word of each."""
+    rows = [replace(row, spans=row.spans[1:]) if i < 10 else row for i, row in enumerate(tagger.test)]
+    figures = measures.figures(evaluate(rows, tagger.model_bundle, tagger.baseline_bundle))
+    found = {figure.name: figure.model.value for figure in figures}
+    assert found["accuracy"] == found["accuracy_no_commas"] == 0.75
+    assert found["span_f1"] == pytest.approx(2 * 70 / (70 + 80))
+    assert found["token_confident_wrong"] == found["parse_confident_wrong"] == 1
+
+    doubtful = tagger.model_bundle.calibration | {"temperature": 50}
+    counts = measures.confident_wrong_counts(
+        rows, score_rows(tagger.model, rows), tagger.model.labels, doubtful
+    )
+    assert counts["token"].sum(axis=0).tolist() == counts["parse"].sum(axis=0).tolist() == [0, 10]
