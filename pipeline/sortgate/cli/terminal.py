@@ -28,7 +28,7 @@ def show_decisions(chunks: Chunks, tagger: bool) -> None:
                 Text(printable(decision.id)),
                 Text(decision.route, "green" if decision.route == "accept" else "yellow"),
                 _answer(decision),
-                f"{decision.confidence:.3f}" if decision.guess or decision.spans else "",
+                f"{decision.confidence:.3f}" if decision.confidence else "",
                 Text(_reasons(decision)),
             )
         console.print(table)

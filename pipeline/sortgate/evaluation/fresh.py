@@ -60,7 +60,7 @@ def fresh_rows(records: Iterable[Record], spec: dict[str, Any], evidence: Eviden
     left_out["in a group already scored"] = sum(not row.sampled for row in rows)
 
     warnings = faults[:5]
-    warnings += (f"In {len(f.ids):,} rows, {f.meaning}." for f in cleaned.findings if f.ids)
+    warnings += (f"In {len(f.rows):,} rows, {f.meaning}." for f in cleaned.findings if f.rows)
     names = {name for row in rows for name in (row.label, *(span.label for span in row.spans or ())) if name}
     if unknown := sorted(names - tree.keys()):
         warnings.append(

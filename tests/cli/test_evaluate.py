@@ -1,0 +1,159 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sortgate
+from bundles import SPLIT_SEEDS, build_bundle, make_addresses, make_rows, write_table
+from sortgate.evaluation.verdict import check
+from sortgate.runtime.files import sha256_files
+from sortgate.stats.certificate import Sample
+
+ROWS = make_rows(240, 9, titles=True)
+MISLABELLED = [replace(r, label="letter", sublabel=None) if i % 5 == 0 else r for i, r in enumerate(ROWS)]
+CUSTOM = {"text": "body", "title": "subject", "label": "kind", "sublabel": "sub", "group": "client"}
+
+
+@pytest.fixture
+def evaluate(cli):
+    def run(bundle, rows, *options, **columns):
+        return cli("evaluate", bundle, write_table(Path("rows.jsonl"), rows, **columns), "--json", *options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("accepted", "errors", "verdict"),
+    [
+        (149, 0, "holds"),  # 0.98 ** 149 = 0.0493
+        (148, 0, "too_few_rows"),
+        (100, 5, "too_few_rows"),  # P(5 or more) = 0.0508
+        (100, 6, "violated"),
+        (0, 0, "too_few_rows"),
+    ],
+)
+def test_verdict_turns_where_the_exact_test_does(accepted, errors, verdict):
+    rejected = 10  # And all wrong, which must not count.
+    sample = Sample(
+        np.repeat([0.1, 0.9], [rejected, accepted]), np.arange(rejected + accepted) < rejected + errors
+    )
+    result = check(sample, 0.5, 0.02)
+    assert result.verdict == verdict
+    assert (result.risk_high <= 0.02, result.risk_low >= 0.02) == (verdict == "holds", verdict == "violated")
+
+
+@pytest.mark.parametrize(
+    ("rows", "code", "words"),
+    [(ROWS, 0, "HOLDS"), (MISLABELLED, 3, "VIOLATED"), (ROWS[:20], 4, "TOO FEW ROWS")],
+)
+def test_verdict_is_printed_and_sets_the_exit_code(cli, bundle, rows, code, words):
+    result = cli("evaluate", bundle, write_table(Path("rows.csv"), rows))
+    assert (result.code, result.out.count(words)) == (code, 2)
+
+
+def test_counts_are_those_of_the_gate_that_serves(evaluate, bundle):
+    result = evaluate(bundle, MISLABELLED).json["answer"]
+    decisions = sortgate.load(bundle).predict([row.text for row in MISLABELLED])
+    wrong = [
+        d.label != row.label for d, row in zip(decisions, MISLABELLED, strict=True) if d.route == "accept"
+    ]
+    assert (result["accepted"], result["errors"]) == (len(wrong), sum(wrong))
+
+
+def test_wrong_subclasses_alone_violate_their_own_certificate(evaluate, bundle):
+    result = evaluate(bundle, [replace(row, sublabel=row.sublabel and "lease") for row in ROWS])
+    assert (result.json["answer"]["verdict"], result.json["sublabel"]["verdict"]) == ("holds", "violated")
+    assert result.code == 3
+
+
+def test_data_without_subclasses_tests_only_the_answers(evaluate, bundle):
+    result = evaluate(bundle, [*MISLABELLED[:1], *ROWS[1:]], text="text", label="label")
+    assert (result.code, result.json["sublabel"]) == (0, None)
+    assert "--sublabel-column" in result.err
+
+
+def test_repeats_and_rows_seen_in_training_are_left_out_and_counted(evaluate, bundle):
+    seen = [
+        replace(row, text=row.text.upper()) for seed in SPLIT_SEEDS.values() for row in make_rows(4, seed)
+    ]
+    faulty = [replace(ROWS[50], label=None), replace(ROWS[51], text=["a list"])]
+    result = evaluate(bundle, ROWS[:10] * 20 + seen + faulty)
+    assert result.json["verdict"] == "too_few_rows"
+    left_out = {"unreadable": 1, "no label": 1, "seen in training": 12, "in a group already scored": 190}
+    assert result.json["rows"] == {"read": 214, "scored": 10, "left_out": left_out}
+    assert "rows.jsonl line 214" in result.err
+
+
+def test_group_with_a_training_row_is_left_out_whole(evaluate, custom_bundle):
+    rows = [replace(row, group=str(i // 4)) for i, row in enumerate(make_rows(1, 1) + ROWS[:11])]
+    assert evaluate(custom_bundle, rows, **CUSTOM).json["rows"]["left_out"] == {
+        "seen in training": 1,
+        "in a group seen in training": 3,
+        "in a group already scored": 6,
+    }
+
+
+def test_label_rules_apply_and_the_models_own_labels_survive_them(evaluate, custom_bundle):
+    raw = {"invoice": "Bill 2", "letter": " LETTER", "lease": "rent-flat", "supply": "Supply"}
+    rows = [replace(r, label=raw.get(r.label, r.label), sublabel=raw.get(r.sublabel)) for r in ROWS[1:]]
+    result = evaluate(custom_bundle, [replace(ROWS[0], label="spam"), *rows], **CUSTOM).json
+    assert (result["verdict"], result["accuracy"], result["sublabel"]["errors"]) == ("holds", 1, 0)
+    assert result["rows"]["left_out"] == {"dropped by a label rule": 1}
+
+
+def test_unknown_label_is_named_and_counts_as_wrong(evaluate, bundle):
+    result = evaluate(bundle, [replace(ROWS[0], label="memo"), *ROWS[1:4]])
+    assert result.json["accuracy"] == 0.75
+    assert "does not know the labels memo" in result.err
+
+
+def test_folder_layout_gives_the_labels(cli, bundle):
+    for row in ROWS[:8]:
+        (folder := Path("docs", row.label, row.sublabel or "")).mkdir(parents=True, exist_ok=True)
+        (folder / f"{row.id}.txt").write_text(row.text)
+    result = cli("evaluate", bundle, "docs", "--json").json
+    assert (result["rows"]["scored"], result["accuracy"], result["sublabel"]["rows"]) == (8, 1, 4)
+
+
+def test_tagger_is_judged_on_every_span(evaluate, tag_bundle):
+    rows = make_addresses(100, 9)
+    assert evaluate(tag_bundle, rows).json["verdict"] == "holds"
+    assert evaluate(tag_bundle, [replace(r, spans=r.spans[:2]) for r in rows]).json["verdict"] == "violated"
+
+
+def test_bad_data_or_bundle_is_an_error_with_its_cause(evaluate, bundle, damaged_bundle):
+    for result, why in [
+        (evaluate(bundle, ROWS, text="text"), 'no column "label"'),
+        (evaluate(bundle, []), "no labelled row"),
+        (evaluate(damaged_bundle, ROWS), "model.onnx does not match"),
+        (evaluate(bundle, ROWS, "--recertify", damaged_bundle), "already exists"),
+        (evaluate(bundle, make_rows(8, 1), "--recertify", "new"), "Every row was seen"),
+    ]:
+        assert (result.code, result.out) == (1, "")
+        assert why in result.err
+
+
+def test_recertifying_turns_an_uncertified_bundle_into_a_certified_one(evaluate):
+    old = build_bundle(Path("old"), certification_rows=20)
+    before = sha256_files(old)
+    assert evaluate(old, ROWS).json["verdict"] == "not_certified"
+    assert evaluate(old, ROWS, "--recertify", "new").code == 0
+
+    assert [sortgate.load(b).predict([ROWS[2].text])[0].label for b in (old, "new")] == ["unknown", "invoice"]
+    assert sha256_files(old) == before
+    changed = {name for name, sha256 in sha256_files(Path("new")).items() if before[name] != sha256}
+    assert changed == {"bundle.json", "certificate.json", "seen.npy"}
+    again = evaluate("new", ROWS + make_rows(4, SPLIT_SEEDS["train"]))
+    assert again.json["rows"]["left_out"] == {"seen in training": len(ROWS) + 4}
+
+
+def test_recertifying_on_the_certification_rows_repeats_the_pipelines_certificate(cli, evaluate, bundle):
+    old = build_bundle(Path("old"), certification_rows=0)
+    renewed = evaluate(old, make_rows(200, SPLIT_SEEDS["certification"]), "--recertify", "new").json
+    assert renewed["recertified"]["certificate"] == cli("inspect", bundle, "--json").json["certificate"]
+
+
+def test_recertifying_on_data_that_the_model_gets_wrong_escalates_everything(evaluate, bundle):
+    assert evaluate(bundle, MISLABELLED, "--recertify", "new").code == 4
+    assert sortgate.load("new").predict([ROWS[2].text])[0].reasons == ("not_certified",)

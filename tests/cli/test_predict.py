@@ -1,0 +1,159 @@
+import csv
+import json
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import sortgate
+from bundles import make_rows, write_table
+
+ROWS = make_rows(300, 9, titles=True)
+TEXT = ROWS[0].text
+
+
+def from_python(bundle, documents):
+    return [decision.to_dict() for decision in sortgate.load(bundle).predict(documents)]
+
+
+def test_table_gives_the_decisions_of_the_python_api_in_order(cli, bundle):
+    result = cli("predict", bundle, write_table(Path("rows.csv"), ROWS))
+    assert result.code == 0
+    assert result.decisions == from_python(bundle, [row.document for row in ROWS])
+    assert f"{sum(d['route'] == 'accept' for d in result.decisions)} accepted" in result.err
+
+
+def test_bad_documents_and_rows_escalate_and_the_rest_go_on(cli, bundle):
+    Path("in").mkdir()
+    files = {"a.pdf": "no PDF", "b.txt": "", "c.jsonl": f'{{\n{{"text": "{TEXT}"}}', "d.txt": TEXT}
+    for name, content in files.items():
+        Path("in", name).write_text(content)
+    result = cli("predict", bundle, "in")
+    assert result.code == 0
+    assert [(d["id"], d["reasons"]) for d in result.decisions] == [
+        ("a.pdf", ["unreadable"]),
+        ("b.txt", ["empty"]),
+        ("c.jsonl:1", ["unreadable"]),
+        ("c.jsonl:2", []),
+        ("d.txt", []),
+    ]
+
+
+def test_missing_path_or_column_fails_the_run_but_not_the_other_inputs(cli, bundle):
+    wrong, right = (
+        write_table(Path("a.csv"), ROWS, text="body"),
+        write_table(Path("b.csv"), ROWS[:1], text="text"),
+    )
+    result = cli("predict", bundle, "gone.txt", wrong, right)
+    assert result.code == 1
+    routes = {d["id"]: d["route"] for d in result.decisions}
+    assert routes == {"gone.txt": "escalate", "a.csv": "escalate", "b.csv:1": "accept"}
+    assert 'no column "text" (found: body)' in result.err
+    assert "--text-column" in result.err
+
+
+@pytest.mark.parametrize(("folder", "why"), [("damaged", "model.onnx does not match"), ("gone", "not exist")])
+def test_broken_bundle_escalates_every_row_and_fails(cli, damaged_bundle, folder, why):
+    result = cli("predict", folder, write_table(Path("rows.csv"), ROWS[:3]))
+    assert result.code == 1
+    assert why in result.err
+    assert [(d["id"], d["route"], d["reasons"]) for d in result.decisions] == [
+        (row.id, "escalate", ["bundle_unavailable"]) for row in ROWS[:3]
+    ]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("text", "title", "options"),
+    [
+        ("body", "subject", []),
+        ("text", "title", []),
+        ("t", "h", ["--text-column", "t", "--title-column", "h"]),
+    ],
+)
+def test_title_reaches_the_model_as_in_training(cli, custom_bundle, suffix, text, title, options):
+    table = write_table(Path(f"rows.{suffix}"), ROWS[:4], id="id", text=text, title=title)
+    result = cli("predict", custom_bundle, table, *options)
+    assert result.decisions == from_python(custom_bundle, [row.document for row in ROWS[:4]])
+    assert result.decisions != from_python(custom_bundle, [replace(r.document, title="") for r in ROWS[:4]])
+    assert "warning" not in result.err
+
+
+def test_inputs_without_the_titles_of_training_are_decided_with_a_warning(cli, custom_bundle):
+    result = cli("predict", custom_bundle, write_table(Path("rows.csv"), ROWS[:4]))
+    assert (result.code, len(result.decisions)) == (0, 4)
+    assert 'trained with titles (column "subject")' in result.err
+
+
+def test_standard_input_is_one_document_for_a_classifier(cli, bundle):
+    result = cli("predict", bundle, stdin=f"{TEXT}\n{TEXT}\n")
+    assert len(result.decisions) == 1
+    assert "--stdin-format" in result.err
+    assert len(cli("predict", bundle, "--stdin-format", "lines", stdin=f"{TEXT}\n{TEXT}\n").decisions) == 2
+
+
+def test_standard_input_is_one_text_per_line_for_a_tagger(cli, tag_bundle):
+    first, second = cli("predict", tag_bundle, stdin=" 12 Oak St, Salem\r\n7 Elm St, Dover\n").decisions
+    assert first["spans"][1] == {"label": "street", "start": 4, "end": 10, "text": "Oak St"}
+    assert [span["text"] for span in second["spans"]] == ["7", "Elm St", "Dover"]
+    assert "label" not in first
+
+
+@pytest.mark.parametrize("kind", ["bundle", "tag_bundle"])
+def test_every_output_format_holds_the_same_decisions(cli, request, kind):
+    bundle = request.getfixturevalue(kind)
+    table = write_table(Path("rows.csv"), [replace(ROWS[0], text=t) for t in ("", TEXT, "7 Elm St, Dover")])
+    piped = cli("predict", bundle, table)
+    for name in ("out.jsonl", "out.csv", "new/out.parquet"):
+        assert cli("predict", bundle, table, "--output", name).out == ""
+    assert Path("out.jsonl").read_text() == piped.out
+    stored = pq.read_table("new/out.parquet").to_pylist()
+    assert [{k: v for k, v in row.items() if v is not None} for row in stored] == piped.decisions
+    flat = csv.DictReader(Path("out.csv").read_text().splitlines())
+    for row, decision in zip(flat, piped.decisions, strict=True):
+        assert (row["route"], row["reasons"].split()) == (decision["route"], decision["reasons"])
+        assert (float(row["confidence"]), row.get("label")) == (decision["confidence"], decision.get("label"))
+        assert json.loads(row.get("spans", "null")) == decision.get("spans")
+
+
+def test_csv_cell_cannot_become_a_formula(cli, bundle):
+    ids = ["=1+1", "+1", "-1", "@SUM(A1)", "a=1"]
+    table = write_table(Path("rows.jsonl"), [replace(ROWS[0], id=id) for id in ids])
+    cli("predict", bundle, table, "--output", "out.csv")
+    written = [row["id"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())]
+    assert written == ["'=1+1", "'+1", "'-1", "'@SUM(A1)", "a=1"]
+
+
+@pytest.mark.parametrize(
+    ("output", "why"),
+    [
+        ("rows.csv", "overwrite the input"),
+        ("out.xlsx", "must end in"),
+        ("rows.csv/a.csv", "cannot be written"),
+    ],
+)
+def test_bad_output_is_refused_and_nothing_is_touched(cli, bundle, output, why):
+    before = write_table(Path("rows.csv"), ROWS[:2]).read_bytes()
+    result = cli("predict", bundle, "rows.csv", "--output", output)
+    assert (result.code, why in result.err) == (1, True)
+    assert [path.read_bytes() for path in Path().iterdir()] == [before]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_file_name_that_is_not_utf8_can_be_written(cli, bundle):
+    Path(os.fsdecode(b"caf\xe9.txt")).write_text(TEXT)
+    assert cli("predict", bundle, ".", "--output", "out.parquet").code == 0
+    assert pq.read_table("out.parquet")["id"].to_pylist() == ["caf\\udce9.txt"]
+
+
+def test_terminal_gets_a_table_without_markup_or_control_sequences(cli, bundle, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    table = write_table(Path("rows.jsonl"), [replace(ROWS[0], id="[/b]\x1b[2J")])
+    header, row = cli("predict", bundle, table).out.splitlines()
+    assert header.split() == ["id", "route", "label", "confidence", "reasons"]
+    assert row.split()[:6] == ["[/b]", "[2J", "accept", "contract", "/", "lease"]
