@@ -2,7 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import sortgate
+from sortgate.runtime.graph import Graph
 
 LIBRARY = Path(sortgate.__file__).parent
 CORE_TESTS = Path(__file__).parent
@@ -15,18 +18,23 @@ from importlib.machinery import PathFinder
 class Finder(PathFinder):
     @classmethod
     def find_spec(cls, name, path=None, target=None):
-        absent = name in ("torch", "transformers", "onnx", "onnxruntime", "modal")
+        absent = name in HEAVY
         return None if absent else super().find_spec(name, path, target)
 
 sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 """
 
 
-def run_without_heavy_packages(code):
-    return subprocess.run([sys.executable, "-c", UNINSTALL + code], capture_output=True, text=True)
+@pytest.fixture
+def run_without_heavy_packages(heavy_packages):
+    def run(code):
+        script = f"HEAVY = {heavy_packages}{UNINSTALL}{code}"
+        return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+    return run
 
 
-def test_core_imports_without_torch_onnxruntime_or_modal():
+def test_core_imports_without_torch_onnxruntime_or_modal(run_without_heavy_packages):
     files = [file for folder in ("data", "stats", "runtime") for file in (LIBRARY / folder).rglob("*.py")]
     names = [".".join(file.relative_to(LIBRARY.parent).with_suffix("").parts) for file in sorted(files)]
     modules = [name.removesuffix(".__init__") for name in names]
@@ -35,11 +43,16 @@ def test_core_imports_without_torch_onnxruntime_or_modal():
     assert result.returncode == 0, result.stderr
 
 
-def test_core_tests_pass_without_torch_onnxruntime_or_modal():
-    arguments = [str(CORE_TESTS), "--ignore", __file__, "-q", "-p", "no:cacheprovider"]
+def test_core_tests_import_without_torch_onnxruntime_or_modal(run_without_heavy_packages):
+    arguments = [str(CORE_TESTS), "--collect-only", "-qq", "-p", "no:cacheprovider"]
     result = run_without_heavy_packages(f"import pytest; sys.exit(pytest.main({arguments}))")
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_the_block_stops_a_module_that_needs_torch():
+def test_the_block_stops_a_module_that_needs_torch(run_without_heavy_packages):
     assert "No module named 'torch'" in run_without_heavy_packages("import sortgate.training.loop").stderr
+
+
+def test_a_core_test_cannot_reach_onnxruntime_through_a_late_import(tmp_path):
+    with pytest.raises(pytest.fail.Exception, match="imports onnxruntime"):
+        Graph(tmp_path / "model.onnx")

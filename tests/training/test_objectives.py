@@ -6,7 +6,7 @@ from sortgate.models.encoder import prepare_for_training
 from sortgate.training.loop import train
 from sortgate.training.objectives.masking import NO_WORD, MaskedBatch, Tokens
 from sortgate.training.pretrain import build_objective, pretrain
-from sortgate.training.settings import PretrainSettings
+from sortgate.training.settings import LoopSettings, PretrainSettings
 from toy import ARCHITECTURES, CLOSING, MASK, MAX_TOKENS, OPENING, TOPICS, bert, foreign, sentences
 
 OBJECTIVES = ["mlm", "rtd", "clm_mlm"]
@@ -14,18 +14,14 @@ UNSEEN = torch.tensor([[*tokens.ids[:7], CLOSING] for tokens in sentences(200, s
 THIRD_WORD = (torch.arange(8) == 3).expand_as(UNSEEN)
 
 
-def settings(objective, **fields):
-    return PretrainSettings(objective=objective, learning_rate=5e-3, precision="fp32", **fields)
-
-
 def build(encoder, objective, **fields):
     prepare_for_training(encoder, 0, MAX_TOKENS)
-    return build_objective(encoder, settings(objective, **fields), MASK, MAX_TOKENS)
+    return build_objective(encoder, PretrainSettings(objective=objective, **fields), MASK, MAX_TOKENS)
 
 
-def learn(objective, steps):
+def learn(objective, steps, learning_rate=5e-3):
     batches = [sentences(32, seed=100 + step) for step in range(steps)]
-    list(train(objective, [batches], settings("mlm")))
+    list(train(objective, [batches], LoopSettings(learning_rate=learning_rate, precision="fp32")))
 
 
 def on_topic(logits):
@@ -56,7 +52,7 @@ def test_causal_phase_learns_the_next_word_and_does_not_copy_the_current_one():
 
 def test_replaced_token_detection_learns_to_spot_a_word_from_another_topic():
     objective = build(bert(), "rtd")
-    learn(objective, 200)
+    learn(objective, 200, learning_rate=2e-3)
     planted = torch.where(THIRD_WORD, UNSEEN.roll(1, 0), UNSEEN)
     suspicion = objective.detect(planted, torch.ones_like(UNSEEN))
     assert (suspicion[:, 1:-1].argmax(1) == 2).float().mean() > 0.9
