@@ -85,9 +85,7 @@ def main() -> None:
         elapsed = time.perf_counter() - start
     counts, seconds = sum((r[0] for r in results), Counter[str]()), np.concatenate([r[1] for r in results])
     median, slow = np.percentile(seconds, [50, 99]) * 1000
-    print(
-        f"{arguments.clients} clients, {elapsed:.0f} s: {len(seconds):,} requests, {counts['errors']:,} errors"
-    )
+    print(f"{len(results)} clients, {elapsed:.0f} s: {len(seconds):,} requests, {counts['errors']:,} errors")
     print(f"{counts['decisions']:,} decisions, {counts['different']:,} different from the command line's")
     print(f"{counts['decisions'] / elapsed:,.0f} decisions/s; median {median:.0f} ms, p99 {slow:.0f} ms")
     sys.exit(bool(counts["errors"] or counts["different"]))

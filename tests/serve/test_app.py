@@ -59,6 +59,7 @@ def test_metrics_count_routes_reasons_and_refusals(client):
         ('{"texts": [{"text": "a", "SECRET": 1}]}', "body.texts.0 has an unknown key"),
         ('{"text": "SECRET"}', "body.texts is missing"),
         ("SECRET", "not JSON"),
+        (b'{"texts": ["SECRET caf\xe9"]}', "UTF-8"),
     ],
 )
 def test_refusal_says_what_is_wrong_without_repeating_the_request(client, body, why):

@@ -48,7 +48,9 @@ def fresh_rows(records: Iterable[Record], spec: dict[str, Any], evidence: Eviden
     if not cleaned.rows:
         reasons = "".join(f" Left out, {reason}: {count}." for reason, count in left_out.items())
         remedy = (
-            faults[0] if faults else "Give a table with labels, or a folder laid out as type/subclass/file."
+            faults[0]
+            if faults
+            else "Give a table of texts and labels, or a folder laid out as type/subclass/file."
         )
         raise SortgateError(f"The data holds no labelled row.{reasons} {remedy}")
 

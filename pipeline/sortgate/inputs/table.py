@@ -56,6 +56,8 @@ def lacking(columns: Columns, header: Iterable[str]) -> list[tuple[str, ...]]:
 
 def records(table: Table, columns: Columns) -> Iterator[Record]:
     if missing := lacking(columns, table.header):
+        if not table.header:
+            raise InputError(f"{table.name} is empty: it has no header row. Export it again.")
         wanted = " or ".join(f'"{name}"' for name in missing[0])
         found = ", ".join(column[:40] for column in table.header if column) or "nothing"
         raise MissingColumnError(f"{table.name} has no column {wanted} (found: {found}).")

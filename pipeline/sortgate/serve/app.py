@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from sortgate.runtime.gate import Gate
 from sortgate.serve.limits import MAX_BODY_BYTES, MAX_TEXTS, BodyLimit
 from sortgate.serve.metrics import Metrics
-from sortgate.serve.schema import PredictRequest, PredictResponse, Refusal, explain
+from sortgate.serve.schema import SHAPE, PredictRequest, PredictResponse, Refusal, explain
 
 # onnxruntime spreads one request over every core, so more at once would add only memory.
 _REQUESTS_AT_ONCE = 4
@@ -50,6 +50,8 @@ def create_app(gate: Gate) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
+        if error.status_code == 400:  # FastAPI's answer to a body that it cannot decode.
+            return refuse(422, f"The body cannot be read as JSON in UTF-8. {SHAPE}")
         response = refuse(error.status_code, error.detail)
         response.headers.update(error.headers or {})
         return response

@@ -134,7 +134,7 @@ def test_json_key_may_first_appear_late(tmp_path):
         ("a.csv", "text,category,region\na,b,c\n", r'no column "label" \(found: text, category, region\)'),
         ("a.csv", "body,kind\na,b\ntext,label\nc,d\n", r'no column "text" \(found: body, kind\)'),
         ("a.jsonl", '{"text": "a", "kind": "b"}', r'no column "label" \(found: text, kind\)'),
-        ("a.csv", "", 'no column "text"'),
+        ("a.csv", "", "is empty"),
         ("a.csv", "text,label,Text\na,b,c\n", '2 columns called "text"'),
         ("a.csv", "text,label\ncafé,a\n".encode("cp1252"), "not UTF-8"),
         ("a.csv", "text,label\na,b\n".encode("utf-16"), "not UTF-8"),
