@@ -10,7 +10,7 @@ from sortgate.examples import Check
 from sortgate.export.outcomes import is_correct
 from sortgate.report.evaluation import Evaluation, Side
 from sortgate.stats.calibration import ece
-from sortgate.stats.intervals import Estimate, Statistic, bootstrap, paired_difference, proportion
+from sortgate.stats.intervals import Estimate, Statistic, bootstrap, paired_bootstrap, proportion
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,10 @@ class Figure:
 
 
 def compared(name: str, meaning: str, evaluation: Evaluation, of: Callable[[Side], Statistic]) -> Figure:
-    model, baseline, rows = of(evaluation.model), of(evaluation.baseline), len(evaluation.rows)
-    estimates = bootstrap(model, rows), bootstrap(baseline, rows), paired_difference(baseline, model, rows)
-    return Figure(name, meaning, *estimates)
+    baseline, model, gain = paired_bootstrap(
+        of(evaluation.baseline), of(evaluation.model), len(evaluation.rows)
+    )
+    return Figure(name, meaning, model, baseline, gain)
 
 
 def share(name: str, meaning: str, evaluation: Evaluation, of: Callable[[Side], ArrayLike]) -> Figure:

@@ -6,6 +6,7 @@ from typing import Any
 
 from sortgate.report.figures import Figure
 from sortgate.report.settings import Bound
+from sortgate.stats.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,14 @@ def judge_gates(
     answer = certificate["answer"]
     found = f"{answer['errors']} wrong of {answer['accepted']} accepted"
     gates = [QualityGate("certificate", f"risk ≤ {answer['risk_budget']:g}", found, not answer["failure"])]
-    values = {figure.name: figure.model.value for figure in validation if figure.model}
-    for name, bound in bounds.items():
-        value = values.get(name)
-        limits = [
-            f"{sign} {limit:g}" for sign, limit in (("≥", bound.min), ("≤", bound.max)) if limit is not None
-        ]
-        found = "not measured" if value is None else f"{value:.3f} on validation"
-        gates.append(QualityGate(name, " and ".join(limits), found, value is not None and bound.holds(value)))
-    return gates
+    estimates = {figure.name: figure.model for figure in validation}
+    return gates + [_gate(name, bound, estimates.get(name)) for name, bound in bounds.items()]
+
+
+def _gate(name: str, bound: Bound, estimate: Estimate | None) -> QualityGate:
+    limits = {"≥": bound.min, "≤": bound.max}
+    needs = " and ".join(f"{sign} {limit:g}" for sign, limit in limits.items() if limit is not None)
+    if estimate is None:
+        return QualityGate(name, needs, "not measured", False)
+    found = f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f}) on validation"
+    return QualityGate(name, needs, found, bound.holds(estimate.value))

@@ -33,14 +33,25 @@ def proportion(hits: ArrayLike) -> Estimate | None:
 
 def bootstrap(statistic: Statistic, rows: int) -> Estimate | None:
     """A percentile interval over resampled rows; None where the figure is undefined."""
+    return _estimate(_draws(statistic, rows), rows)
+
+
+def paired_bootstrap(a: Statistic, b: Statistic, rows: int) -> tuple[Estimate | None, ...]:
+    """A, B, and B minus A, all on the same resamples."""
+    first, second = _draws(a, rows), _draws(b, rows)
+    return tuple(_estimate(draws, rows) for draws in (first, second, second - first))
+
+
+def _draws(statistic: Statistic, rows: int) -> NDArray[np.float64]:
+    """The figure itself, then its value on each resample."""
     if not rows or np.isnan(value := statistic(np.arange(rows))):
-        return None
+        return np.array([np.nan])
     rng = np.random.default_rng(SEED)
-    draws = [statistic(rng.integers(rows, size=rows)) for _ in range(RESAMPLES)]
-    low, high = np.nanquantile(draws, [0.025, 0.975])
-    return Estimate(float(value), float(low), float(high), rows)
+    return np.array([value, *(statistic(rng.integers(rows, size=rows)) for _ in range(RESAMPLES))])
 
 
-def paired_difference(a: Statistic, b: Statistic, rows: int) -> Estimate | None:
-    """B minus A, with both computed on the same resamples."""
-    return bootstrap(lambda positions: b(positions) - a(positions), rows)
+def _estimate(draws: NDArray[np.float64], rows: int) -> Estimate | None:
+    if np.isnan(draws[0]):
+        return None
+    low, high = np.nanquantile(draws[1:], [0.025, 0.975])
+    return Estimate(float(draws[0]), float(low), float(high), rows)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sortgate.stats.intervals import bootstrap, paired_difference, proportion
+from sortgate.stats.intervals import bootstrap, paired_bootstrap, proportion
 
 
 def mean_of(values):
@@ -30,7 +30,7 @@ def test_bootstrap_agrees_with_scipy_and_repeats_itself():
 
 def test_paired_difference_sees_a_gain_that_is_small_beside_the_noise_of_either_side():
     before = np.random.default_rng(0).normal(size=100)
-    gain = paired_difference(mean_of(before), mean_of(before + 0.01), 100)
+    *_, gain = paired_bootstrap(mean_of(before), mean_of(before + 0.01), 100)
     assert (gain.value, gain.low, gain.high) == pytest.approx((0.01, 0.01, 0.01))
 
 
