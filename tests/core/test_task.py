@@ -42,7 +42,11 @@ tasks:
       selection: {metric: subclass_f1, type_f1_tolerance: 0.005, max_ece: 0.05}
     calibrate: {fuse: false, min_agreement: 0.6, min_margin: 0.1, prior_shifts: [-1, -0.5, 0, 0.5]}
     report:
-      gates: {accuracy: {min: 0.89}, ece: {max: 0.05}}
+      gates:
+        accuracy: {min: 0.89}
+        ece: {max: 0.05}
+        sublabel_macro_f1_contract: {min: 0.20}
+        sublabel_macro_f1_correspondence: {min: 0.25}
 """
 
 
