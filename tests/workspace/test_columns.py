@@ -58,6 +58,12 @@ def test_doubt_is_an_error_that_names_the_option(header, choices, message):
         find_columns(table(*header), choices)
 
 
+def test_an_empty_file_is_called_empty():
+    Path("a.csv").touch()
+    with pytest.raises(SortgateError, match="is empty"):
+        find_columns(Path("a.csv"), {})
+
+
 def test_a_title_of_file_names_is_not_read():
     layout = find_columns(write_csv(Path("a.csv"), [{"text": "a", "label": "b", "title": "scan 1.pdf"}]), {})
     assert layout.columns.title is None

@@ -54,10 +54,18 @@ def claims():
 def test_a_table_becomes_a_committed_workspace_whose_pin_holds(claims):
     said = init(claims)
     assert "billing 30 (invoice 15, refund 15) claim 30 (fire 15, water 15)" in said
+    assert "git config user.name" in said
     assert git("status", "--porcelain") == ""
     assert {"dvc.yaml", "params.yaml", ".dvc/config"} <= set(git("ls-files").split())
     fetch(params("claims").sources["data"], Path("copy"), key="pin", root=Path("ws"))
     assert Path("copy/claims.csv").read_bytes() == claims.read_bytes()
+
+
+def test_git_is_kept_from_the_data_but_not_from_the_manifest(claims):
+    init(claims)
+    for name in ("sources/data/claims.csv", "manifest.json"):
+        write_csv(Path("ws/data/claims", name), messages(1))
+    assert git("status", "--porcelain") == "?? data/claims/manifest.json\n"
 
 
 def test_options_reach_the_params():
@@ -78,9 +86,9 @@ def test_no_column_name_is_taken_for_yaml(name):
     ("rows", "tightest", "budget", "advice"),
     [
         (60, "22.1%", 0.02, "will escalate everything"),
-        (200, "7.2%", 0.1, "set to 10%"),
-        (400, "3.7%", 0.05, "set to 5%"),
-        (1000, "1.5%", 0.02, "set to 2%"),
+        (400, "3.7%", 0.1, "set to 10%"),
+        (1000, "1.5%", 0.05, "set to 5%"),
+        (2000, "0.7%", 0.02, "set to 2%"),
     ],
 )
 def test_the_budget_is_one_that_the_rows_can_certify(rows, tightest, budget, advice):

@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from itertools import count
 
 from sortgate.export.settings import SweepSettings
-from sortgate.stats.certificate import rows_needed, tightest_budget
+from sortgate.stats.certificate import passes, tightest_budget
 
 DEFAULT = SweepSettings().risk_budget
 _FALLBACKS = (0.05, 0.1)
 """Anything looser is for the user to choose."""
-_PAST_THE_GUARDS = 0.9
-"""The guards escalate some rows whatever the threshold, and those certify nothing."""
+_COVERAGE = 0.7
+_ERRORS = 1
+"""A budget that only a flawless model can meet would nearly always escalate everything."""
 
 
 @dataclass(frozen=True)
@@ -29,5 +31,6 @@ def choose_budget(rows: int) -> Budget:
 
 
 def certification_rows_for(budget: float) -> int:
-    """The fewest, which is for a model that makes no mistake."""
-    return math.ceil((rows_needed(0, budget) or 0) / _PAST_THE_GUARDS)
+    """With which a good model certifies it."""
+    accepted = next(rows for rows in count(1) if passes(rows, _ERRORS, budget))
+    return math.ceil(accepted / _COVERAGE)

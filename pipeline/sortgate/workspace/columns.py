@@ -63,6 +63,9 @@ def find_columns(path: Path, choices: Choices) -> Layout:
     if header is None:
         return Layout(_folder_levels(path, choices), None)
 
+    if not header:
+        raise SortgateError(f"{path} is empty. Add a row of column names, and labelled rows below it.")
+
     found, notes = _match(header, choices), []
     if "label" not in choices and "spans" not in choices and found["label"] and _holds_spans(path, found):
         found = _match(header, {**choices, "spans": found["label"]})

@@ -60,7 +60,8 @@ def code_digest(kind: str, deps: list[str]) -> str:
 
 def generated_files() -> dict[str, str]:
     """The content of dvc.yaml and of every digest, by path."""
-    definition, files = _load(), {}
+    definition = _load()
+    files: dict[str, str] = {}
     for name, stage in definition["stages"].items():
         deps = stage["do"]["deps"]
         files |= {digest_path(kind, name): f"{code_digest(kind, deps)}\n" for kind in KINDS}

@@ -49,14 +49,16 @@ def init(folder: Path, data: str, name: str | None, preset: str | None, choices:
     params = render(train_rows=len(found.sampled("train")), risk_budget=budget.chosen)
     summary = summarise(name, layout, found, budget, expected_seconds(_task_params(params, name), found))
 
+    # DVC's own rules would be lost with the copy that `dvc exp run --temp` writes them in.
+    ignore = {f"data/{name}/.gitignore": "/*\n!/.gitignore\n!/manifest.json\n"}
     if adding:
         # Not committed: params.yaml may hold edits that are the user's to commit.
         merged = starting.with_task((folder / "params.yaml").read_text("utf-8"), params)
-        with scaffold.written(folder, {"params.yaml": merged}):
+        with scaffold.written(folder, {"params.yaml": merged, **ignore}):
             load_tasks(folder / "params.yaml")
         done = f"Added {name} to {folder / 'params.yaml'}, which is yours to commit."
     else:
-        files = {"params.yaml": params, **definition.generated_files()}
+        files = {"params.yaml": params, **ignore, **definition.generated_files()}
         repository = scaffold.create(folder, files, f"Start a sortgate workspace for {name}")
         around = "" if repository == folder.resolve() else f", as a commit in {repository}"
         done = f"Made the workspace {folder}{around}. Its settings are in params.yaml."
@@ -124,4 +126,7 @@ def _next_steps(folder: Path, name: str, adding: bool) -> list[str]:
         f"dvc repro report@{name}" if adding else "dvc repro",
         f"sortgate predict data/{name}/bundle INPUT",
     ]
-    return [f"  {step}" for step in steps]
+    lines = [f"  {step}" for step in steps]
+    if not scaffold.has_identity(folder):
+        lines.append("Before `dvc exp run`, tell git who you are: `git config user.name` and `user.email`.")
+    return lines

@@ -87,7 +87,7 @@ def _scalar(value: object) -> str:
     yaml = _yaml()
     yaml.default_flow_style = True  # Where the rules for quoting are strictest.
     if isinstance(value, str) and not value.isprintable():
-        yaml.default_style = '"'
+        yaml.default_style = '"'  # type: ignore[assignment]
     return _dump(yaml, [value]).strip()[1:-1]
 
 

@@ -61,14 +61,13 @@ def _budget(budget: Budget, groups: int) -> Iterator[str]:
         f"{budget.rows:,} certification rows can certify {budget.tightest:.1%} at the tightest, "
         "with all accepted and none wrong."
     )
-    needed = math.ceil(certification_rows_for(DEFAULT) * groups / budget.rows / 10) * 10
-    remedy = f"{DEFAULT:.0%} takes at least {needed:,} distinct rows in all."
     if not budget.reachable:
-        yield f"risk_budget stays at {DEFAULT:.0%}, so the bundle will escalate everything. {remedy}"
-    elif budget.chosen > DEFAULT:
-        yield f"risk_budget is set to {budget.chosen:.0%}, since {remedy}"
+        yield f"risk_budget stays at {DEFAULT:.0%}, so the bundle will escalate everything."
     else:
         yield f"risk_budget is set to {budget.chosen:.0%}."
+    if not budget.reachable or budget.chosen > DEFAULT:
+        needed = math.ceil(certification_rows_for(DEFAULT) * groups / budget.rows / 100) * 100
+        yield f"A good model needs about {needed:,} distinct rows in all to certify {DEFAULT:.0%}."
 
 
 def _notes(survey: Survey) -> Iterator[str]:
@@ -78,14 +77,18 @@ def _notes(survey: Survey) -> Iterator[str]:
     for label, spellings in survey.account["merged_spellings"].items():
         yield f'Read as "{label}": {_some(spellings)}.'
     for reason, dropped in survey.account["dropped"].items():
-        yield f"Left out: {dropped['rows']:,} rows ({reason})."
+        yield f"Left out: {_rows(dropped['rows'])} ({reason})."
     for finding in survey.account["audit"].values():
         if finding["rows"]:
-            yield f"In {finding['rows']:,} rows, {finding['meaning']}."
+            yield f"In {_rows(finding['rows'])}, {finding['meaning']}."
 
 
 def _labels(row: Row) -> list[str]:
     return [row.label] if row.label else [span.label for span in row.spans or ()]
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _some(items: list[str], most: int = 8) -> str:
