@@ -33,6 +33,14 @@ def test_cut_down_encoder_keeps_the_weights_of_its_first_layers(pinned, tokenize
     assert all(torch.equal(kept[name], whole[name]) for name in kept)
 
 
+def test_checkpoint_that_lacks_weights_is_refused_not_filled_at_random(tokenizer, tmp_path):
+    encoder = foreign("bert", tokenizer.backend.get_vocab_size())
+    del encoder.encoder.layer[1:]
+    encoder.save_pretrained(tmp_path)
+    with pytest.raises(SortgateError, match="weights lack"):
+        initial_encoder(EncoderSettings(pin={"path": "pinned"}), tmp_path, tokenizer, MAX_TOKENS)
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_encoder_fine_tunes_and_comes_back_from_its_checkpoint(pinned, tokenizer, tmp_path, architecture):
     supervision, curve = fit(pinned(architecture), tokenizer, learning_rate=2e-3)

@@ -99,6 +99,13 @@ def test_loss_that_is_not_finite_stops_with_advice_before_it_reaches_the_weights
     assert slope.body.bias.isfinite()
 
 
+def test_gradient_that_is_not_finite_stops_too():
+    slope = Slope()
+    slope.body.bias.register_hook(lambda gradient: gradient * np.nan)
+    with pytest.raises(SortgateError, match="The gradient is nan at step 1"):
+        list(train(slope, [[[1]]], settings()))
+
+
 def test_batches_hold_every_example_once_with_little_padding_and_in_no_order_of_length():
     lengths = list(range(1, 1004))
     batches = batches_by_length(lengths, int, 8, np.random.default_rng(0))

@@ -81,9 +81,16 @@ def _pretrained(folder: Path, layers: int | None, max_tokens: int) -> PreTrained
         config.num_hidden_layers = layers or config.num_hidden_layers
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[: config.num_hidden_layers]
-        encoder = AutoModel.from_pretrained(folder, config=config, dtype=torch.float32, use_safetensors=True)
-    except (OSError, ValueError) as error:
+        encoder, loading = AutoModel.from_pretrained(
+            folder, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        )
+    except (OSError, ValueError, RuntimeError) as error:
         raise SortgateError(f"The pinned encoder cannot be loaded: {error}") from error
+    if missing := sorted(key for key in loading["missing_keys"] if not key.startswith("pooler.")):
+        raise SortgateError(
+            f"The pinned encoder's weights lack {len(missing)} tensors that its config asks for, "
+            f"such as {missing[0]}. Pin a complete checkpoint."
+        )
     # RoBERTa and its kin number their positions from after the padding id.
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
     reserved = 0 if getattr(table, "padding_idx", None) is None else table.padding_idx + 1  # type: ignore[union-attr]

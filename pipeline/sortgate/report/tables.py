@@ -48,8 +48,8 @@ def mistakes(evaluation: Evaluation, describe: Callable[[Row | Decision], str], 
     pairs = zip(evaluation.rows, side.decisions, side.correct, strict=True)
     wrong = sorted(((row, d) for row, d, correct in pairs if not correct), key=lambda p: -p[1].confidence)
     columns = ("Row", "Labelled", "Predicted", "Confidence", "Route", *["Opening"] * quote)
-    rows = [
-        (row.id, describe(row), describe(d), d.confidence, d.route, *[row.text[:_QUOTED_CHARACTERS]] * quote)
+    rows: list[list[Cell]] = [
+        [row.id, describe(row), describe(d), d.confidence, d.route, *[row.text[:_QUOTED_CHARACTERS]] * quote]
         for row, d in wrong[:_MISTAKES]
     ]
     return Table("The most confident mistakes", columns, rows, "Some of these are mistakes in the labels.")

@@ -66,12 +66,13 @@ def train(
             losses = []
             for batches in steps:
                 losses.append(_accumulate(objective, batches, done / total, settings))
-                if not np.isfinite(losses[-1]):
+                norm = float(nn.utils.clip_grad_norm_(objective.parameters(), 1.0))
+                if not np.isfinite(losses[-1] + norm):
+                    fault = f"gradient is {norm}" if np.isfinite(losses[-1]) else f"loss is {losses[-1]}"
                     raise SortgateError(
-                        f"The loss is {losses[-1]} at step {done + 1}. "
+                        f"The {fault} at step {done + 1}. "
                         "Lower the learning_rate, or set precision to fp32, in params.yaml."
                     )
-                nn.utils.clip_grad_norm_(objective.parameters(), 1.0)
                 optimiser.step()
                 schedule.step()
                 optimiser.zero_grad()

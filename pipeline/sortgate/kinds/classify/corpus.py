@@ -14,7 +14,7 @@ def tokenise(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: InputSe
     windows = []
     for text in texts:
         encoding = tokenizer.backend.encode(text, add_special_tokens=False)
-        ids, words = encoding.ids, encoding.word_ids
+        ids, words = encoding.ids, [NO_WORD if word is None else word for word in encoding.word_ids]
         for start in window_starts(len(ids), width, settings.overlap_tokens, settings.max_windows):
             part = slice(start, start + width)
             windows.append(

@@ -116,7 +116,7 @@ def head_warnings(
     if known.sum() >= _ENOUGH_TO_BE_PERFECT and (truth == predicted)[known].all():
         yield f"The {head} head is right on all {known.sum()} test rows. Does the text give the label away?"
     for subject, answers in (("The", predicted[known]), ("The encoder's own", encoder[known])):
-        favourite = np.bincount(answers.clip(0)).argmax()
+        favourite = int(np.bincount(answers.clip(0)).argmax())
         given, due = np.mean(answers == favourite), np.mean(truth[known] == favourite)
         if given >= 0.95 and due <= 0.85:
             says = f'"{classes[favourite]}" for {given:.0%} of rows, where {due:.0%} are'

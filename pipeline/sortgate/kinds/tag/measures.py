@@ -129,7 +129,7 @@ def confident_wrong_counts(
 
 
 def _tally(wrong: NDArray | bool, confidence: NDArray | float) -> tuple[int, int]:
-    return np.sum(wrong & (confidence >= CONFIDENT)), np.sum(wrong)
+    return int(np.sum(wrong & (confidence >= CONFIDENT))), int(np.sum(wrong))
 
 
 def _labels(side: Side) -> Labels:
