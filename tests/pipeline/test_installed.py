@@ -1,0 +1,144 @@
+"""A user's path, from the wheel to a decision, through real DVC runs on tiny data."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from installs import build_wheel, install
+from own_data import messages, write_csv, write_spans, write_tree
+
+pytestmark = pytest.mark.pipeline
+
+HEADLINES = {"accuracy", "ece", "coverage", "risk", "risk_budget", "baseline_accuracy", "gates_passed"}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture(scope="module")
+def wheel(home):
+    return build_wheel(home)
+
+
+@pytest.fixture(scope="module")
+def full(wheel, home):
+    return install(wheel, home / "full", "train")
+
+
+@pytest.fixture(scope="module")
+def base(wheel, home):
+    return install(wheel, home / "base")
+
+
+def shrink(params: Path) -> None:
+    """To an encoder that needs no download, and trains in a moment."""
+    yaml = YAML()
+    content = yaml.load(params)
+    for task in content["tasks"].values():
+        task["encoder"] = {"pin": None, "layers": 1, "width": 32}
+        task["finetune"].update(epochs=2, learning_rate=0.003, freeze_embeddings=False)
+    yaml.dump(content, params)
+
+
+@pytest.fixture(scope="module")
+def runs(full, home):
+    """What DVC printed, by step. The two workspaces are built side by side, as imports take most time."""
+
+    def build(workspace, *sources):
+        for source in sources:
+            full.run("sortgate", "init", workspace, "--from", source, cwd=home)
+        shrink(home / workspace / "params.yaml")
+        return full.run("dvc", "repro", cwd=home / workspace).stdout
+
+    def build_and_experiment():
+        cwd = home / "one"
+        printed = {"first": build("one", write_csv(home / "claims.csv", messages(400), text="Body"))}
+        printed["second"] = full.run("dvc", "repro", cwd=cwd).stdout
+        full.run("git", "add", "--all", cwd=cwd)
+        full.run("git", "commit", "--message", "Train", cwd=cwd)
+        return printed | {"experiment": full.run("dvc", "exp", "run", "-S", "epochs=4", cwd=cwd).stdout}
+
+    tree, spans = write_tree(home / "letters", messages(60)), write_spans(home / "addresses.jsonl", 400)
+    with ThreadPoolExecutor() as pool:
+        one, two = pool.submit(build_and_experiment), pool.submit(build, "two", tree, spans)
+    return one.result() | {"two tasks": two.result()}
+
+
+def stages_run(printed):
+    return {line.split("'")[1].split("@")[0] for line in printed.splitlines() if "Running stage" in line}
+
+
+def predict(install, bundle, *inputs):
+    printed = install.run("sortgate", "predict", bundle, *inputs, cwd=bundle.parent).stdout
+    return [json.loads(line) for line in printed.splitlines()]
+
+
+def test_a_second_repro_does_nothing(runs):
+    assert {"sources", "report"} <= stages_run(runs["first"])
+    assert stages_run(runs["second"]) == set()
+
+
+def test_an_experiment_on_epochs_reruns_only_finetuning_and_what_follows(runs, home):
+    assert stages_run(runs["experiment"]) == {"finetune", "graph", "calibrate", "sweep", "export", "report"}
+    assert len(json.loads((home / "one/data/claims/finetune/curve.json").read_text())) == 4
+
+
+def test_metrics_and_plots_can_be_compared(runs, full, home):
+    table = full.run("dvc", "metrics", "diff", "--all", cwd=home / "one").stdout
+    assert {f"claims.{name}" for name in HEADLINES} <= set(table.split())
+    full.run("dvc", "plots", "show", cwd=home / "one")
+    page = (home / "one/dvc_plots/index.html").read_text()
+    assert "claims: risk against coverage" in page
+    assert '"predicted": "billing"' in page
+
+
+def test_an_experiment_in_a_temporary_copy_finds_the_data_and_the_code(runs, full, home):
+    result = full.run("dvc", "exp", "run", "--temp", "--force", "sources@claims", cwd=home / "one")
+    assert stages_run(result.stdout) == {"sources"}
+
+
+def test_the_base_install_answers_from_a_table(runs, base, home):
+    rows = messages(440)[400:]
+    decisions = predict(base, home / "one/data/claims/bundle", write_csv(home / "new.csv", rows, text="Body"))
+    answers = [(d["label"], row["label"]) for d, row in zip(decisions, rows, strict=True)]
+    accepted = [label == truth for label, truth in answers if label != "unknown"]
+    assert len(accepted) > len(rows) / 2
+    assert all(accepted)
+
+
+def test_sixty_documents_give_a_bundle_that_escalates_everything(runs, base, home):
+    assert "nothing is certified" in runs["two tasks"]
+    decisions = predict(base, home / "two/data/letters/bundle", home / "letters")
+    assert [decision["route"] for decision in decisions] == ["escalate"] * 60
+
+
+def test_a_span_file_gives_a_tagger(runs, base, home):
+    data = write_csv(home / "address.csv", [{"text": "4021 Oak St Reno"}])
+    [decision] = predict(base, home / "two/data/addresses/bundle", data)
+    spans = {span["label"]: span["text"] for span in decision["spans"]}
+    assert spans == {"number": "4021", "street": "Oak St", "city": "Reno"}
+
+
+def test_the_base_install_has_no_heavy_package(base, home):
+    heavy = ["torch", "transformers", "dvc", "sklearn", "pandas"]
+    script = f"from importlib.util import find_spec; print([name for name in {heavy} if find_spec(name)])"
+    assert base.run("python", "-c", script, cwd=home).stdout.strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("command", "extra"),
+    [
+        ("init three --from claims.csv", "train"),
+        ("upgrade one", "train"),
+        ("stage sweep claims", "train"),
+        ("evaluate one/data/claims/bundle claims.csv", "evaluate"),
+        ("serve one/data/claims/bundle", "serve"),
+    ],
+)
+def test_a_command_names_the_extra_that_it_needs(runs, base, home, command, extra):
+    assert f"sortgate[{extra}]" in base.run("sortgate", *command.split(), cwd=home, succeeds=False).stderr
