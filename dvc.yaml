@@ -73,13 +73,16 @@ stages:
         - pipeline/sortgate/kinds/${item.kind}/baseline.py
         - pipeline/sortgate/kinds/${item.kind}/settings.py
         - pipeline/sortgate/kinds/${item.kind}/targets.py
+        - pipeline/sortgate/runtime/${item.kind}/inputs.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/tokenizer.py
         - pipeline/sortgate/runtime/words.py
         - pipeline/sortgate/stats/f1.py
       params:
+        - tasks.${key}.inputs
         - tasks.${key}.baseline
       outs:
         - data/${key}/baseline

@@ -29,6 +29,7 @@ from sortgate.kinds.classify.settings import BaselineSettings, InputSettings
 from sortgate.kinds.tag import baseline as tag_baseline
 from sortgate.kinds.tag import dataset as tag_dataset
 from sortgate.kinds.tag.settings import BaselineSettings as TagBaselineSettings
+from sortgate.kinds.tag.settings import InputSettings as TagInputSettings
 from sortgate.runtime import bundle
 from sortgate.runtime.classify.labels import Heads
 from sortgate.runtime.files import sha256_file, write_json
@@ -86,7 +87,11 @@ def write_table(path: Path, rows: Iterable[Row], **columns: str) -> Path:
 
 
 def build_bundle(
-    folder: Path, dataset: DatasetSettings | None = None, *, certification_rows: int = 200
+    folder: Path,
+    dataset: DatasetSettings | None = None,
+    *,
+    certification_rows: int = 200,
+    mask: tuple[str, ...] = (),
 ) -> Path:
     """Certified at 5% for type and subclass, unless the rows are too few. A title column turns titles on."""
     dataset = dataset or DatasetSettings.model_validate(
@@ -96,9 +101,9 @@ def build_bundle(
     sizes = {"train": 120, "validation": 80, "certification": certification_rows}
     rows = {split: make_rows(sizes[split], seed, titles=titles) for split, seed in SPLIT_SEEDS.items()}
     heads = label_set(rows["train"])
-    inputs = InputSettings(window_tokens=32, overlap_tokens=4).model_dump() | {"titles": titles}
-    lexical = baseline.fit(rows["train"], rows["validation"], heads, BaselineSettings(c_values=(1,)))
-    spec = {"kind": "classify", "labels": heads, "inputs": inputs}
+    inputs = InputSettings(window_tokens=32, overlap_tokens=4, mask=mask)
+    lexical = baseline.fit(rows["train"], rows["validation"], heads, BaselineSettings(c_values=(1,)), inputs)
+    spec = {"kind": "classify", "labels": heads, "inputs": inputs.model_dump() | {"titles": titles}}
     return _pack(folder, spec, _graph(heads), lexical, rows, dataset)
 
 
@@ -106,7 +111,7 @@ def build_tag_bundle(folder: Path) -> Path:
     """Certified at 5%. The encoder's scores are all zero, so the feature CRF decides."""
     rows = {split: make_addresses(100, seed) for split, seed in SPLIT_SEEDS.items()}
     labels, settings = tag_dataset.label_set(rows["train"]), TagBaselineSettings(l2_values=(0.1,))
-    lexical = tag_baseline.fit(rows["train"], rows["validation"], labels, settings)
+    lexical = tag_baseline.fit(rows["train"], rows["validation"], labels, settings, TagInputSettings())
     spec = {"kind": "tag", "labels": labels, "inputs": {"max_tokens": 32}}
     dataset = DatasetSettings.model_validate({"columns": {"spans": "spans"}})
     return _pack(folder, spec, _tag_graph(labels), lexical, rows, dataset)

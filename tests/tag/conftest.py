@@ -70,7 +70,9 @@ def tagger(tmp_path_factory):
 
     export_graph(network, labels, files.graph)
     np.savez(
-        files.lexical, labels=json.dumps(labels), **baseline.fit(train, validation, labels, PARAMS.baseline)
+        files.lexical,
+        labels=json.dumps(labels),
+        **baseline.fit(train, validation, labels, PARAMS.baseline, PARAMS.inputs),
     )
     spec = {
         "kind": "tag",

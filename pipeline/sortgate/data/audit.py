@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from sortgate.data.duplicates import DuplicateIndex, fingerprint
+from sortgate.data.giveaways import OPENING_CHARACTERS, opening_codes, showing_label
 from sortgate.data.rows import SPLITS, Row
 from sortgate.data.settings import DuplicateSettings
 from sortgate.errors import SortgateError
 
-_OPENING_CHARACTERS = 200
 _EXAMPLES = 10
 _ADVICE = "Correct these rows, or unset the `split` or `title` column under dataset.columns in params.yaml."
 _FILE_NAME = re.compile(
@@ -29,6 +29,8 @@ class Finding:
     fatal: bool
     rows: list[str]
     """One entry per offending row: its id, and what it clashes with."""
+    examples: Sequence[str] = ()
+    """What to show in place of the first rows."""
 
     def summary(self) -> dict[str, object]:
         severity = "fail" if self.fatal else "warn"
@@ -36,7 +38,7 @@ class Finding:
             "meaning": self.meaning,
             "severity": severity,
             "rows": len(self.rows),
-            "examples": self.rows[:_EXAMPLES],
+            "examples": list(self.examples or self.rows)[:_EXAMPLES],
         }
 
 
@@ -55,11 +57,13 @@ def audit(rows: Sequence[Row], duplicates: DuplicateSettings) -> list[Finding]:
         Finding("groups_of_mixed_types", "near-duplicates or rows of one group have different types", False,
                 _mixed(_buckets(rows, lambda row: row.group))),
         Finding("label_in_filename", "the file name gives the label away; the model never sees it", False,
-                _showing_label(rows, lambda row: row.filename)),
+                showing_label(rows, lambda row: row.filename)),
         Finding("label_in_title", "the title names the label; it must do so in production too", False,
-                _showing_label(rows, lambda row: row.title)),
+                showing_label(rows, lambda row: row.title)),
         Finding("label_in_opening", "the opening names the label; it must do so in production too", False,
-                _showing_label(rows, lambda row: row.text[:_OPENING_CHARACTERS])),
+                showing_label(rows, lambda row: row.text[:OPENING_CHARACTERS])),
+        Finding("code_in_opening", "a number in the opening all but fixes the class; inputs.mask can hide it",
+                False, *opening_codes(rows)),
     ]  # fmt: skip
 
 
@@ -122,23 +126,3 @@ def _mixed(buckets: list[list[Row]]) -> list[str]:
 
 def _is_file_name(row: Row) -> bool:
     return bool(_FILE_NAME.fullmatch(row.title[-255:])) or (bool(row.title) and row.title == row.filename)
-
-
-def _showing_label(rows: Iterable[Row], field: Callable[[Row], str]) -> list[str]:
-    found = []
-    for row in rows:
-        shown = _spelled_out(field(row))
-        named = [
-            label
-            for label in (row.label, row.sublabel)
-            if label and _spelled_out(label).strip() and _spelled_out(label) in shown
-        ]
-        if named:
-            found.append(f"{row.id} ({', '.join(named)})")
-    return found
-
-
-def _spelled_out(text: str) -> str:
-    """Lower-case words between spaces, so that "SupplyAgreement_2.pdf" shows "supply agreement"."""
-    parts = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
-    return f" {' '.join(parts)} "

@@ -8,7 +8,7 @@ a dependency, so editing one kind or one step reruns nothing else.
 | `settings`  | `Params`, the task's section of params.yaml                                       |
 | `dataset`   | `clean(rows, settings) -> Cleaned`; `label_set(train)`, as JSON                   |
 | `targets`   | labels as class numbers, for the kind's other modules                             |
-| `baseline`  | `fit(train, validation, labels, settings)`: the lexical model's arrays            |
+| `baseline`  | `fit(train, validation, labels, settings, inputs)`: the lexical model's arrays    |
 | `corpus`    | `tokenise(texts, tokenizer, settings) -> list[Tokens]`, for pre-training          |
 | `network`   | `build(encoder, labels) -> Network`                                               |
 | `finetune`  | `Finetuning`, a `Supervision`, with the `inputs` for the model's spec             |

@@ -11,19 +11,28 @@ from sklearn.svm import LinearSVC
 
 from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
-from sortgate.kinds.classify.settings import BaselineSettings
+from sortgate.kinds.classify.settings import BaselineSettings, InputSettings
 from sortgate.kinds.classify.targets import IGNORED, Targets, subclass_f1, targets
 from sortgate.progress import progress
+from sortgate.runtime.classify.inputs import masked
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads
-from sortgate.runtime.classify.lexical import count_ngrams, tf_idf
+from sortgate.runtime.classify.lexical import Block, count_ngrams, tf_idf
 from sortgate.runtime.text import Hashes
 
 
 def fit(
-    train: Sequence[Row], validation: Sequence[Row], heads: Heads, settings: BaselineSettings
+    train: Sequence[Row],
+    validation: Sequence[Row],
+    heads: Heads,
+    settings: BaselineSettings,
+    inputs: InputSettings,
 ) -> dict[str, NDArray]:
-    table, idf = _vocabulary(train, settings)
-    seen, unseen = (_features(rows, table, idf, settings) for rows in (train, validation))
+    counted = [
+        [count_ngrams(masked(row.document, inputs.mask), settings.opening_words) for row in rows]
+        for rows in (train, validation)
+    ]
+    table, idf = _vocabulary(counted[0], settings)
+    seen, unseen = (_features(rows, table, idf) for rows in counted)
     known, truth = targets(train, heads), targets(validation, heads)
 
     fits = [
@@ -48,8 +57,10 @@ def fit(
     }
 
 
-def _vocabulary(train: Sequence[Row], settings: BaselineSettings) -> tuple[Hashes, NDArray[np.float32]]:
-    blocks = (block for row in train for block in count_ngrams(row.document, settings.opening_words))
+def _vocabulary(
+    train: Sequence[list[Block]], settings: BaselineSettings
+) -> tuple[Hashes, NDArray[np.float32]]:
+    blocks = (block for row in train for block in row)
     hashes, rows = np.unique(np.concatenate([hashes for hashes, _, _ in blocks]), return_counts=True)
     commonest = np.argsort(-rows, kind="stable")[: settings.max_features]
     kept = np.sort(commonest[rows[commonest] > 1])
@@ -60,10 +71,8 @@ def _vocabulary(train: Sequence[Row], settings: BaselineSettings) -> tuple[Hashe
     return hashes[kept], (1 + np.log((1 + len(train)) / (1 + np.append(rows[kept], 1)))).astype(np.float32)
 
 
-def _features(
-    rows: Sequence[Row], table: Hashes, idf: NDArray, settings: BaselineSettings
-) -> sparse.csr_matrix:
-    vectors = [tf_idf(count_ngrams(row.document, settings.opening_words), table, idf) for row in rows]
+def _features(rows: Sequence[list[Block]], table: Hashes, idf: NDArray) -> sparse.csr_matrix:
+    vectors = [tf_idf(blocks, table, idf) for blocks in rows]
     positions, values = zip(*vectors, strict=True)
     ends = np.cumsum([0, *map(len, positions)])
     return sparse.csr_matrix(

@@ -1,8 +1,17 @@
 """The sections of params.yaml that are a classifier's own."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from sortgate.params import TaskParams
 from sortgate.settings import Settings, Share
@@ -18,6 +27,20 @@ class InputSettings(Settings):
     """A longer document is sampled evenly from its first token to its last. Null reads all of it."""
     max_characters: PositiveInt = 2_000_000
     """A longer text escalates unread."""
+    mask: tuple[str, ...] = ()
+    """Regular expressions, ignoring case, for what no model may see. They apply in training and serving alike."""
+
+    @field_validator("mask")
+    @classmethod
+    def _compiles(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                matches_nothing = re.fullmatch(pattern, "")
+            except re.error as error:
+                raise ValueError(f"{pattern} is not a regular expression: {error}") from error
+            if matches_nothing:
+                raise ValueError(f"{pattern} matches the empty string, so it would split every word")
+        return patterns
 
     @property
     def max_tokens(self) -> int:

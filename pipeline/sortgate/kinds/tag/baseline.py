@@ -9,7 +9,7 @@ import pycrfsuite
 from numpy.typing import NDArray
 
 from sortgate.data.rows import Row
-from sortgate.kinds.tag.settings import BaselineSettings
+from sortgate.kinds.tag.settings import BaselineSettings, InputSettings
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.progress import progress
 from sortgate.runtime.tag.labels import Labels, tag_count
@@ -21,8 +21,13 @@ Example = tuple[list[list[str]], list[str]]
 
 
 def fit(
-    train: Sequence[Row], validation: Sequence[Row], labels: Labels, settings: BaselineSettings
+    train: Sequence[Row],
+    validation: Sequence[Row],
+    labels: Labels,
+    settings: BaselineSettings,
+    inputs: InputSettings,
 ) -> dict[str, NDArray]:
+    """The limit in `inputs` is the encoder's; this model reads strings of any length."""
     trainer, held_out = pycrfsuite.Trainer(verbose=False), [_example(row, labels) for row in validation]
     for row in train:
         trainer.append(*_example(row, labels))

@@ -1,5 +1,6 @@
 """Cut a document into the windows that the encoder reads: title, blank line, a stretch of text."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -24,9 +25,12 @@ class Windower:
     max_windows: int | None
     max_characters: int
     titles: bool
+    mask: Sequence[str] = ()
 
     def prepare(self, document: Document) -> Document:
-        return Document(normalise(document.text), normalise(document.title) if self.titles else "")
+        return masked(
+            Document(normalise(document.text), normalise(document.title) if self.titles else ""), self.mask
+        )
 
     def cut(self, documents: Sequence[Document], tokenizer: FrozenTokenizer) -> list[Windows]:
         """Takes prepared documents."""
@@ -49,6 +53,17 @@ class Windower:
             ],
             read=Reading(len(starts), len(title) + covered, len(title) + len(body)),
         )
+
+
+def masked(document: Document, patterns: Sequence[str]) -> Document:
+    """Takes a normalised document, and removes each pattern's matches in turn, whatever their case."""
+
+    def remove(text: str) -> str:
+        for pattern in patterns:
+            text = re.sub(pattern, " ", text, flags=re.IGNORECASE)
+        return normalise(text)
+
+    return Document(remove(document.text), remove(document.title)) if patterns else document
 
 
 def window_starts(tokens: int, width: int, overlap: int, max_windows: int | None) -> list[int]:
