@@ -66,7 +66,8 @@ def upgrade(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The wo
         from sortgate.workspace.upgrade import upgrade
 
     if changed := upgrade(folder):
-        print(f"Updated {', '.join(changed)}.\nCommit them; `dvc repro` then reruns the stages that changed.")
+        names = ", ".join(dict.fromkeys(Path(path).name for path in changed))
+        print(f"Updated: {names}.\nCommit the change; `dvc repro` then reruns those stages.")
     else:
         print("The workspace is already in step with the installed sortgate.")
 
