@@ -80,6 +80,7 @@ stages:
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
         - pipeline/sortgate/runtime/words.py
+        - pipeline/sortgate/stats/calibration.py
         - pipeline/sortgate/stats/f1.py
       params:
         - tasks.${key}.inputs
@@ -257,7 +258,7 @@ stages:
         - stages/report.py
         - pipeline/sortgate/data
         - pipeline/sortgate/examples
-        - pipeline/sortgate/export/outcomes.py
+        - pipeline/sortgate/export
         - pipeline/sortgate/kinds/${item.kind}/measures.py
         - pipeline/sortgate/kinds/${item.kind}/targets.py
         - pipeline/sortgate/report

@@ -13,12 +13,12 @@ from sortgate.runtime.model import KINDS
 INTRODUCTION = """\
 # Params
 
-`params.yaml` holds one section per task under `tasks`, each with a `kind`: `classify` or `tag`. The keys below are
-relative to it: `dvc exp run -S tasks.licenses.finetune.learning_rate=1e-4`. To set a key that the file lacks, put `+`
-before it. The top-level `epochs` overrides every task's `finetune.epochs`.
+`params.yaml` holds one section per task under `tasks`, each with a `kind`: `classify` or `tag`. The
+keys below are relative to it: `dvc exp run -S tasks.licenses.finetune.learning_rate=1e-4`. To set a key that
+the file lacks, put `+` before it. The top-level `epochs` overrides every task's `finetune.epochs`.
 
-The whole file is validated before any stage works, and an unknown key is an error. DVC needs every section to be
-present, so leave one as `{}` rather than deleting it. The defaults here are what a missing key means; the two
+The whole file is validated before any stage works, and an unknown key is an error. DVC needs every section,
+so leave one as `{}` rather than deleting it. The defaults here are what a missing key means; the two
 example tasks and the presets of `sortgate init` set their own values.
 
 `make docs` writes this page from the code.

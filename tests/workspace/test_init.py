@@ -8,12 +8,16 @@ import pytest
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
+from mailroom_copy import write_copy
 from own_data import messages, write_csv, write_spans, write_tree
 from sortgate import SortgateError
 from sortgate.cli import app
 from sortgate.data.fetch import fetch
+from sortgate.examples import mailroom
 from sortgate.task import load_tasks
+from sortgate.workspace import survey
 from sortgate.workspace.definition import missing_params
+from sortgate.workspace.init import init as start
 
 COMMIT = "0123456789" * 4
 
@@ -122,6 +126,42 @@ def test_the_mailwoman_preset_is_its_recipe():
     assert task.finetune.mlm_weight
 
 
+def test_the_mailroom_preset_reads_a_copy_of_its_corpus_with_its_rules_and_gates():
+    write_copy(Path("corpus"))
+    printed = init(Path("corpus"), "--preset", "mailroom", "--name", "mailroom")
+    task = params("mailroom")
+    assert (task.dataset.reader, len(task.report.gates)) == ("mailroom", 4)
+    assert "test 9" in printed
+    assert "merger_agreement" in printed
+    assert "co_branding 23" in printed
+
+
+def test_the_mailroom_preset_needs_no_data_but_the_others_do(monkeypatch):
+    monkeypatch.setattr(survey, "fetch", lambda pin, folder, **_: write_copy(folder))
+    start(Path("ws"), None, None, "mailroom", {})
+    assert params("mailroom").sources == {"data": mailroom.PIN}
+    with pytest.raises(SortgateError, match="--from"):
+        start(Path("other"), None, None, "modernbert", {})
+
+
+def test_the_modernbert_preset_is_the_reference_recipe_on_any_data(claims):
+    init(claims, "--preset", "modernbert")
+    write_copy(Path("corpus"))
+    init(Path("corpus"), "--preset", "modernbert")
+    for task, gates in ((params("claims"), 0), (params("corpus"), 4)):
+        assert (task.encoder.pin.hub, len(task.report.gates)) == ("answerdotai/ModernBERT-base", gates)
+        assert (task.inputs.window_tokens, task.inputs.overlap_tokens, task.inputs.max_windows) == (
+            8192,
+            512,
+            None,
+        )
+        assert (task.finetune.batch_size, task.finetune.accumulation, task.finetune.learning_rate) == (
+            4,
+            8,
+            2e-5,
+        )
+
+
 def test_a_second_task_keeps_the_user_s_edits(claims):
     init(claims)
     file = Path("ws/params.yaml")
@@ -157,7 +197,7 @@ def test_a_floating_revision_is_refused_with_the_pin_to_use(monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"label": "billing"}, "Add rows of at least one more class"),
+        ({"label": "billing"}, "rows of at least one more class"),
         ({"text": "always the same words"}, "Add distinct examples"),
         ({"label": ""}, "no usable row"),
         ({"split": "holdout"}, 'a.csv row 2 has the split "holdout"'),
@@ -177,7 +217,7 @@ def test_a_class_of_one_row_is_kept_and_pointed_out():
     [
         (["missing.csv"], "missing.csv does not exist"),
         (["claims.csv", "--name", "my task"], "cannot name a task"),
-        (["claims.csv", "--preset", "nonesuch"], "Choose from: mailwoman"),
+        (["claims.csv", "--preset", "nonesuch"], "Choose from: mailroom, mailwoman"),
         (["claims.csv", "--preset", "mailwoman"], "is for a tag task"),
         (["claims.csv", "--text-column", "body"], '^claims.csv has no column "body"'),
         (["claims.csv", "--text-column", "none"], "No text column"),

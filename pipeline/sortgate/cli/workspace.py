@@ -17,19 +17,19 @@ def _column(help: str) -> Any:
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new workspace, or one to add a task to.")],
     data: Annotated[
-        str,
+        str | None,
         typer.Option(
             "--from",
             metavar="DATA",
             help="A table, a span file, a folder laid out as type/subclass/file, "
-            "or hf://datasets/OWNER/NAME@COMMIT.",
+            "or hf://datasets/OWNER/NAME@COMMIT. The mailroom preset has a corpus of its own.",
         ),
-    ],
+    ] = None,
     name: Annotated[
         str | None, typer.Option(metavar="TASK", help="The task's name. By default, the data's.")
     ] = None,
     preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Start from a published recipe, such as mailwoman.")
+        str | None, typer.Option(metavar="NAME", help="A starting recipe: mailroom, modernbert or mailwoman.")
     ] = None,
     text_column: Annotated[str | None, _column("The text.")] = None,
     label_column: Annotated[str | None, _column("The type.")] = None,

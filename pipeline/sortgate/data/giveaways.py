@@ -26,7 +26,7 @@ def showing_label(rows: Iterable[Row], field: Callable[[Row], str]) -> list[str]
 
 
 def opening_codes(rows: Sequence[Row]) -> tuple[list[str], list[str]]:
-    """The rows that open with a word and a number which all but fix their class, and a line on each such code.
+    """The rows that open with a word and a number which all but fix their class, and a line on each code.
 
     Groups are counted, not rows, so that one document's many copies make no code.
     """

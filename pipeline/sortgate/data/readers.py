@@ -12,16 +12,23 @@ from sortgate.data.rows import SPLITS, Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
 
+_EXAMPLES = [module.name for module in pkgutil.iter_modules(examples.__path__)]
 _SPLIT_NAMES = {"": "", "training": "train", "val": "validation", "valid": "validation", "dev": "validation"}
 _SPLIT_NAMES |= {split: split for split in SPLITS}
 
 
 def example(name: str) -> ModuleType:
     """A module with `Options`, `SOURCES` and `read(sources, options)`."""
-    known = [module.name for module in pkgutil.iter_modules(examples.__path__)]
-    if name not in known:
-        raise SortgateError(f'dataset.reader is "{name}", which is none of: {", ".join(["table", *known])}.')
+    if name not in _EXAMPLES:
+        raise SortgateError(
+            f'dataset.reader is "{name}", which is none of: {", ".join(["table", *_EXAMPLES])}.'
+        )
     return import_module(f"{examples.__name__}.{name}")
+
+
+def known_corpora() -> dict[str, ModuleType]:
+    """The examples that `sortgate init` can start from."""
+    return {name: example(name) for name in _EXAMPLES if hasattr(example(name), "PIN")}
 
 
 def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:

@@ -8,6 +8,7 @@
 | `checks`   | optional, `(sources, options, parse) -> list[Check]`: measures of a tagger          |
 | `reserved` | optional, `(sources, options) -> list[str]`: the texts of those checks, held out    |
 | `augment`  | optional, `(sources, options, train, is_held_out) -> Augmentation`                  |
+| `PIN`      | optional, with `recognises(folder)`: a corpus that `sortgate init` can start from   |
 
 `sources` maps each source's name to its folder. `is_held_out(text)` is true of a near-duplicate of any
 held-out or reserved text, and is all that `augment` gets to know of them.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sortgate.examples import Check
+from sortgate.export.sweep import answer_sample
 from sortgate.report import tables
 from sortgate.report.evaluation import Evaluation
 from sortgate.report.figures import Figure, check_figures
@@ -12,6 +13,7 @@ from sortgate.report.gates import QualityGate, judge_gates
 from sortgate.report.settings import ReportSettings
 from sortgate.report.tables import Details, Table
 from sortgate.stats.calibration import Bin, reliability
+from sortgate.stats.certificate import supported_budget
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,7 @@ class Report:
     headlines: Sequence[str]
     """The figures, beyond those of every kind, that go into the metrics."""
     gates: list[QualityGate]
+    supported_budget: float | None
     warnings: list[str]
     reliability: list[Bin]
     confusion: list[tuple[str, str]]
@@ -65,6 +68,9 @@ def build_report(
         validation={figure.name: figure for figure in on_validation},
         headlines=[*measures.HEADLINES, *(figure.name for figure in checked)],
         gates=judge_gates(settings.gates, on_validation, certificate),
+        supported_budget=supported_budget(
+            answer_sample(validation.model.outcomes), certificate["answer"]["rows"]
+        ),
         warnings=[*_warnings(on_test, certificate), *details.warnings],
         reliability=reliability(test.model.confidence, test.model.correct),
         confusion=sorted(details.confusion),

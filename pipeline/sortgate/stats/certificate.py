@@ -66,12 +66,26 @@ def plan_walk(validation: Sample, certification_rows: int, risk_budget: float) -
     thresholds = candidate_thresholds(validation)
     if not thresholds:
         return []
-    accepted, errors = np.array([validation.count(threshold) for threshold in thresholds]).T
-    expected = np.round(accepted / len(validation.scores) * certification_rows)
-    allowed = binom.ppf(1 - CONFIDENCE, expected, risk_budget) - 1
-    power = binom.logcdf(allowed, expected, (errors + 0.5) / (accepted + 1))
+    power = _log_power(validation, thresholds, certification_rows, risk_budget)
     start = len(power) - 1 - int(np.argmax(power[::-1]))  # Of equals, the one that accepts most.
     return thresholds[start:]
+
+
+def supported_budget(validation: Sample, certification_rows: int) -> float | None:
+    """The tightest whole percent that validation gives four chances in five of being certified."""
+    if thresholds := candidate_thresholds(validation):
+        for budget in np.arange(1, 51) / 100:
+            if _log_power(validation, thresholds, certification_rows, budget).max() >= np.log(0.8):
+                return float(budget)
+    return None
+
+
+def _log_power(validation: Sample, thresholds: list[float], rows: int, risk_budget: float) -> NDArray:
+    """For each threshold, the log of its chance to pass on so many certification rows."""
+    accepted, errors = np.array([validation.count(threshold) for threshold in thresholds]).T
+    expected = np.round(accepted / len(validation.scores) * rows)
+    allowed = binom.ppf(1 - CONFIDENCE, expected, risk_budget) - 1
+    return binom.logcdf(allowed, expected, (errors + 0.5) / (accepted + 1))
 
 
 def certify(validation: Sample, certification: Sample, risk_budget: float) -> Certificate:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sortgate import inputs
 from sortgate.data.audit import audit
+from sortgate.data.readers import known_corpora
 from sortgate.data.rows import Row
 from sortgate.data.settings import ColumnSettings, DuplicateSettings
 from sortgate.errors import SortgateError
@@ -40,6 +41,8 @@ class Layout:
     header: list[str] | None
     """None for a folder of documents."""
     notes: list[str] = field(default_factory=list)
+    reader: str = "table"
+    """Or an example that knows this corpus, and needs no columns."""
 
     @property
     def kind(self) -> str:
@@ -59,6 +62,12 @@ def option(name: str) -> str:
 
 
 def find_columns(path: Path, choices: Choices) -> Layout:
+    for name, module in known_corpora().items():
+        if module.recognises(path):
+            if choices:
+                raise SortgateError(f"The {name} corpus has fixed columns. Leave out {option(min(choices))}.")
+            return Layout(ColumnSettings(), None, reader=name)
+
     header = inputs.column_names(path)
     if header is None:
         return Layout(_folder_levels(path, choices), None)

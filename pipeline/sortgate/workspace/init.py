@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
 
 from sortgate.data.pins import Pin
+from sortgate.data.readers import known_corpora
 from sortgate.errors import SortgateError
 from sortgate.params import Name
 from sortgate.task import Paths, load_tasks
@@ -24,11 +25,16 @@ from sortgate.workspace.summary import summarise
 from sortgate.workspace.survey import content, fetched, locate, survey
 
 
-def init(folder: Path, data: str, name: str | None, preset: str | None, choices: Choices) -> str:
+def init(folder: Path, data: str | None, name: str | None, preset: str | None, choices: Choices) -> str:
     """Returns what to tell the user."""
     if preset and preset not in starting.presets():
         raise SortgateError(f'There is no preset "{preset}". Choose from: {", ".join(starting.presets())}.')
-    pin = pin_source(data, folder)
+    if data:
+        pin = pin_source(data, folder)
+    elif corpus := known_corpora().get(preset or ""):
+        pin, data, name = corpus.PIN, corpus.PIN.hub, name or preset
+    else:
+        raise SortgateError("Name your labelled data with --from DATA.")
     name = _valid_name(name or default_name(pin))
     if adding := definition.is_workspace(folder):
         _check_new_task(folder, name, pin)
@@ -38,7 +44,15 @@ def init(folder: Path, data: str, name: str | None, preset: str | None, choices:
 
     with fetched(pin, folder, data) as source:
         layout = find_columns(content(source), choices)
-        render = partial(starting.render, layout.kind, preset, name=name, pin=pin, columns=layout.columns)
+        render = partial(
+            starting.render,
+            layout.kind,
+            preset,
+            name=name,
+            pin=pin,
+            columns=layout.columns,
+            reader=layout.reader,
+        )
         settings = _task_params(render(), name).dataset
         try:
             found = survey(source, layout.kind, settings)

@@ -38,6 +38,7 @@ def render(
     name: str,
     pin: Pin,
     columns: ColumnSettings,
+    reader: str = "table",
     train_rows: int = 1,
     risk_budget: float = SweepSettings().risk_budget,
 ) -> str:
@@ -63,6 +64,7 @@ def render(
         kind=kind,
         name=name,
         pin=pin,
+        reader=reader,
         columns={field: column and _inert(column) for field, column in columns.model_dump().items()},
         risk_budget=risk_budget,
         epochs=epochs,

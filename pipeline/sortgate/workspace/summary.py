@@ -36,6 +36,9 @@ def summarise(name: str, layout: Layout, survey: Survey, budget: Budget, seconds
 
 
 def _columns(layout: Layout) -> Iterator[str]:
+    if layout.reader != "table":
+        yield f"those of the {layout.reader} corpus"
+        return
     if layout.header is None:
         yield f"none: documents laid out as type/{'subclass/' if layout.columns.sublabel else ''}file"
         return

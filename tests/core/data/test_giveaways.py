@@ -6,7 +6,7 @@ from sortgate.data.rows import Row
 
 def rows(opening, label, sublabel=None, count=30):
     return [
-        Row(id=f"{opening}-{label}-{sublabel}-{i}", text=f"{opening}, page 1", label=label, sublabel=sublabel)
+        Row(id=f"{opening}-{label}-{sublabel}-{i}", text=opening, label=label, sublabel=sublabel)
         for i in range(count)
     ]
 

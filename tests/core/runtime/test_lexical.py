@@ -34,15 +34,23 @@ def test_features_agree_with_scikit_learn(size):
 
 
 def test_logits_are_the_weighted_features_plus_the_bias():
-    words, pairs, opening_words, opening_pairs = np.sqrt([4, 3, 2, 1])  # The sums of unit vectors.
-    expected = words + pairs + 0.5 * (opening_words + opening_pairs)
+    words, pairs, opening_pairs = np.sqrt([4, 3, 1])  # The sums of unit vectors.
+    expected = words + pairs + (1 + 16 / 17) / np.hypot(1, 16 / 17) + opening_pairs
     assert lexical_logits(Document("a b c d"), model_of("a b c d")) == pytest.approx([expected, 0.25])
 
 
 def test_word_in_the_opening_is_a_feature_of_its_own():
     model = model_of("lease", opening_words=1)
     early, late = (lexical_logits(Document(text), model)[0] for text in ("lease x y", "x y lease"))
-    assert early - late == pytest.approx(0.5)
+    assert early - late == pytest.approx(1)
+
+
+def test_in_the_opening_a_word_counts_by_its_stem_and_the_more_the_earlier():
+    model, filler = model_of("distribution", opening_words=99), [f"x{i}" for i in range(40)]
+    texts = (" ".join([*filler[:at], "distributor", *filler[at:]]) for at in (0, 16, 40))
+    first, later, last = (lexical_logits(Document(text), model)[0] for text in texts)
+    assert first == pytest.approx(2 * later)
+    assert later > last > 0
 
 
 def test_title_is_read_as_the_start_of_the_text():

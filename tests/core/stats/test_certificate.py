@@ -10,6 +10,7 @@ from sortgate.stats.certificate import (
     passes,
     plan_walk,
     rows_needed,
+    supported_budget,
     tightest_budget,
 )
 
@@ -125,3 +126,11 @@ def test_certificate_is_violated_in_at_most_5_percent_of_draws_and_the_naive_cho
     assert records["certified"].violated <= 0.05
     assert records["certified"].coverage >= coverage, "refusing everything would be safe too"
     assert records["naive"].violated > 0.3
+
+
+def test_supported_budget_is_the_tightest_that_usually_passes():
+    validation, rng = sample((0.9, 1000, 20)), np.random.default_rng(0)
+    budget, errors = supported_budget(validation, 300), rng.binomial(300, 0.0205, 500)
+    at_budget, tighter = (np.mean([passes(300, e, b) for e in errors]) for b in (budget, budget - 0.01))
+    assert tighter < 0.8 <= at_budget
+    assert supported_budget(validation, 3) is None

@@ -1,23 +1,31 @@
-"""Fit the lexical model: one linear SVM per head, its regularisation chosen on validation."""
+"""Fit the lexical model: one linear SVM per head.
+
+Validation chooses, for each head, how much the opening counts and then the regularisation. It judges by
+calibrated likelihood, which a few dozen rows measure far better than they do accuracy.
+"""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
+from scipy.special import log_softmax
 from sklearn.svm import LinearSVC
 
 from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
 from sortgate.kinds.classify.settings import BaselineSettings, InputSettings
-from sortgate.kinds.classify.targets import IGNORED, Targets, subclass_f1, targets
+from sortgate.kinds.classify.targets import IGNORED, targets
 from sortgate.progress import progress
 from sortgate.runtime.classify.inputs import masked
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads
 from sortgate.runtime.classify.lexical import Block, count_ngrams, tf_idf
 from sortgate.runtime.text import Hashes
+from sortgate.stats.calibration import fit_scales
+
+Labelled = tuple[sparse.csr_matrix, NDArray]
 
 
 def fit(
@@ -32,22 +40,17 @@ def fit(
         for rows in (train, validation)
     ]
     table, idf = _vocabulary(counted[0], settings)
-    seen, unseen = (_features(rows, table, idf) for rows in counted)
-    known, truth = targets(train, heads), targets(validation, heads)
-
-    fits = [
-        {head: _svm(seen, known[head], len(heads[head]), c) for head in heads}
-        for c in progress(settings.c_values, "linear models", "fit")
+    in_opening = np.isin(table, np.concatenate([hashes for row in counted[0] for hashes, _ in row[2:]]))
+    splits = [
+        (_features(blocks, table, idf), targets(rows, heads))
+        for blocks, rows in zip(counted, (train, validation), strict=True)
     ]
 
-    def best(score: Callable[[Targets], float]) -> dict[str, NDArray]:
-        return max(
-            fits, key=lambda fit: score({h: (unseen @ w[:-1] + w[-1]).argmax(1) for h, w in fit.items()})
-        )
-
-    for_type = best(lambda predicted: float(np.mean(predicted[TYPE_HEAD] == truth[TYPE_HEAD])))
-    chosen = best(lambda predicted: subclass_f1(truth, predicted)) | {TYPE_HEAD: for_type[TYPE_HEAD]}
-    weights = np.hstack([chosen[head] for head in heads])
+    fitted = []
+    for head in progress(heads, "linear models", "head"):
+        seen, unseen = ((x[y[head] != IGNORED], y[head][y[head] != IGNORED]) for x, y in splits)
+        fitted.append(_tune(seen, unseen, len(heads[head]), in_opening, settings, balanced=head != TYPE_HEAD))
+    weights = np.hstack(fitted)
     return {
         "table": table,
         "idf": idf,
@@ -60,8 +63,9 @@ def fit(
 def _vocabulary(
     train: Sequence[list[Block]], settings: BaselineSettings
 ) -> tuple[Hashes, NDArray[np.float32]]:
-    blocks = (block for row in train for block in row)
-    hashes, rows = np.unique(np.concatenate([hashes for hashes, _, _ in blocks]), return_counts=True)
+    hashes, rows = np.unique(
+        np.concatenate([hashes for row in train for hashes, _ in row]), return_counts=True
+    )
     commonest = np.argsort(-rows, kind="stable")[: settings.max_features]
     kept = np.sort(commonest[rows[commonest] > 1])
     if not len(kept):
@@ -72,21 +76,45 @@ def _vocabulary(
 
 
 def _features(rows: Sequence[list[Block]], table: Hashes, idf: NDArray) -> sparse.csr_matrix:
-    vectors = [tf_idf(blocks, table, idf) for blocks in rows]
-    positions, values = zip(*vectors, strict=True)
+    positions, values = zip(*(tf_idf(blocks, table, idf) for blocks in rows), strict=True)
     ends = np.cumsum([0, *map(len, positions)])
     return sparse.csr_matrix(
         (np.concatenate(values), np.concatenate(positions), ends), (len(rows), len(table))
     )
 
 
-def _svm(features: sparse.csr_matrix, codes: NDArray, classes: int, c: float) -> NDArray[np.float32]:
-    """[feature, class], with the bias as the last row."""
+def _tune(
+    train: Labelled,
+    validation: Labelled,
+    classes: int,
+    in_opening: NDArray,
+    settings: BaselineSettings,
+    *,
+    balanced: bool,
+) -> NDArray[np.float32]:
+    """[feature, class], with the opening's weight folded in and the bias as the last row."""
     if classes == 1:
-        return np.zeros((features.shape[1] + 1, 1), np.float32)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        svm = LinearSVC(C=c, tol=1e-2, dual=True, random_state=0).fit(
-            features[codes != IGNORED], codes[codes != IGNORED]
+        return np.zeros((len(in_opening) + 1, 1), np.float32)
+
+    @cache
+    def weights(opening_weight: float, c: float) -> NDArray[np.float32]:
+        scale = np.where(in_opening, opening_weight, 1)
+        svm = LinearSVC(
+            C=c, tol=1e-2, dual=True, class_weight="balanced" if balanced else None, random_state=0
         )
-    weights = np.vstack([svm.coef_.T, svm.intercept_]).astype(np.float32)
-    return np.hstack([-weights, weights]) if classes == 2 else weights
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # Of few rows a class, and of the last digits' convergence.
+            svm.fit(train[0] @ sparse.diags(scale), train[1])
+        fitted = np.vstack([(svm.coef_ * scale).T, svm.intercept_]).astype(np.float32)
+        return np.hstack([-fitted, fitted]) if classes == 2 else fitted
+
+    def loss(opening_weight: float, c: float) -> float:
+        (features, codes), fitted = validation, weights(opening_weight, c)
+        logits = features @ fitted[:-1] + fitted[-1]
+        [scale] = fit_scales([(logits[None], codes)])
+        return -log_softmax(scale * logits, axis=1)[np.arange(len(codes)), codes].sum()
+
+    middle_c = settings.c_values[len(settings.c_values) // 2]
+    opening_weight = min(settings.opening_weights, key=lambda weight: loss(weight, middle_c))
+    return weights(opening_weight, min(settings.c_values, key=lambda c: loss(opening_weight, c)))

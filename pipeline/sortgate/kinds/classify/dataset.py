@@ -30,11 +30,6 @@ def clean(rows: Sequence[Row], settings: DatasetSettings) -> Cleaned:
             cleaned.rows.append(
                 replace(row, text=text, title=normalise(row.title), label=label, sublabel=sublabel)
             )
-    if len(labels := {row.label for row in cleaned.rows}) == 1:
-        raise SortgateError(
-            f'Every row has the label "{labels.pop()}". Add rows of at least one more class; '
-            'a class named "other" is always escalated.'
-        )
     return cleaned
 
 
@@ -42,7 +37,8 @@ def label_set(train: Sequence[Row]) -> Heads:
     types = Counter(str(row.label) for row in train)
     if len(types) < 2:
         raise SortgateError(
-            f'Every training row has the label "{train[0].label}". Add distinct rows of other classes.'
+            f'Every training row has the label "{train[0].label}". Add distinct rows of at least one more '
+            'class; a class named "other" is always escalated.'
         )
     heads = {TYPE_HEAD: dict(sorted(types.items()))}
     for label in heads[TYPE_HEAD]:

@@ -28,7 +28,7 @@ class InputSettings(Settings):
     max_characters: PositiveInt = 2_000_000
     """A longer text escalates unread."""
     mask: tuple[str, ...] = ()
-    """Regular expressions, ignoring case, for what no model may see. They apply in training and serving alike."""
+    """Regular expressions, ignoring case, for text that is removed in training and serving alike."""
 
     @field_validator("mask")
     @classmethod
@@ -57,9 +57,11 @@ class BaselineSettings(Settings):
     """A linear SVM per head."""
 
     c_values: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.5, 1, 2, 4)
-    """Inverse regularisation strengths. Validation picks one for the type and one for the subclasses."""
-    opening_words: NonNegativeInt = 64
-    """The first words get features of their own."""
+    """Inverse regularisation strengths. Validation picks one for each head."""
+    opening_words: NonNegativeInt = 256
+    """The first words get features of their own, which count the more the earlier they come."""
+    opening_weights: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.5, 0, 1, 2)
+    """How much the opening counts beside the whole text. Validation picks one for each head."""
     max_features: PositiveInt = 2**18
     """The n-grams in most rows are kept. One that is in a single row never is."""
 

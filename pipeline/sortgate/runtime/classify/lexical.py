@@ -13,32 +13,44 @@ from numpy.typing import NDArray
 from sortgate.runtime.records import Document
 from sortgate.runtime.text import Hashes, hash_ngrams, hash_strings, words
 
-Block = tuple[Hashes, NDArray[np.int64], float]
-"""Distinct n-grams, their counts, and the length to which the block's vector is scaled."""
+Block = tuple[Hashes, NDArray[np.float32]]
+"""Distinct n-grams and their term frequencies. Each block's vector is scaled to length one."""
 
-_OPENING_LENGTH = 0.5
+_STEM_LETTERS = 6
+_HALF_WEIGHT_WORDS = 16
 
 
 def count_ngrams(document: Document, opening_words: int) -> list[Block]:
-    """Words and pairs, of the whole text and again of its opening, where documents name themselves."""
-    hashes = hash_strings(words(f"{document.title} {document.text}"))
-    parts = ((hashes, 1.0), (hashes[:opening_words], _OPENING_LENGTH))
-    return [
-        (*np.unique(hash_ngrams(part, size, salt), return_counts=True), length)
-        for salt, (part, length) in enumerate(parts)
-        for size in (1, 2)
-    ]
+    """Words and pairs of the whole text, then of its opening, where documents name themselves.
+
+    In the opening a word counts the more the earlier it comes, and by its first letters alone: a class
+    with ten examples cannot afford to learn "distribution" and "distributor" apart.
+    """
+    all_words = words(f"{document.title} {document.text}")
+    whole, opening = (
+        hash_strings(all_words),
+        hash_strings(w[:_STEM_LETTERS] for w in all_words[:opening_words]),
+    )
+    blocks = []
+    for size in (1, 2):
+        hashes, counts = np.unique(hash_ngrams(whole, size), return_counts=True)
+        blocks.append((hashes, 1 + np.log(counts, dtype=np.float32)))
+    for size in (1, 2):
+        hashes, index = np.unique(hash_ngrams(opening, size, salt=1), return_inverse=True)
+        earliness = 1 / (1 + np.arange(len(index)) / _HALF_WEIGHT_WORDS)
+        blocks.append((hashes, np.bincount(index, earliness).astype(np.float32)))
+    return blocks
 
 
 def tf_idf(blocks: list[Block], table: Hashes, idf: NDArray) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Positions in the table, and their values. `idf` ends with one more entry, for unseen n-grams."""
     positions, values = [], []
-    for hashes, counts, length in blocks:
+    for hashes, frequencies in blocks:
         found = table.searchsorted(hashes)
         known = table.take(found, mode="clip") == hashes
-        weights = (1 + np.log(counts)) * idf[np.where(known, found, -1)]
+        weights = frequencies.astype(float) * idf[np.where(known, found, -1)]
         positions.append(found[known])
-        values.append(weights[known] * length / (np.sqrt(np.square(weights).sum()) or 1))
+        values.append(weights[known] / (np.sqrt(np.square(weights).sum()) or 1))
     return np.concatenate(positions), np.concatenate(values)
 
 
