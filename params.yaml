@@ -55,9 +55,9 @@ tasks:
       layers: 4
     tokenizer: {}
     inputs:
-      window_tokens: 128
-      overlap_tokens: 16
-      max_windows: 2
+      window_tokens: 160
+      max_windows: 1
+      excerpts: true # The clause that decides a licence's type can be anywhere in it.
     baseline:
       c_values: [0.5, 1, 2, 4]
     pretrain:
@@ -69,7 +69,7 @@ tasks:
       head_learning_rate: 0.001
       freeze_embeddings: true
       rows_per_group: 1
-      windows_per_row: 1
+      sublabel_weight: 0.3
     graph:
       try_int8: true
     calibrate:
@@ -78,7 +78,12 @@ tasks:
       risk_budget: 0.05
       sublabel_risk_budget: 0.05
     report:
-      gates: {}
+      gates:
+        accuracy: {min: 0.87}
+        ece: {max: 0.05}
+        sublabel_macro_f1: {min: 0.7}
+      note: The budget is 5% because this many rows rarely certify 2%, as the risk-coverage curve shows.
+      credit: ScanCode's licence texts and notices, labelled by its maintainers; CC BY 4.0.
 
   addresses:
     kind: tag
@@ -95,7 +100,7 @@ tasks:
     dataset:
       reader: addresses
       options:
-        synthetic_rows: 30000
+        synthetic_rows: 60000
       duplicates:
         shingle_words: 1
         min_jaccard: 0.8
@@ -117,13 +122,14 @@ tasks:
       epochs: 1
       batch_size: 64
     finetune:
-      epochs: 6
+      epochs: 9
       batch_size: 64
       learning_rate: 0.002
       head_learning_rate: 0.005
       word_dropout: 0.08
-      real_repeats: 4
-      synthetic_per_epoch: 10000
+      dropout: 0.1
+      real_repeats: 3
+      synthetic_per_epoch: 20000
     graph:
       try_int8: true
     calibrate:
@@ -131,4 +137,11 @@ tasks:
     sweep:
       risk_budget: 0.1
     report:
-      gates: {}
+      gates:
+        accuracy: {min: 0.8}
+        harness_pass_rate: {min: 0.8}
+      note: >-
+        These few certification rows cannot certify 2%. The budget is the tightest that validation supports.
+      credit: >-
+        usaddress's rows, labelled by DataMade and contributors (MIT); OpenAddresses points (public domain);
+        the zipcodes package's ZIP codes. The synthetic rows and the harness are model-labelled.

@@ -1,5 +1,6 @@
 """Fine-tune the encoder and its heads, and keep the epoch that validation selects."""
 
+import numpy as np
 import torch
 
 from sortgate.data.rows import read_split, read_training_rows
@@ -17,7 +18,10 @@ def main(task: Task) -> None:
     tokenizer, labels = FrozenTokenizer(paths.tokenizer), read_json(paths.labels)
     train, validation = read_training_rows(paths.dataset), read_split(paths.dataset, "validation")
     network = task.module("network").build(load_encoder(paths.pretrain, tokenizer), labels)
-    supervision = task.module("finetune").Finetuning(network, labels, tokenizer, train, validation, params)
+    with np.load(paths.lexical) as lexical:
+        supervision = task.module("finetune").Finetuning(
+            network, labels, tokenizer, train, validation, params, lexical
+        )
 
     curve = finetune(supervision, params.finetune, read_json(paths.special_ids)["mask"])
 

@@ -41,5 +41,5 @@ def make_params(**finetune: Any) -> Params:
 
 def fit(encoder: PreTrainedModel, tokenizer: FrozenTokenizer, **settings: Any) -> tuple[Finetuning, Curve]:
     params = make_params(**settings)
-    supervision = Finetuning(Classifier(encoder, HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params)
+    supervision = Finetuning(Classifier(encoder, HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params, {})
     return supervision, finetune(supervision, params.finetune, MASK)

@@ -65,7 +65,7 @@ def tagger(tmp_path_factory):
     train_tokenizer([row.text for row in train], PARAMS.tokenizer, files.tokenizer.parent)
     tokenizer = FrozenTokenizer(files.tokenizer)
     network = Tagger(bert(tokenizer.backend.get_vocab_size()), labels)
-    supervision = Finetuning(network, labels, tokenizer, train, validation, PARAMS)
+    supervision = Finetuning(network, labels, tokenizer, train, validation, PARAMS, {})
     curve = finetune(supervision, PARAMS.finetune, MASK)
 
     export_graph(network, labels, files.graph)

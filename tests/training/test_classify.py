@@ -35,7 +35,7 @@ def encoder(tokenizer):
 
 def supervise(encoder, tokenizer, train, **settings):
     network = Classifier(encoder, HEADS).eval()
-    return Finetuning(network, HEADS, tokenizer, train, VALIDATION, make_params(**settings))
+    return Finetuning(network, HEADS, tokenizer, train, VALIDATION, make_params(**settings), {})
 
 
 @pytest.mark.parametrize("head", [TYPE_HEAD, SUBCLASS_HEAD])

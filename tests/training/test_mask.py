@@ -29,7 +29,7 @@ def test_masked_words_reach_neither_the_lexical_model_nor_a_decision(tmp_path):
 def test_masked_words_reach_neither_pre_training_nor_fine_tuning(tokenizer, mask, is_hidden):
     inputs = InputSettings(mask=mask)
     params = make_params().model_copy(update={"inputs": inputs})
-    supervision = Finetuning(Classifier(bert(), HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params)
+    supervision = Finetuning(Classifier(bert(), HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params, {})
     pretraining = tokenise([row.text for row in TRAIN], tokenizer, inputs)
     for examples in (pretraining, supervision.examples(np.random.default_rng(0))):
         assert all("lease" not in tokenizer.backend.decode(e.ids) for e in examples) == is_hidden

@@ -1,5 +1,6 @@
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -8,9 +9,23 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from sortgate.runtime.classify.inputs import Windower, window_starts
 from sortgate.runtime.decision import Reading
 from sortgate.runtime.records import Document
+from sortgate.runtime.text import hash_ngrams, hash_strings
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
 CLS, SEP, UNK = 20_000, 20_001, 20_002
+HEADS = {"type": {"a": 1, "b": 1}, "subclass.a": {"x": 1}}
+
+
+def lexical_model(weights):
+    """Each word's logits for the two types and the subclass."""
+    hashes = hash_ngrams(hash_strings(weights), 1)
+    order = hashes.argsort()
+    rows = np.array(list(weights.values()), float)
+    return {"table": hashes[order], "weights": rows[order], "idf": np.ones(len(order) + 1)}
+
+
+# 9001 and 9002 tell the types apart; 9003 is large but lifts both alike, and 9004 only moves a subclass.
+LEXICAL = lexical_model({"9001": (2, -2, 0), "9002": (-1, 1, 0), "9003": (5, 5, 0), "9004": (0, 0, 9)})
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +50,7 @@ def numbers(*bounds):
 def cut(tokenizer, document, **changes):
     fields = {"window_tokens": 16, "overlap_tokens": 4, "max_windows": None, "titles": True} | changes
     windower = Windower(max_characters=10**6, **fields)
-    return windower.cut([windower.prepare(document)], tokenizer)[0]
+    return windower.cut(windower.prepare(document), tokenizer, windower.excerpter(LEXICAL, HEADS))
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -68,6 +83,33 @@ def test_bounded_windows_reach_from_first_token_to_last_and_say_how_much_they_re
 
 def test_single_window_is_the_opening(tokenizer):
     assert cut(tokenizer, Document(numbers(1000)), max_windows=1).ids == [[CLS, *range(14), SEP]]
+
+
+def test_excerpts_are_the_sentences_that_tell_the_types_apart_in_their_own_order(tokenizer):
+    sentences = [numbers(i, i + 7) for i in range(0, 700, 7)]
+    for place, word in {3: 9003, 5: 9004, 20: 9002, 80: 9001}.items():
+        sentences[place] = f"{numbers(7 * place, 7 * place + 6)} {word}"
+    windows = cut(tokenizer, Document("\n\n".join(sentences)), max_windows=1, excerpts=True)
+    assert windows.ids == [[CLS, *range(140, 146), 9002, *range(560, 566), 9001, SEP]]
+    assert windows.read == Reading(windows=1, tokens=14, total_tokens=700)
+
+
+def test_a_repeated_word_does_not_outrank_a_stronger_one(tokenizer):
+    text = f"{'9002 ' * 13}9002\n\n{numbers(13)} 9001"
+    assert cut(tokenizer, Document(text), max_windows=1, excerpts=True).ids == [[CLS, *range(13), 9001, SEP]]
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(
+    parts=st.lists(st.sampled_from(["1", "22", "9001", " ", " ", "\n", "\n\n", ". ", ";"]), max_size=200),
+    max_windows=st.integers(1, 4),
+)
+def test_excerpts_fill_the_windows_and_leave_a_text_that_fits_whole(tokenizer, parts, max_windows):
+    document = Document("".join(parts))
+    plain, picked = (cut(tokenizer, document, max_windows=max_windows, excerpts=on) for on in (False, True))
+    assert picked.read.total_tokens == plain.read.total_tokens
+    assert list(map(len, picked.ids)) == list(map(len, plain.ids))
+    assert picked == plain or plain.read.total_tokens > 14 + 10 * (max_windows - 1)
 
 
 def test_short_document_is_not_padded(tokenizer):

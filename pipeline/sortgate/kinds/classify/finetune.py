@@ -1,11 +1,12 @@
 """Train a classifier on windows. A window's subclass loss goes to the head of its true type."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional
 
 from sortgate.data.rows import Row
@@ -13,7 +14,7 @@ from sortgate.kinds.classify.network import Classifier
 from sortgate.kinds.classify.settings import ClassifierFinetuneSettings, Params, SelectionSettings
 from sortgate.kinds.classify.targets import IGNORED, head_f1, subclass_f1, targets
 from sortgate.models.encoder import attention_mask, pad
-from sortgate.runtime.classify.inputs import Windower
+from sortgate.runtime.classify.inputs import Windower, Windows
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.stats.calibration import ece
@@ -37,13 +38,21 @@ class Finetuning(Supervision[Window]):
         train: Sequence[Row],
         validation: Sequence[Row],
         params: Params,
+        lexical: Mapping[str, NDArray],
     ) -> None:
         self.network = network
         self._heads = heads
         self._settings = params.finetune
         windower = Windower(**params.inputs.model_dump(), titles=any(row.title for row in train))
         self.inputs = asdict(windower)
-        self._train, self._validation = (_windows(rows, windower, tokenizer) for rows in (train, validation))
+        excerpter = windower.excerpter(lexical, heads)
+        self._train, self._validation = (
+            _windows(
+                [windower.cut(windower.prepare(row.document), tokenizer, excerpter) for row in rows],
+                tokenizer,
+            )
+            for rows in (train, validation)
+        )
         self._known, self._truth = targets(train, heads), targets(validation, heads)
         self._groups = defaultdict(list)
         for position, row in enumerate(train):
@@ -132,13 +141,13 @@ def select_epoch(curve: Curve, settings: SelectionSettings) -> int:
     return max(contenders, key=lambda i: (curve[i]["ece"] < settings.max_ece, curve[i][settings.metric], i))
 
 
-def _windows(rows: Sequence[Row], windower: Windower, tokenizer: FrozenTokenizer) -> list[list[Window]]:
+def _windows(cuts: Sequence[Windows], tokenizer: FrozenTokenizer) -> list[list[Window]]:
     """The auxiliary loss masks these token by token."""
     opening, closing = [NO_WORD] * len(tokenizer.opening), [NO_WORD] * len(tokenizer.closing)
     return [
         [
             Window(ids, [*opening, *range(len(ids) - len(opening + closing)), *closing], position)
-            for ids in windower.cut([windower.prepare(row.document)], tokenizer)[0].ids
+            for ids in windows.ids
         ]
-        for position, row in enumerate(rows)
+        for position, windows in enumerate(cuts)
     ]

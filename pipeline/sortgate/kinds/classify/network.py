@@ -1,4 +1,4 @@
-"""An encoder, mean pooling, a type head, and a subclass head per type."""
+"""An encoder, mean and max pooling, a type head, and a subclass head per type."""
 
 import torch
 from torch import nn
@@ -14,17 +14,18 @@ class Classifier(Network):
         self.encoder = encoder
         self.output_names = tuple(heads)
         self.sizes = [len(classes) for classes in heads.values()]
-        self.top = nn.Linear(encoder.config.hidden_size, sum(self.sizes))
+        self.top = nn.Linear(2 * encoder.config.hidden_size, sum(self.sizes))
 
     def forward(
         self, input_ids: torch.Tensor, attention: torch.Tensor | None = None
     ) -> tuple[torch.Tensor, ...]:
         hidden = self.encoder(input_ids, attention_mask=attention).last_hidden_state.float()
         if attention is None:
-            pooled = hidden.mean(dim=1)
+            mean, peak = hidden.mean(dim=1), hidden.amax(dim=1)
         else:
-            pooled = (hidden * attention[..., None]).sum(dim=1) / attention.sum(dim=1, keepdim=True)
-        return self.top(pooled).float().split(self.sizes, dim=1)
+            mean = (hidden * attention[..., None]).sum(dim=1) / attention.sum(dim=1, keepdim=True)
+            peak = hidden.masked_fill(attention[..., None] == 0, -torch.inf).amax(dim=1)
+        return self.top(torch.cat([mean, peak], dim=1)).float().split(self.sizes, dim=1)
 
 
 build = Classifier

@@ -25,6 +25,8 @@ class InputSettings(Settings):
     """The least that neighbouring windows share, unless `max_windows` leaves gaps."""
     max_windows: PositiveInt | None = 2
     """A longer document is sampled evenly from its first token to its last. Null reads all of it."""
+    excerpts: bool = False
+    """Fill those windows with the sentences that the lexical model finds most telling, instead."""
     max_characters: PositiveInt = 2_000_000
     """A longer text escalates unread."""
     mask: tuple[str, ...] = ()

@@ -39,6 +39,7 @@ class Finetuning(Supervision[Tagged]):
         train: Sequence[Row],
         validation: Sequence[Row],
         params: Params,
+        lexical: object,  # The feature CRF plays no part in training.
     ) -> None:
         def tagged(rows: Sequence[Row]) -> list[Tagged]:
             return [

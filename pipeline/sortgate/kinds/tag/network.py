@@ -13,7 +13,9 @@ from sortgate.runtime.tag.labels import Labels, forbidden, tag_count
 class Top(nn.Module):
     def __init__(self, encoder: PreTrainedModel, tags: int) -> None:
         super().__init__()
-        self.shapes = nn.Embedding(SHAPE_IDS, encoder.get_input_embeddings().weight.shape[1])
+        words = encoder.get_input_embeddings()
+        assert isinstance(words, nn.Embedding)
+        self.shapes = nn.Embedding(SHAPE_IDS, words.embedding_dim)
         nn.init.normal_(self.shapes.weight, std=0.02)
         self.emit = nn.Linear(encoder.config.hidden_size, tags)
         self.crf = CRF(torch.from_numpy(forbidden(tags)))

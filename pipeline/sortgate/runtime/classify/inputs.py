@@ -1,10 +1,14 @@
 """Cut a document into the windows that the encoder reads: title, blank line, a stretch of text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from numpy.typing import NDArray
+
+from sortgate.runtime.classify.excerpts import Excerpter
+from sortgate.runtime.classify.labels import TYPE_HEAD, Heads
 from sortgate.runtime.records import Document, Reading
 from sortgate.runtime.text import normalise
 from sortgate.runtime.tokenizer import FrozenTokenizer
@@ -26,24 +30,28 @@ class Windower:
     max_characters: int
     titles: bool
     mask: Sequence[str] = ()
+    excerpts: bool = False
 
     def prepare(self, document: Document) -> Document:
         return masked(
             Document(normalise(document.text), normalise(document.title) if self.titles else ""), self.mask
         )
 
-    def cut(self, documents: Sequence[Document], tokenizer: FrozenTokenizer) -> list[Windows]:
-        """Takes prepared documents."""
-        titles = tokenizer.encode(
-            [f"{document.title}\n\n" if document.title else "" for document in documents]
-        )
-        bodies = tokenizer.encode([document.text for document in documents])
-        return [self._cut(title, body, tokenizer) for title, body in zip(titles, bodies, strict=True)]
-
-    def _cut(self, title: list[int], body: list[int], tokenizer: FrozenTokenizer) -> Windows:
+    def cut(
+        self, document: Document, tokenizer: FrozenTokenizer, excerpter: Excerpter | None = None
+    ) -> Windows:
+        """Takes a prepared document."""
+        [title] = tokenizer.encode([f"{document.title}\n\n" if document.title else ""])
         # Every window repeats the title. What does not fit in a quarter window is read once, as text.
-        title, body = title[: self.window_tokens // 4], title[self.window_tokens // 4 :] + body
+        title, spilt = title[: self.window_tokens // 4], title[self.window_tokens // 4 :]
         width = self.window_tokens - len(tokenizer.opening + title + tokenizer.closing)
+        if excerpter and self.max_windows:
+            room = width + (self.max_windows - 1) * (width - self.overlap_tokens)
+            text, total = excerpter.excerpt(document.text, tokenizer, max(room - len(spilt), room // 2))
+        else:
+            [text] = tokenizer.encode([document.text])
+            total = len(text)
+        body = spilt + text
         starts = window_starts(len(body), width, self.overlap_tokens, self.max_windows)
         covered = min(width, len(body)) + sum(min(b - a, width) for a, b in pairwise(starts))
         return Windows(
@@ -51,8 +59,11 @@ class Windower:
                 tokenizer.opening + title + body[start : start + width] + tokenizer.closing
                 for start in starts
             ],
-            read=Reading(len(starts), len(title) + covered, len(title) + len(body)),
+            read=Reading(len(starts), len(title) + covered, len(title + spilt) + total),
         )
+
+    def excerpter(self, lexical: Mapping[str, NDArray], heads: Heads) -> Excerpter | None:
+        return Excerpter(lexical, len(heads[TYPE_HEAD])) if self.excerpts else None
 
 
 def masked(document: Document, patterns: Sequence[str]) -> Document:

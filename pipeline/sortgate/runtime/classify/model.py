@@ -1,6 +1,7 @@
 """An encoder over a bounded number of windows, beside a lexical model that reads everything."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -27,18 +28,20 @@ class Model:
         self.heads: Heads = spec["labels"]
         self.graph = graph
         self._windower = Windower(**spec["inputs"])
-        self._tokenizer = tokenizer
+        self._cut = partial(
+            self._windower.cut, tokenizer=tokenizer, excerpter=self._windower.excerpter(lexical, self.heads)
+        )
         self._lexical = lexical
         self._head_ends = np.cumsum([len(classes) for classes in self.heads.values()])[:-1]
 
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
         readable = [item for item in map(self._prepare, documents) if isinstance(item, Document)]
-        return _sequences(self._windower.cut(readable, self._tokenizer))
+        return _sequences(list(map(self._cut, readable)))
 
     def score(self, documents: Sequence[Document]) -> list[Scores | str]:
         prepared = [self._prepare(document) for document in documents]
         readable = [item for item in prepared if isinstance(item, Document)]
-        cuts = self._windower.cut(readable, self._tokenizer)
+        cuts = list(map(self._cut, readable))
         outputs = iter(self.graph.run(_sequences(cuts)))
         scores = []
         for document, windows in zip(readable, cuts, strict=True):
