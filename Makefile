@@ -2,11 +2,14 @@ PYTHON ?= python3
 # DVC runs each stage with the `python` on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro test lint install docs
+.PHONY: repro check test lint install docs
 
 repro: install .git ## Build every task. To build one: make repro TARGET=report@licenses
 	.venv/bin/python -m sortgate.task
 	.venv/bin/dvc repro $(TARGET)
+
+check: install .git ## Whether dvc.lock is in step with the code and params, and every gate passes.
+	.venv/bin/sortgate check
 
 test: lint
 	.venv/bin/pytest

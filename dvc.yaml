@@ -1,6 +1,10 @@
 # Every stage runs once for each task in params.yaml: `dvc repro report@licenses` builds one task.
 # DVC does not see imports, so each stage lists its code; a test checks that the lists are complete.
 
+artifacts: # For DVC's model registry, which reads the tags that `sortgate promote` makes.
+  licenses: {type: model, path: data/licenses/bundle}
+  addresses: {type: model, path: data/addresses/bundle}
+
 stages:
   sources:
     foreach: ${tasks}
@@ -76,6 +80,7 @@ stages:
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
+        - pipeline/sortgate/runtime/classify/excerpts.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
@@ -103,6 +108,8 @@ stages:
         - pipeline/sortgate/kinds/${item.kind}/settings.py
         - pipeline/sortgate/models
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
+        - pipeline/sortgate/runtime/${item.kind}/labels.py
+        - pipeline/sortgate/runtime/classify/excerpts.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
@@ -123,6 +130,7 @@ stages:
       deps:
         - data/${key}/dataset
         - data/${key}/tokenizer
+        - data/${key}/baseline
         - data/${key}/pretrain
         - stages/finetune.py
         - pipeline/sortgate/data/rows.py
@@ -134,6 +142,7 @@ stages:
         - pipeline/sortgate/models
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
+        - pipeline/sortgate/runtime/classify/excerpts.py
         - pipeline/sortgate/runtime/crf.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
@@ -261,6 +270,7 @@ stages:
         - pipeline/sortgate/export
         - pipeline/sortgate/kinds/${item.kind}/measures.py
         - pipeline/sortgate/kinds/${item.kind}/targets.py
+        - pipeline/sortgate/markdown.py
         - pipeline/sortgate/report
         - pipeline/sortgate/runtime
         - pipeline/sortgate/stats
@@ -268,6 +278,9 @@ stages:
         - tasks.${key}.report
       outs:
         - data/${key}/report
+        - data/${key}/scorecard.parquet
+        - metrics/gates/${key}.json:
+            cache: false
       metrics:
         - metrics/${key}.json:
             cache: false

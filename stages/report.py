@@ -1,5 +1,7 @@
 """Predict the test split through the bundle, and write metrics, plots, a page and a model card."""
 
+from dataclasses import asdict
+
 from sortgate.data.readers import run_checks
 from sortgate.data.rows import read_split
 from sortgate.export.outcomes import write_outcomes
@@ -7,6 +9,7 @@ from sortgate.report.build import Artefacts, build_report
 from sortgate.report.dvc_files import metrics, write_plots
 from sortgate.report.evaluation import evaluate
 from sortgate.report.pages import render_card, render_page
+from sortgate.report.scorecard import write_scorecard
 from sortgate.runtime.bundle import CALIBRATION, CERTIFICATE, MANIFEST, Bundle, open_bundle
 from sortgate.runtime.decision import Thresholds
 from sortgate.runtime.files import read_json, visible_files, write_json
@@ -25,12 +28,15 @@ def main(task: Task) -> None:
     validation = evaluate(read_split(paths.dataset, "validation"), bundle, baseline)
     checks = [run_checks(task.sources, params.dataset, side.parse) for side in (test.model, test.baseline)]
 
-    report = build_report(task.module("measures"), test, validation, checks, _artefacts(paths), params.report)
+    measures = task.module("measures")
+    report = build_report(measures, test, validation, checks, _artefacts(paths), params.report)
 
     write_outcomes(paths.report / "test.parquet", test.all_rows.outcomes)
+    write_scorecard(paths.scorecard, {"validation": validation, "test": test}, measures.mark_rows)
     (paths.report / "report.html").write_bytes(render_page(report).encode())
     (paths.report / "model_card.md").write_bytes(render_card(report).encode())
     write_json(paths.metrics, {task.name: metrics(report)})
+    write_json(paths.gates, [asdict(gate) for gate in report.gates])
     write_plots(report, paths.plots)
 
     for warning in report.warnings:

@@ -13,8 +13,8 @@ from sortgate.report.settings import ReportSettings
 from sortgate.settings import Settings
 from sortgate.training.settings import PretrainSettings
 
-Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
-"""Safe in a path, a shell command and a dotted params key."""
+Name = Annotated[str, Field(pattern=r"^[A-Za-z]([A-Za-z0-9_-]*[A-Za-z0-9])?$")]
+"""Safe in a path, a shell command, a dotted params key and a model registry's tag."""
 
 
 class TaskParams(Settings):

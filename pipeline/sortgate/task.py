@@ -47,7 +47,9 @@ class Paths:
         self.bundle = data / "bundle"
         self.parity = data / "parity.json"
         self.report = data / "report"
+        self.scorecard = data / "scorecard.parquet"
         self.metrics = Path("metrics", f"{task}.json")
+        self.gates = Path("metrics", "gates", f"{task}.json")
         self.plots = Path("plots", task)
 
     def model_files(self, graph: str = "model.onnx") -> ModelFiles:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sortgate.errors import SortgateError
-from sortgate.runtime.bundle import training_columns
-from sortgate.runtime.gate import Gate, load
+from sortgate.runtime.bundle import open_bundle, training_columns
+from sortgate.runtime.gate import Gate
+from sortgate.storage.download import local_bundle
 
 if TYPE_CHECKING:
     from sortgate.inputs import Columns
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 COLUMN_REMEDY = "Rename the column, or name yours with an option such as --text-column."
 
 BundleArgument = Annotated[
-    Path, typer.Argument(metavar="BUNDLE", help="A bundle's folder, such as data/TASK/bundle.")
+    str, typer.Argument(metavar="BUNDLE", help="A folder such as data/TASK/bundle, or LOCATION@REVISION.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
 
@@ -43,13 +44,15 @@ def choose_columns(
     return Columns(**names, guessed=frozenset(guessed), optional=frozenset(guessed - set(required)))
 
 
-def open_gate(bundle: Path) -> Gate:
-    """A bundle that does not open gives a gate that escalates everything, and the reason is printed."""
+def open_gate(location: str) -> tuple[Gate, Path]:
+    """With its folder. A bundle that does not open gives a gate that escalates everything, and says why."""
+    folder = Path(location)
     try:
-        return load(bundle)
+        folder = local_bundle(location)
+        return Gate(open_bundle(folder)), folder
     except SortgateError as error:
         say(f"error: {error} Until then, every input escalates.")
-        return Gate(None, str(error))
+        return Gate(None, str(error)), folder
 
 
 def printable(text: str) -> str:

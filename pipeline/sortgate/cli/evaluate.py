@@ -12,6 +12,7 @@ from sortgate.cli.wording import describe_certificate, describe_evaluation
 from sortgate.errors import SortgateError
 from sortgate.extras import needs
 from sortgate.runtime.bundle import tags_spans
+from sortgate.storage.download import local_bundle
 
 if TYPE_CHECKING:
     from sortgate.inputs import Record
@@ -20,7 +21,7 @@ EXIT_CODES = {"holds": 0, "violated": 3, "too_few_rows": 4, "not_certified": 4}
 
 
 def evaluate(
-    bundle: BundleArgument,
+    location: BundleArgument,
     data: Annotated[
         Path, typer.Argument(metavar="DATA", help="A labelled table, or a folder of type/subclass/file.")
     ],
@@ -41,6 +42,7 @@ def evaluate(
         from sortgate.evaluation.evaluate import evaluate
         from sortgate.evaluation.recertify import recertify
 
+    bundle = local_bundle(location)
     if new and new.exists():
         raise SortgateError(f"{new} already exists. Give --recertify a new folder.")
     if new and bundle.resolve() in new.resolve().parents:

@@ -12,10 +12,12 @@ from sortgate.cli.common import BundleArgument, JsonOption, printable
 from sortgate.cli.wording import SCOPE, describe_certificate
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, label_tree, model_files, open_bundle
 from sortgate.runtime.files import read_json, sha256_file
+from sortgate.storage.download import local_bundle
 
 
-def inspect(bundle: BundleArgument, as_json: JsonOption = False) -> None:
+def inspect(location: BundleArgument, as_json: JsonOption = False) -> None:
     """Verify a bundle's hashes, and show its labels, certificate and provenance."""
+    bundle = local_bundle(location)
     open_bundle(bundle)
     facts = _facts(bundle)
     if as_json:

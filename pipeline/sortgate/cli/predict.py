@@ -20,7 +20,7 @@ class Format(StrEnum):
 
 
 def predict(
-    bundle: BundleArgument,
+    location: BundleArgument,
     inputs: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -51,7 +51,7 @@ def predict(
     if output and output.resolve() in (path.resolve() for path in paths):
         raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
 
-    gate = open_gate(bundle)
+    gate, bundle = open_gate(location)
     columns = choose_columns(bundle, {"text": text_column, "title": title_column, "id": id_column})
     feed = Feed(paths, columns, stdin_format.value if stdin_format else None, tags_spans(bundle))
     Batch(gate, feed).run(output)

@@ -20,7 +20,8 @@ def serve(
         from sortgate.serve.app import create_app
         from sortgate.serve.server import listen, run, url
 
-    app = create_app(open_gate(bundle))
+    gate, _ = open_gate(bundle)
+    app = create_app(gate)
     with listen(host, port) as listener:
         say(f"Serving on {url(listener)}")
         run(app, listener)

@@ -13,11 +13,11 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from sortgate.errors import SortgateError
+from sortgate.export.settings import PARITY_TOLERANCE
 from sortgate.models.checkpoint import Network
 from sortgate.models.encoder import attention_mask, pad
 from sortgate.runtime.graph import Graph, Inputs
 
-PARITY_TOLERANCE = 1e-4
 _PARITY_BATCH_SIZES = (1, 2, 5)
 _PARITY_LENGTHS = 8
 

@@ -2,6 +2,9 @@
 
 from sortgate.settings import OpenShare, Settings, Share
 
+PARITY_TOLERANCE = 1e-4
+"""How far the ONNX graph may be from the checkpoint. It is a promise, and so no param."""
+
 
 class GraphSettings(Settings):
     try_int8: bool = True

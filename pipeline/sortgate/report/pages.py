@@ -1,11 +1,11 @@
 """Render the self-contained page and the model card. Both escape every value that they are given."""
 
-import re
 from collections import Counter
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sortgate.markdown import escape
 from sortgate.report.build import Report
 from sortgate.report.charts import charts
 from sortgate.stats.certificate import tightest_budget
@@ -27,7 +27,7 @@ def _render(template: str, report: Report, more: dict[str, Any]) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=is_html,
-        finalize=None if is_html else _markdown_text,
+        finalize=None if is_html else escape,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -51,8 +51,3 @@ def _cell(value: object, signed: bool = False) -> str:
         case int():
             return f"{value:,}"
     return str(value)
-
-
-def _markdown_text(value: object) -> str:
-    """An underscore within a word is already text."""
-    return re.sub(r"[\\`*\[\]<>|&~]|\b_|_\b", r"\\\g<0>", " ".join(str(value).split()))

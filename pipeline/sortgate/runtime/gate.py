@@ -1,14 +1,10 @@
 """What a caller holds: `load(bundle).predict(texts)`."""
 
-import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol, TypeVar
 
-from sortgate.errors import SortgateError
-from sortgate.runtime.bundle import Bundle, open_bundle
+from sortgate.runtime.bundle import Bundle
 from sortgate.runtime.decision import Decision, decide
 from sortgate.runtime.records import Document
 
@@ -53,21 +49,6 @@ class Gate:
             return [self.escalate(id, "bundle_unavailable") for id in ids]
         assessments = bundle.model.assess(bundle.model.score(documents), bundle.calibration)
         return [decide(id, item, bundle.thresholds) for id, item in zip(ids, assessments, strict=True)]
-
-
-def load(bundle: str | os.PathLike[str], *, fail_open: bool = False) -> Gate:
-    """Verify a bundle and open it.
-
-    One that is missing, damaged or inconsistent raises `SortgateError`. With `fail_open` it warns
-    instead, and gives a gate that escalates every input.
-    """
-    try:
-        return Gate(open_bundle(Path(bundle)))
-    except SortgateError as error:
-        if not fail_open:
-            raise
-        warnings.warn(f"Every input will escalate. {error}", RuntimeWarning, stacklevel=2)
-        return Gate(None, str(error))
 
 
 def chunks(items: Iterable[T], cut_now: Callable[[], bool] = lambda: False) -> Iterator[list[T]]:

@@ -12,6 +12,7 @@
 | `summary`    | what `init` prints                                               |
 | `scaffold`   | the files on disk and their commit, or neither                   |
 | `definition` | dvc.yaml and the code digests, from the repository's dvc.yaml    |
+| `workflow`   | the GitHub Actions workflow that checks pull requests            |
 | `stage`      | run one stage for DVC                                            |
 | `upgrade`    | write those again after an install                               |
 """

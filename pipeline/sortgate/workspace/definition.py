@@ -7,6 +7,8 @@ stages whose code changed.
 
 import hashlib
 import io
+from collections.abc import Iterable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ import sortgate
 from sortgate.errors import SortgateError
 from sortgate.runtime.files import sha256_file, visible_files
 from sortgate.runtime.model import KINDS
+from sortgate.task import Paths
 
 _MARK = "# Written by sortgate."
 _HEADER = f"""\
@@ -24,6 +27,7 @@ _HEADER = f"""\
 # The files in code/ are digests of the installed code that each stage runs.
 
 """
+_ARTIFACTS = "\nartifacts: # For DVC's model registry, which reads the tags that `sortgate promote` makes.\n"
 _KIND = "${item.kind}"
 _LIBRARY = "pipeline/sortgate/"
 
@@ -58,9 +62,9 @@ def code_digest(kind: str, deps: list[str]) -> str:
     return hashlib.sha256(listing.encode()).hexdigest()
 
 
-def generated_files() -> dict[str, str]:
+def generated_files(tasks: Iterable[str]) -> dict[str, str]:
     """The content of dvc.yaml and of every digest, by path."""
-    definition = _load()
+    definition = {"stages": _load()["stages"]}
     files: dict[str, str] = {}
     for name, stage in definition["stages"].items():
         deps = stage["do"]["deps"]
@@ -71,7 +75,12 @@ def generated_files() -> dict[str, str]:
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.width = 1000
     yaml.dump(definition, text)
-    return {"dvc.yaml": _HEADER + text.getvalue(), **files}
+    return {"dvc.yaml": reduce(with_artifact, tasks, _HEADER + text.getvalue() + _ARTIFACTS), **files}
+
+
+def with_artifact(pipeline: str, task: str) -> str:
+    """dvc.yaml with one more of the artifacts, which are its last section. DVC has no `foreach` for them."""
+    return f'{pipeline}  "{task}": {{type: model, path: {Paths(task).bundle.as_posix()}}}\n'
 
 
 def missing_params(params: dict[str, Any]) -> list[str]:

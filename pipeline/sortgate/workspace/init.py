@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 from sortgate.data.pins import Pin
 from sortgate.data.readers import known_corpora
 from sortgate.errors import SortgateError
+from sortgate.git import has_identity
 from sortgate.params import Name
 from sortgate.task import Paths, load_tasks
 from sortgate.workspace import definition, scaffold, starting
@@ -68,11 +69,12 @@ def init(folder: Path, data: str | None, name: str | None, preset: str | None, c
     if adding:
         # Not committed: params.yaml may hold edits that are the user's to commit.
         merged = starting.with_task((folder / "params.yaml").read_text("utf-8"), params)
-        with scaffold.written(folder, {"params.yaml": merged, **ignore}):
+        pipeline = definition.with_artifact((folder / "dvc.yaml").read_text("utf-8"), name)
+        with scaffold.written(folder, {"params.yaml": merged, "dvc.yaml": pipeline, **ignore}):
             load_tasks(folder / "params.yaml")
-        done = f"Added {name} to {folder / 'params.yaml'}, which is yours to commit."
+        done = f"Added {name} to {folder / 'params.yaml'} and dvc.yaml, which are yours to commit."
     else:
-        files = {"params.yaml": params, **ignore, **definition.generated_files()}
+        files = {"params.yaml": params, **ignore, **definition.generated_files([name])}
         repository = scaffold.create(folder, files, f"Start a sortgate workspace for {name}")
         around = "" if repository == folder.resolve() else f", as a commit in {repository}"
         done = f"Made the workspace {folder}{around}. Its settings are in params.yaml."
@@ -89,14 +91,16 @@ def _valid_name(name: str) -> str:
         return TypeAdapter(Name).validate_python(name)
     except ValidationError as error:
         raise SortgateError(
-            f'"{name}" cannot name a task. Give --name a letter followed by letters, digits, "-" or "_".'
+            f'"{name}" cannot name a task. Give --name a letter, then letters, digits and inner "-" or "_".'
         ) from error
 
 
 def _check_outputs(folder: Path, name: str, pin: Pin) -> None:
     """DVC deletes an output before each run, and one written among the data would break its pin."""
     paths = Paths(name)
-    for output in (folder / paths.manifest.parent, folder / paths.metrics, folder / paths.plots):
+    for output in (
+        folder / path for path in (paths.manifest.parent, paths.metrics, paths.gates, paths.plots)
+    ):
         if output.exists():
             raise SortgateError(
                 f"The task would write over {output}. Move that, or name the task otherwise with --name."
@@ -108,7 +112,7 @@ def _check_outputs(folder: Path, name: str, pin: Pin) -> None:
 
 
 def _check_vacant(folder: Path) -> None:
-    for name in ("params.yaml", *definition.generated_files()):
+    for name in ("params.yaml", *definition.generated_files([])):
         if (folder / name).exists():
             raise SortgateError(
                 f"{folder} is not a sortgate workspace, yet has its own {name}. "
@@ -141,6 +145,6 @@ def _next_steps(folder: Path, name: str, adding: bool) -> list[str]:
         f"sortgate predict data/{name}/bundle INPUT",
     ]
     lines = [f"  {step}" for step in steps]
-    if not scaffold.has_identity(folder):
+    if not has_identity(folder):
         lines.append("Before `dvc exp run`, tell git who you are: `git config user.name` and `user.email`.")
     return lines

@@ -1,12 +1,14 @@
 """Put a workspace's files on disk and in git, or leave everything as it was."""
 
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from sortgate.errors import SortgateError
+from sortgate.git import git, has_identity, succeeds
+from sortgate.workspace import workflow
 
 # What `dvc init` writes, less its analytics. Running it would also stage files in the user's index.
 _SUPPORT = {
@@ -47,41 +49,20 @@ def written(folder: Path, files: Mapping[str, str]) -> Iterator[None]:
 
 def create(folder: Path, files: Mapping[str, str], message: str) -> Path:
     """Commit these files and no others, since `dvc exp run` needs a commit. Returns the repository."""
-    files = {name: text for name, text in _SUPPORT.items() if not (folder / name).exists()} | dict(files)
+    support = _SUPPORT | {workflow.PATH: workflow.render()}
+    files = {name: text for name, text in support.items() if not (folder / name).exists()} | dict(files)
+    run, works = partial(git, folder=folder), partial(succeeds, folder=folder)
     with written(folder, files), ExitStack() as undo:
         # DVC refuses a folder that the repository around it ignores.
-        if not _succeeds(folder, "rev-parse", "--git-dir") or _succeeds(folder, "check-ignore", "dvc.yaml"):
+        if not works("rev-parse", "--git-dir") or works("check-ignore", "dvc.yaml"):
             if (folder / ".git").exists():
-                _git(folder, "status")
+                run("status")
                 raise SortgateError(f"git ignores {folder / 'dvc.yaml'}. Remove the rule that matches it.")
             undo.callback(shutil.rmtree, folder / ".git", ignore_errors=True)
-            _git(folder, "init")
-        _git(folder, "add", "--force", "--", *files)
-        undo.callback(_succeeds, folder, "rm", "--cached", "--force", "--", *files)
+            run("init")
+        run("add", "--force", "--", *files)
+        undo.callback(works, "rm", "--cached", "--force", "--", *files)
         identity = () if has_identity(folder) else _STAND_IN
-        _git(folder, *identity, "commit", "--only", "--message", message, "--", *files)
+        run(*identity, "commit", "--only", "--message", message, "--", *files)
         undo.pop_all()
-    return Path(_run(folder, "rev-parse", "--show-toplevel").stdout.rstrip("\n"))
-
-
-def has_identity(folder: Path) -> bool:
-    return _succeeds(folder, "-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")
-
-
-def _succeeds(folder: Path, *arguments: str) -> bool:
-    return _run(folder, *arguments).returncode == 0
-
-
-def _git(folder: Path, *arguments: str) -> None:
-    if (result := _run(folder, *arguments)).returncode:
-        said = (result.stderr or result.stdout).strip() or "no reason given; a hook may have refused"
-        raise SortgateError(f"git failed in {folder}, so nothing was kept: {said}")
-
-
-def _run(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(
-            ["git", *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
-        )
-    except FileNotFoundError as error:
-        raise SortgateError("A workspace needs git, which is not on the PATH. Install it.") from error
+    return Path(run("rev-parse", "--show-toplevel"))

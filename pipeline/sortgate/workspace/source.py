@@ -25,7 +25,7 @@ def pin_source(data: str, workspace: Path) -> Pin:
 def default_name(pin: Pin) -> str:
     """The data's own name, cut down to what a task's name may hold."""
     stem = pin.hub.partition("/")[2] if pin.hub else Path(pin.path or "").stem
-    return re.sub(r"[^a-z0-9_]+", "-", stem.lower()).lstrip("0123456789_-").rstrip("-") or "task"
+    return re.sub(r"[^a-z0-9_]+", "-", stem.lower()).lstrip("0123456789_-").rstrip("_-") or "task"
 
 
 def _local_pin(path: Path, workspace: Path) -> Pin:

@@ -13,7 +13,7 @@ from sortgate.workspace.scaffold import written
 def upgrade(folder: Path) -> list[str]:
     """Rewrite the generated files that differ, and return their paths. params.yaml is only checked."""
     definition.require_workspace(folder)
-    load_tasks(folder / "params.yaml")
+    tasks = load_tasks(folder / "params.yaml")
     if missing := definition.missing_params(YAML(typ="safe").load(folder / "params.yaml")):
         raise SortgateError(
             f"params.yaml lacks {', '.join(missing)}, which the stages read. "
@@ -21,7 +21,7 @@ def upgrade(folder: Path) -> list[str]:
         )
     changed = {
         name: text
-        for name, text in definition.generated_files().items()
+        for name, text in definition.generated_files(tasks).items()
         if not (folder / name).is_file() or (folder / name).read_text("utf-8", "replace") != text
     }
     with written(folder, changed):

@@ -9,6 +9,7 @@ from sortgate.data.rows import Row
 from sortgate.kinds.classify.targets import IGNORED, Targets, head_f1, targets
 from sortgate.report.evaluation import Evaluation, Side
 from sortgate.report.figures import Figure, common_figures, compared, share, share_among
+from sortgate.report.scorecard import Mark, marks
 from sortgate.report.tables import Cell, Details, Table, mistakes
 from sortgate.runtime.classify.decode import Scores, choose_subclass, encoder_alone, softmax, window_logits
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, subclass_head
@@ -104,6 +105,19 @@ def details(evaluation: Evaluation, quote: bool) -> Details:
         ],
         warnings=warnings,
     )
+
+
+def mark_rows(evaluation: Evaluation, side: Side) -> list[list[Mark]]:
+    """A subclass head is judged on the rows of its own type."""
+    heads, predicted = _heads(evaluation), _predicted(evaluation, side.bundle.calibration)
+    marked = []
+    for position, row in enumerate(evaluation.rows):
+        labels = ((TYPE_HEAD, row.label), (subclass_head(str(row.label)), row.sublabel))
+        actual = {head: name for head, name in labels if head in heads and name is not None}
+        codes = {head: predicted[head][position] for head in actual}
+        found = [(head, list(heads[head])[code]) for head, code in codes.items() if code != IGNORED]
+        marked.append(marks(actual.items(), found))
+    return marked
 
 
 def head_warnings(

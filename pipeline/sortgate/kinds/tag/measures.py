@@ -9,6 +9,7 @@ from sortgate.data.rows import Row
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.report.evaluation import Evaluation, Side
 from sortgate.report.figures import Figure, common_figures, compared, share
+from sortgate.report.scorecard import Mark, marks
 from sortgate.report.tables import Details, Table, mistakes
 from sortgate.runtime import crf
 from sortgate.runtime.decision import Decision
@@ -109,6 +110,13 @@ def details(evaluation: Evaluation, quote: bool) -> Details:
         ],
         warnings=warnings,
     )
+
+
+def mark_rows(evaluation: Evaluation, side: Side) -> list[list[Mark]]:
+    return [
+        marks(*([("spans", s.label, s.start, s.end) for s in item.spans or ()] for item in pair))
+        for pair in zip(evaluation.rows, side.decisions, strict=True)
+    ]
 
 
 def confident_wrong_counts(

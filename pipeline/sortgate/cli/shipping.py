@@ -1,0 +1,97 @@
+"""Decide what ships: `check`, `promote`, `rollback` and `publish`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sortgate.cli.common import say, warn
+from sortgate.cli.tables import Page
+from sortgate.errors import SortgateError
+from sortgate.extras import needs
+
+if TYPE_CHECKING:
+    from sortgate.experiments.check import Result
+    from sortgate.experiments.promote import Shipment
+
+
+def check(
+    base: Annotated[
+        str | None,
+        typer.Option(metavar="REV", help="Print Markdown, with the params and metrics that differ from REV."),
+    ] = None,
+) -> None:
+    """Check, with no data or training, that the lock is in step and every gate passes. Exit code 1 if not."""
+    with needs("experiments", "sortgate check"):
+        from sortgate.experiments.check import check
+        from sortgate.experiments.dvc import dvc
+        from sortgate.experiments.runs import WORKSPACE, find_run
+
+    results, page = check(find_run(WORKSPACE)), Page(markdown=base is not None)
+    failed = sum(not result.passed for result in results)
+    page.heading(f"sortgate check: {f'{failed} of {len(results)} failed' if failed else 'all passed'}")
+    _show(page, results)
+    if base is not None:
+        commit = find_run(base).commit or "HEAD"
+        for subject in ("params", "metrics"):
+            page.heading(f"{subject.capitalize()} against {base}")
+            table = dvc(subject, "diff", "--md", "--no-path", commit).strip()
+            print(table.replace(commit, "base").replace("<", "&lt;") or "No change.", end="\n\n")
+    raise typer.Exit(bool(failed))
+
+
+def promote(
+    arm: Annotated[str, typer.Argument(metavar="EXP", help="An experiment, or HEAD for a committed run.")],
+) -> None:
+    """Commit and tag an arm, if it passes its gates and is not clearly worse than the current model."""
+    with needs("experiments", "sortgate promote"):
+        from sortgate.experiments.promote import judge, promote
+        from sortgate.experiments.runs import find_run
+
+    run = find_run(arm)
+    results = judge(run)
+    _show(Page(markdown=False), results)
+    if failed := [f"{result.task} {result.gate}" for result in results if not result.passed]:
+        raise SortgateError(f"{arm} was not promoted, and nothing changed. It fails: {', '.join(failed)}.")
+    _announce(f"Promoted {arm}", promote(run))
+
+
+def rollback(
+    revision: Annotated[
+        str, typer.Argument(metavar="REV", help="A version, as in TASK@v1.0.0, or a commit.")
+    ],
+) -> None:
+    """Commit an earlier run's params, lock and metrics again, and put its model back in prod."""
+    with needs("experiments", "sortgate rollback"):
+        from sortgate.experiments.promote import roll_back
+        from sortgate.experiments.runs import find_run
+
+    _announce(f"Rolled back to {revision}", roll_back(find_run(revision)))
+
+
+def publish(
+    folder: Annotated[Path, typer.Argument(help="data/TASK/bundle, or data/TASK/dataset.")],
+    location: Annotated[
+        str, typer.Argument(help="A folder, an fsspec URL, hf://OWNER/NAME or hf://datasets/OWNER/NAME.")
+    ],
+) -> None:
+    """Copy a bundle or a data set, read it back, and print its pinned location."""
+    from sortgate.storage.publish import publish
+
+    pinned = publish(folder, location)
+    say("Published; every file read back with its sha256.")
+    print(pinned)
+
+
+def _show(page: Page, results: list["Result"]) -> None:
+    rows = [[r.task, r.gate, "pass" if r.passed else "FAIL", r.needs, r.found] for r in results]
+    page.table(["task", "gate", "result", "needs", "found"], rows)
+
+
+def _announce(done: str, shipment: "Shipment") -> None:
+    print(f"{done}, and tagged {', '.join(shipment.tags)}.\nTo share it: dvc push && git push --follow-tags")
+    if shipment.before:
+        print(f"To undo it:  sortgate rollback {shlex.quote(shipment.before)}")
+    for warning in shipment.warnings:
+        warn(warning)

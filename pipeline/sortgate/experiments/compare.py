@@ -1,0 +1,106 @@
+"""Paired differences between two runs, on the rows that both held out."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sortgate.errors import SortgateError
+from sortgate.experiments.runs import Run
+from sortgate.experiments.statistics import LOWER_IS_BETTER, statistics
+from sortgate.stats.intervals import Estimate, paired_bootstrap
+from sortgate.task import Paths
+
+Verdict = Literal["better", "worse", "no clear difference", "not measured"]
+
+
+@dataclass(frozen=True)
+class Difference:
+    figure: str
+    a: Estimate | None
+    b: Estimate | None
+    b_minus_a: Estimate | None
+    verdict: Verdict
+    """Of B."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    task: str
+    split: str
+    a: str
+    b: str
+    params: dict[str, tuple[Any, Any]]
+    """Those that differ: A's value and B's."""
+    rows: int
+    """One of each group, so resampling rows resamples groups."""
+    notes: list[str]
+    differences: list[Difference]
+
+
+def compare(a: Run, b: Run, task: str, split: str = "validation") -> Comparison:
+    cards = [{entry.key: entry for entry in run.scorecard(task, split)} for run in (a, b)]
+    shared = [key for key in cards[0] if key in cards[1]]
+    if not shared:
+        raise SortgateError(
+            f"{a.name} and {b.name} have no {split} row of {task} in common, so they cannot be compared."
+        )
+    first, second = (statistics([card[key] for key in shared]) for card in cards)
+    params_a, params_b = a.params(task), b.params(task)
+
+    notes = []
+    if a.digest(Paths(task).manifest) != b.digest(Paths(task).manifest):
+        notes.append(
+            f"The manifests differ. Only the {len(shared):,} rows that are in both runs' {split} split, with "
+            f"the same labels, are compared; A has {len(cards[0]):,} and B {len(cards[1]):,}."
+        )
+    if risk_budget(a, task) != risk_budget(b, task):
+        notes.append("The risk budgets differ, so coverage and risk answer to different promises.")
+    return Comparison(
+        task=task,
+        split=split,
+        a=a.name,
+        b=b.name,
+        params={
+            key: (params_a.get(key, "(default)"), params_b.get(key, "(default)"))
+            for key in sorted(params_a | params_b)
+            if params_a.get(key, ...) != params_b.get(key, ...)
+        },
+        rows=len(shared),
+        notes=notes,
+        differences=[
+            _difference(name, *paired_bootstrap(first[name], second[name], len(shared)))
+            for name in first
+            if name in second
+        ],
+    )
+
+
+def risk_budget(run: Run, task: str) -> float:
+    return run.metrics(task)["risk_budget"]
+
+
+def common_tasks(runs: list[Run], wanted: str | None) -> list[str]:
+    for run in runs:
+        if not run.tasks or (wanted and wanted not in run.tasks):
+            built = ", ".join(run.tasks) or "none"
+            raise SortgateError(f"{run.name} has not built {wanted or 'a task'} (its dvc.lock has: {built}).")
+    tasks = [task for task in runs[0].tasks if all(task in run.tasks for run in runs)]
+    if not tasks:
+        raise SortgateError("These runs have no task in common.")
+    return [wanted] if wanted else tasks
+
+
+def ranking(runs: list[Run], task: str) -> list[str]:
+    """Best first, on validation: passing the gates, then accuracy, then coverage."""
+
+    def merit(run: Run) -> tuple[float, ...]:
+        metrics = run.metrics(task)
+        return metrics["gates_passed"], metrics["validation"]["accuracy"], metrics["validation"]["coverage"]
+
+    return [run.name for run in sorted(runs, key=merit, reverse=True)]
+
+
+def _difference(figure: str, a: Estimate | None, b: Estimate | None, gap: Estimate | None) -> Difference:
+    verdict: Verdict = "not measured" if gap is None else "no clear difference"
+    if gap and (gap.low > 0 or gap.high < 0):
+        verdict = "better" if (gap.low > 0) != (figure in LOWER_IS_BETTER) else "worse"
+    return Difference(figure, a, b, gap, verdict)

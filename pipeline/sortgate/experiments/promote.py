@@ -1,0 +1,153 @@
+"""Ship an arm that passes its gates and is not clearly worse; or go back to an earlier run."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from sortgate.errors import SortgateError
+from sortgate.experiments import registry, worktree
+from sortgate.experiments.check import Result, check
+from sortgate.experiments.compare import compare, risk_budget
+from sortgate.experiments.dvc import dvc
+from sortgate.experiments.runs import Run, find_run
+from sortgate.experiments.statistics import MACRO_F1
+from sortgate.git import git
+from sortgate.runtime.bundle import MANIFEST
+from sortgate.task import Paths
+
+
+@dataclass(frozen=True)
+class Shipment:
+    tags: list[str]
+    before: str | None
+    """The revision to roll back to, if there was a model before."""
+    warnings: list[str]
+
+
+def judge(arm: Run) -> list[Result]:
+    """Every task's lock must be in step. The other gates are those of the tasks that would ship."""
+    _require_commit(arm)
+    head, paths = find_run("HEAD"), worktree.pipeline_paths([arm, find_run("HEAD")], code=True)
+    if newer := worktree.newer_files(arm, paths):
+        raise SortgateError(
+            f"HEAD has changed {_some(newer)} since {arm.name} ran, and promoting would undo that. "
+            "Run the arm again on HEAD. To return to an earlier model, use `sortgate rollback`."
+        )
+    _refuse_edits(arm, paths)
+
+    results, tasks = check(arm), _new_models(arm)
+    if stale := [result for result in results if result.gate == "lock" and not result.passed]:
+        return stale
+    if not tasks:
+        raise SortgateError(f"{arm.name} holds the models that are in prod already.")
+    results = [result for result in results if result.task in tasks]
+    for task in tasks:
+        results += _same_gates(arm, head, task)
+        for current in _current_models(head, task):
+            if current.digest(Paths(task).bundle) != arm.digest(Paths(task).bundle):
+                results += _not_worse(arm, current, task)
+    return results
+
+
+def promote(arm: Run) -> Shipment:
+    """Takes an arm that `judge` passed."""
+    tasks, paths = _new_models(arm), worktree.pipeline_paths([arm, find_run("HEAD")], code=True)
+    return _ship(arm, tasks, paths, f"Promote {arm.name}: {', '.join(tasks)}")
+
+
+def roll_back(run: Run) -> Shipment:
+    """No gate stands in the way, and code stays as it is."""
+    _require_commit(run)
+    if not run.tasks:
+        raise SortgateError(f"{run.name} holds no model. Name a version, such as TASK@v1.0.0, or a commit.")
+    if not (tasks := _new_models(run)):
+        raise SortgateError(f"{run.name} holds the models that are in prod already.")
+    paths = worktree.pipeline_paths([run, find_run("HEAD")], code=False)
+    _refuse_edits(run, paths)
+    shipment = _ship(run, tasks, paths, f"Roll back to {run.name}: {', '.join(tasks)}")
+    shipment.warnings.extend(
+        f"`sortgate check` now fails for {result.task}, on {result.gate}: {result.found}"
+        for result in check(find_run("HEAD"))
+        if not result.passed
+    )
+    return shipment
+
+
+def _ship(run: Run, tasks: list[str], paths: list[str], message: str) -> Shipment:
+    for task in tasks:
+        run.cached(Paths(task).bundle / MANIFEST)  # A tag is no use without the bundle.
+    head = find_run("HEAD")
+    earlier = [old for task in tasks for old in _current_models(head, task) if task in _differing(run, old)]
+
+    tags: list[str] = []
+    with worktree.committed(run, paths, message) as commit, ExitStack() as undo:
+        for task in tasks:
+            for tag, target in registry.plan_tags(task, Run(run.name, commit)).items():
+                registry.create_tag(tag, target, message)
+                undo.callback(git, "tag", "--delete", tag)
+                tags.append(tag)
+        undo.pop_all()
+
+    warnings = []
+    try:
+        dvc("checkout")
+    except SortgateError as error:
+        warnings.append(f"data/ may not hold this run yet: run `dvc pull`. {error}")
+    return Shipment(tags, str(earlier[0].commit)[:10] if earlier else None, warnings)
+
+
+def _new_models(run: Run) -> list[str]:
+    """The tasks whose model the run would replace in HEAD; failing any, those that are not in prod."""
+    return _differing(run, find_run("HEAD")) or [
+        task for task in run.tasks if task in _differing(run, registry.in_production(task))
+    ]
+
+
+def _differing(run: Run, other: Run | None) -> list[str]:
+    return [t for t in run.tasks if not other or other.digest(Paths(t).bundle) != run.digest(Paths(t).bundle)]
+
+
+def _current_models(head: Run, task: str) -> list[Run]:
+    """HEAD's and prod's, which a pull request or a `gto assign` can set apart."""
+    runs = [run for run in (head, registry.in_production(task)) if run and task in run.tasks]
+    return list({run.digest(Paths(task).bundle): run for run in runs}.values())
+
+
+def _same_gates(arm: Run, head: Run, task: str) -> Iterator[Result]:
+    """Or an arm could pass by dropping the gate that it fails."""
+    own, prefix = arm.params(task), f"tasks.{task}.report.gates."
+    for key, bound in head.params(task).items():
+        if key.startswith(prefix) and bound is not None:
+            sign, found = (1 if key.endswith(".min") else -1), own.get(key)
+            if found is None or sign * found < sign * bound:
+                yield Result(task, "gates kept", f"{key} is {bound}", f"loosened to {found}", False)
+
+
+def _not_worse(arm: Run, current: Run, task: str) -> Iterator[Result]:
+    """ECE is left to the quality gates, and risk to the certificate: more coverage rightly brings more."""
+    watched = ("accuracy", MACRO_F1, *["coverage"] * (risk_budget(arm, task) == risk_budget(current, task)))
+    comparison = compare(current, arm, task)
+    for difference in comparison.differences:
+        if difference.figure.startswith(watched) and (gap := difference.b_minus_a):
+            found = f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f}) on {gap.rows:,} validation rows"
+            needs = f"not clearly below {current.name}"
+            yield Result(task, difference.figure, needs, found, difference.verdict != "worse")
+
+
+def _require_commit(run: Run) -> None:
+    if not run.commit:
+        raise SortgateError(
+            "Name an experiment or a git revision. `dvc exp save` makes one of the workspace."
+        )
+
+
+def _refuse_edits(run: Run, paths: list[str]) -> None:
+    if edited := worktree.edited_files(run, paths):
+        raise SortgateError(
+            f"The work tree has uncommitted edits to {_some(edited)} that are not {run.name}'s. "
+            "Commit or stash them first. If they are another experiment's, DVC has kept a copy."
+        )
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")

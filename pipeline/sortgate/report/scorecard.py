@@ -1,0 +1,92 @@
+"""How a model did on each held-out row, in one shape for every kind, so that runs can be compared later.
+
+A scorecard holds no text. Rows of two runs are the same row if their keys are equal.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sortgate.data.rows import Row
+from sortgate.report.evaluation import Evaluation, Side
+from sortgate.runtime.decision import UNKNOWN
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One count towards a class's F1: a hit if it is both actual and predicted."""
+
+    head: str
+    name: str
+    actual: bool
+    predicted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    id: str
+    group: str
+    key: str
+    """A digest of the row's text and labels."""
+    confidence: float
+    correct: bool
+    accepted: bool
+    sublabel_correct: bool | None
+    sublabel_accepted: bool
+    marks: tuple[Mark, ...]
+
+
+Marker = Callable[[Evaluation, Side], list[list[Mark]]]
+"""A kind's marks for each row."""
+
+
+def marks(actual: Iterable[tuple], predicted: Iterable[tuple]) -> list[Mark]:
+    """Each item is a head, a class, and whatever else must agree for a hit."""
+    true, found = set(actual), set(predicted)
+    return [Mark(item[0], item[1], item in true, item in found) for item in sorted(true | found)]
+
+
+def write_scorecard(path: Path, splits: Mapping[str, Evaluation], marker: Marker) -> None:
+    records = [
+        {"split": split, "side": name, **asdict(entry)}
+        for split, evaluation in splits.items()
+        for name, side in (("model", evaluation.model), ("baseline", evaluation.baseline))
+        for entry in _entries(evaluation.rows, side, marker(evaluation, side))
+    ]
+    pq.write_table(pa.Table.from_pylist(records), path)
+
+
+def read_scorecard(file: Path | BinaryIO, split: str, side: str = "model") -> list[Entry]:
+    table = pq.read_table(file, filters=[("split", "=", split), ("side", "=", side)])
+    return [
+        Entry(**record | {"marks": tuple(Mark(**mark) for mark in record["marks"])})
+        for record in table.drop_columns(["split", "side"]).to_pylist()
+    ]
+
+
+def _entries(rows: Sequence[Row], side: Side, marked: list[list[Mark]]) -> list[Entry]:
+    return [
+        Entry(
+            id=row.id,
+            group=row.group,
+            key=_key(row),
+            confidence=decision.confidence,
+            correct=outcome.correct,
+            accepted=decision.route == "accept",
+            sublabel_correct=outcome.sublabel_correct,
+            sublabel_accepted=decision.sublabel != UNKNOWN,
+            marks=tuple(row_marks),
+        )
+        for row, outcome, decision, row_marks in zip(rows, side.outcomes, side.decisions, marked, strict=True)
+    ]
+
+
+def _key(row: Row) -> str:
+    content = [row.text, row.label, row.sublabel, [asdict(span) for span in row.spans or ()]]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
