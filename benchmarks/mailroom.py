@@ -1,0 +1,115 @@
+"""Train the mailroom preset on a corpus, once for each split seed, and pool the held-out figures.
+
+python benchmarks/mailroom.py CORPUS.parquet FOLDER --unrelated TABLE.parquet
+
+The corpus has the columns text, doc_type, subclass and group. Its titles are not read, and its file names
+are only audited. Each run is a workspace in FOLDER, and one that is finished is not run again. One more
+run, on the first seed, masks exhibit numbers.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from ruamel.yaml import YAML
+from unrelated import escalated
+
+import sortgate
+from sortgate.experiments.statistics import MACRO_F1, statistics
+from sortgate.report.scorecard import Entry, read_scorecard
+from sortgate.runtime.files import read_json, write_json
+from sortgate.stats.intervals import Estimate, Statistic, paired_bootstrap
+from sortgate.task import Paths
+
+PATHS = Paths("mailroom")
+EXHIBIT_NUMBER = r"\bex(hibit)?\b\W{0,3}(no\W{0,2}|number )?\d[\w.()-]*"
+
+
+def train(corpus: Path, workspace: Path, seed: int, mask: Sequence[str] = ()) -> Path:
+    if not workspace.exists():
+        options = ["--name", "mailroom", "--preset", "mailroom", "--title-column", "none"]
+        subprocess.run(["sortgate", "init", workspace, "--from", corpus, *options], check=True)
+        yaml = YAML()
+        params = yaml.load(workspace / "params.yaml")
+        params["tasks"]["mailroom"]["dataset"]["split"]["seed"] = seed
+        params["tasks"]["mailroom"]["inputs"]["mask"].extend(mask)
+        yaml.dump(params, workspace / "params.yaml")
+    if not (workspace / "cost.json").exists():
+        start = time.perf_counter()
+        with subprocess.Popen(["dvc", "repro", "--force"], cwd=workspace) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"error: dvc repro failed in {workspace}.")
+        gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+        write_json(workspace / "cost.json", {"minutes": (time.perf_counter() - start) / 60, "GB": gigabytes})
+    return workspace
+
+
+def pooled(first: Sequence[Entry], second: Sequence[Entry]) -> dict[str, tuple[Estimate | None, ...]]:
+    """A group that several seeds hold out is resampled as one."""
+    positions = defaultdict(list)
+    for position, entry in enumerate(first):
+        positions[entry.group].append(position)
+    groups = [np.array(members) for members in positions.values()]
+
+    def by_group(statistic: Statistic) -> Statistic:
+        return lambda drawn: statistic(np.concatenate([groups[i] for i in drawn]))
+
+    a, b = statistics(first), statistics(second)
+    return {name: paired_bootstrap(by_group(a[name]), by_group(b[name]), len(groups)) for name in a}
+
+
+def show(header: Sequence[str], figures: dict[str, tuple[Estimate | None, ...]]) -> None:
+    print(f"\n| figure | {' | '.join(header)} |\n|{'---|' * (len(header) + 1)}")
+    for name, estimates in figures.items():
+        cells = [f"{e.value:.3f} ({e.low:.3f} to {e.high:.3f})" if e else "none accepted" for e in estimates]
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+def time_longest(bundle: Path, corpus: Path) -> None:
+    longest, gate = max(pq.read_table(corpus)["text"].to_pylist(), key=len), sortgate.load(bundle)
+    start = time.perf_counter()
+    [decision] = gate.predict([longest])
+    print(f"\nlongest: {len(longest):,} characters in {time.perf_counter() - start:.2f} s; {decision.read}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--unrelated", type=Path, help="documents of no trained type: text and kind")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[42, 43, 44])
+    parser.add_argument("--split", choices=["validation", "test"], default="test")
+    arguments = parser.parse_args()
+    corpus, folder, first_seed = arguments.corpus.resolve(), arguments.folder, arguments.seeds[0]
+    runs = [train(corpus, folder / f"seed-{seed}", seed) for seed in arguments.seeds]
+    masked = train(corpus, folder / f"seed-{first_seed}-masked", first_seed, [EXHIBIT_NUMBER])
+
+    def entries(workspaces: Sequence[Path], side: str = "model") -> list[Entry]:
+        return [e for run in workspaces for e in read_scorecard(run / PATHS.scorecard, arguments.split, side)]
+
+    print(f"\n{len(entries(runs)):,} {arguments.split} rows over {len(runs)} seeds")
+    show(["baseline", "model", "model minus baseline"], pooled(entries(runs, "baseline"), entries(runs)))
+    effect = pooled(entries(runs[:1]), entries([masked]))
+    wanted = ("accuracy", f"{MACRO_F1}subclass.corporate_record")
+    show(["as it is", "exhibit numbers masked", "difference"], {n: effect[n] for n in wanted if n in effect})
+    if arguments.unrelated:
+        found = [escalated(run / PATHS.bundle, arguments.unrelated) for run in runs]
+        print()
+        for kind in found[0]:
+            flags = np.array([of_run[kind] for of_run in found])
+            print(f"{kind}: {flags.mean():.1%} escalate; by seed {flags.sum(axis=1)} of {flags.shape[1]}")
+    time_longest(runs[0] / PATHS.bundle, corpus)
+    for run in runs:
+        print("{}: {minutes:.1f} minutes, {GB:.1f} GB".format(run.name, **read_json(run / "cost.json")))
+
+
+if __name__ == "__main__":
+    main()
