@@ -110,6 +110,7 @@ stages:
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/classify/excerpts.py
+        - pipeline/sortgate/runtime/classify/lexical.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
@@ -143,6 +144,7 @@ stages:
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/classify/excerpts.py
+        - pipeline/sortgate/runtime/classify/lexical.py
         - pipeline/sortgate/runtime/crf.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py

@@ -74,6 +74,7 @@ tasks:
       try_int8: true
     calibrate:
       ood_percentile: 5
+      novelty_percentile: 2.5
     sweep:
       risk_budget: 0.05
       sublabel_risk_budget: 0.05
@@ -135,7 +136,7 @@ tasks:
     calibrate:
       ood_percentile: 1
     sweep:
-      risk_budget: 0.1
+      risk_budget: 0.07
     report:
       gates:
         accuracy: {min: 0.8}

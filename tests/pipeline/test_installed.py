@@ -1,72 +1,14 @@
 """A user's path, from the wheel to a decision, through real DVC runs on tiny data."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
 
-from installs import build_wheel, install
-from own_data import messages, write_csv, write_spans, write_tree
+from own_data import messages, write_csv
 
 pytestmark = pytest.mark.pipeline
 
 HEADLINES = {"accuracy", "ece", "coverage", "risk", "risk_budget", "baseline_accuracy", "gates_passed"}
-
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("home")
-
-
-@pytest.fixture(scope="module")
-def wheel(home):
-    return build_wheel(home)
-
-
-@pytest.fixture(scope="module")
-def full(wheel, home):
-    return install(wheel, home / "full", "train")
-
-
-@pytest.fixture(scope="module")
-def base(wheel, home):
-    return install(wheel, home / "base")
-
-
-def shrink(params: Path) -> None:
-    """To an encoder that needs no download, and trains in a moment."""
-    yaml = YAML()
-    content = yaml.load(params)
-    for task in content["tasks"].values():
-        task["encoder"] = {"pin": None, "layers": 1, "width": 32}
-        task["finetune"].update(epochs=2, learning_rate=0.003, freeze_embeddings=False)
-    yaml.dump(content, params)
-
-
-@pytest.fixture(scope="module")
-def runs(full, home):
-    """What DVC printed, by step. The two workspaces are built side by side, as imports take most time."""
-
-    def build(workspace, *sources):
-        for source in sources:
-            full.run("sortgate", "init", workspace, "--from", source, cwd=home)
-        shrink(home / workspace / "params.yaml")
-        return full.run("dvc", "repro", cwd=home / workspace).stdout
-
-    def build_and_experiment():
-        cwd = home / "one"
-        printed = {"first": build("one", write_csv(home / "claims.csv", messages(400), text="Body"))}
-        printed["second"] = full.run("dvc", "repro", cwd=cwd).stdout
-        full.run("git", "add", "--all", cwd=cwd)
-        full.run("git", "commit", "--message", "Train", cwd=cwd)
-        return printed | {"experiment": full.run("dvc", "exp", "run", "-S", "epochs=4", cwd=cwd).stdout}
-
-    tree, spans = write_tree(home / "letters", messages(60)), write_spans(home / "addresses.jsonl", 400)
-    with ThreadPoolExecutor() as pool:
-        one, two = pool.submit(build_and_experiment), pool.submit(build, "two", tree, spans)
-    return one.result() | {"two tasks": two.result()}
 
 
 def stages_run(printed):
@@ -135,6 +77,7 @@ def test_the_base_install_has_no_heavy_package(base, home):
     [
         ("init three --from claims.csv", "train"),
         ("upgrade one", "train"),
+        ("check", "experiments"),
         ("stage sweep claims", "train"),
         ("evaluate one/data/claims/bundle claims.csv", "evaluate"),
         ("serve one/data/claims/bundle", "serve"),

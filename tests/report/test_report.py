@@ -7,11 +7,13 @@ from sklearn.metrics import f1_score
 
 import sortgate
 from bundles import build_bundle, make_rows
+from sortgate.experiments.statistics import statistics
 from sortgate.kinds.classify import measures
 from sortgate.report.build import Artefacts, build_report
 from sortgate.report.dvc_files import metrics, write_plots
 from sortgate.report.evaluation import evaluate
 from sortgate.report.pages import render_card, render_page
+from sortgate.report.scorecard import read_scorecard, write_scorecard
 from sortgate.report.settings import ReportSettings
 from sortgate.runtime.bundle import CERTIFICATE, open_bundle
 from sortgate.runtime.decision import Thresholds
@@ -65,6 +67,21 @@ def test_metrics_are_what_a_caller_of_the_bundle_gets(folder, report):
     assert found["risk"] == pytest.approx(np.mean(wrong), abs=1e-4)
     assert found["macro_f1"] == pytest.approx(f1_score(truth, guesses, average="macro"), abs=1e-4)
     assert report.test["all_rows_risk"].model.rows == len(wrong) + (decisions[-1].route == "accept")
+
+
+def test_a_scorecard_gives_back_the_reports_figures(folder, report, tmp_path):
+    bundle = open_bundle(folder)
+    test = evaluate(TEST, bundle, replace(bundle, thresholds=Thresholds(None)))
+    write_scorecard(tmp_path / "card", {"test": test}, measures.mark_rows)
+    names = {"macro_f1:type": "macro_f1", "macro_f1:subclass.contract": "sublabel_macro_f1_contract"}
+    for side in ("model", "baseline"):
+        figures = statistics(read_scorecard(tmp_path / "card", "test", side))
+        assert len(figures) == 8
+        for name, statistic in figures.items():
+            expected = getattr(report.test[names.get(name, name)], side)
+            assert statistic(np.arange(80)) == pytest.approx(
+                expected.value if expected else np.nan, nan_ok=True
+            )
 
 
 def test_gates_read_validation_and_not_test(report):

@@ -64,6 +64,12 @@ def test_an_empty_file_is_called_empty():
         find_columns(Path("a.csv"), {})
 
 
+def test_titles_that_are_left_out_are_still_audited_for_the_label():
+    rows = [{"text": "a", "label": "lease", "title": title} for title in ("scan 1.pdf", "Lease Agreement")]
+    [note] = find_columns(write_csv(Path("a.csv"), rows), {}).notes
+    assert "gives the label away in 1 of the rows, as in row 2 (lease)" in note
+
+
 def test_a_title_of_file_names_is_not_read():
     layout = find_columns(write_csv(Path("a.csv"), [{"text": "a", "label": "b", "title": "scan 1.pdf"}]), {})
     assert layout.columns.title is None

@@ -64,7 +64,7 @@ def queue(arms: Arms) -> None:
     for name in (arm.name for arm in statuses if arm.state == "failed"):
         if name in _queue_states():
             dvc("queue", "remove", name)
-        overrides = (f"--set-param=params.yaml:++{key}={_hydra(value)}" for key, value in arms[name].items())
+        overrides = (f"--set-param=params.yaml:{override(*param)}" for param in arms[name].items())
         dvc("exp", "run", "--queue", f"--name={name}", *overrides)
 
 
@@ -83,6 +83,11 @@ def status(arms: Arms) -> list[ArmStatus]:
         else ArmStatus(name, states.get(name, "failed"), None)
         for name in arms
     ]
+
+
+def override(key: str, value: Any) -> str:
+    """For `dvc exp run -S`. The key need not be in params.yaml yet, and a comma starts no sweep."""
+    return f"++{key}={_hydra(value)}"
 
 
 def _queue_states() -> dict[str, str]:
@@ -118,7 +123,6 @@ def _validate(params: dict[str, Any]) -> None:
 
 
 def _hydra(value: Any) -> str:
-    """In the grammar of `dvc exp run -S`, where a bare comma would start a sweep."""
     if isinstance(value, str):
         return QuotedString(value, Quote.single).with_quotes()
     return f"[{','.join(map(_hydra, value))}]" if isinstance(value, list) else json.dumps(value)

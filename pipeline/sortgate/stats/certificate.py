@@ -11,10 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import beta, binom
+from scipy.special import logsumexp
+from scipy.stats import beta, binom, norm
 
 CONFIDENCE = 0.95
 _STEPS = 100
+_QUANTILES = norm.ppf((np.arange(15) + 0.5) / 15)
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,17 @@ def supported_budget(validation: Sample, certification_rows: int) -> float | Non
 
 
 def _log_power(validation: Sample, thresholds: list[float], rows: int, risk_budget: float) -> NDArray:
-    """For each threshold, the log of its chance to pass on so many certification rows."""
+    """For each threshold, the log of its chance to pass on so many certification rows.
+
+    It is averaged over how many of them will be accepted. Power jumps at each count that allows one more
+    error, so the expected count alone would pick a threshold that fails if a single row falls short.
+    """
     accepted, errors = np.array([validation.count(threshold) for threshold in thresholds]).T
-    expected = np.round(accepted / len(validation.scores) * rows)
-    allowed = binom.ppf(1 - CONFIDENCE, expected, risk_budget) - 1
-    return binom.logcdf(allowed, expected, (errors + 0.5) / (accepted + 1))
+    coverage = accepted / len(validation.scores)
+    spread = np.sqrt(coverage * (1 - coverage) * (1 / rows + 1 / len(validation.scores))) if rows else 0
+    counts = np.round(rows * np.clip(coverage + spread * _QUANTILES[:, None], 0, 1))
+    allowed = binom.ppf(1 - CONFIDENCE, counts, risk_budget) - 1
+    return logsumexp(binom.logcdf(allowed, counts, (errors + 0.5) / (accepted + 1)), 0, b=1 / len(counts))
 
 
 def certify(validation: Sample, certification: Sample, risk_budget: float) -> Certificate:

@@ -78,11 +78,8 @@ def find_columns(path: Path, choices: Choices) -> Layout:
     found, notes = _match(header, choices), []
     if "label" not in choices and "spans" not in choices and found["label"] and _holds_spans(path, found):
         found = _match(header, {**choices, "spans": found["label"]})
-    if found["title"] and "title" not in choices and (names := _file_names(path, found)):
-        notes.append(
-            f'The column "{found["title"]}" is not used as the title: a file name must never be model '
-            f"input, and it holds {len(names):,}. The first is in row {names[0]}."
-        )
+    if found["title"] and "title" not in choices and (reasons := _against_titles(path, found)):
+        notes.append(f'The column "{found["title"]}" is not used as the title: {reasons}')
         found["title"] = None
     if path.is_dir() and not found["split"] and "split" not in choices:
         found["split"] = "split"  # The reader then takes each table's split from its path.
@@ -142,14 +139,29 @@ def _holds_spans(path: Path, found: Choices) -> bool:
     return any(record.spans for record in islice(records, _ROWS_TO_PEEK))
 
 
-def _file_names(path: Path, found: Choices) -> list[str]:
-    """The rows whose title would fail the leak audit."""
-    columns = inputs.Columns(text=found["text"] or "", title=found["title"], filename=found["filename"])
+def _against_titles(path: Path, found: Choices) -> str | None:
+    """Why the titles would fail the leak audit, and what else it finds in them, as it will not again."""
+    fields = {name: found[name] for name in ("title", "filename", "label", "sublabel")}
     rows = [
-        Row(id=record.id, text="", title=normalise(record.title), filename=record.filename)
-        for record in inputs.read(path, columns)
+        Row(
+            id=r.id,
+            text="",
+            title=normalise(r.title),
+            filename=r.filename,
+            label=r.label,
+            sublabel=r.sublabel,
+        )
+        for r in inputs.read(path, inputs.Columns(text=found["text"] or "", **fields))
     ]
-    return next(f.rows for f in audit(rows, DuplicateSettings()) if f.check == "filename_shaped_titles")
+    findings = {finding.check: finding.rows for finding in audit(rows, DuplicateSettings())}
+    if not (names := findings["filename_shaped_titles"]):
+        return None
+    reasons = (
+        f"a file name must never be model input, and it holds {len(names):,}. The first is in row {names[0]}."
+    )
+    if shown := findings["label_in_title"]:
+        reasons += f" It also gives the label away in {len(shown):,} of the rows, as in row {shown[0]}."
+    return reasons
 
 
 def _folder_levels(path: Path, choices: Choices) -> ColumnSettings:

@@ -83,7 +83,7 @@ def _notes(survey: Survey) -> Iterator[str]:
         yield f"Left out: {_rows(dropped['rows'])} ({reason})."
     for finding in survey.account["audit"].values():
         if finding["rows"]:
-            yield f"In {_rows(finding['rows'])}, {finding['meaning']}."
+            yield f"In {_rows(finding['rows'])}, {finding['meaning']}: {finding['examples'][0]}."
 
 
 def _labels(row: Row) -> list[str]:

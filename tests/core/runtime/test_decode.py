@@ -11,6 +11,7 @@ HEADS = {
 }
 GUARDED = encoder_alone(HEADS) | {
     "min_familiarity": 0.0,
+    "min_known_pairs": 0.5,
     "min_agreement": 0.6,
     "min_margin": 0.1,
     "min_sublabel_rows": 5,
@@ -19,10 +20,10 @@ GUARDED = encoder_alone(HEADS) | {
 FIRST, SECOND, THIRD, FOURTH = 5 * np.eye(4)
 
 
-def scores(*windows, subclass=FIRST, lexical=(0, 0, 0, 0)):
+def scores(*windows, subclass=FIRST, lexical=(0, 0, 0, 0), known_pairs=0.5):
     encoder = {"type": np.array(windows), "subclass.contract": np.array([subclass] * len(windows))}
     lexical = {"type": np.array(lexical), "subclass.contract": np.zeros(4)}
-    return Scores(encoder, lexical, Reading(len(windows), 10, 10))
+    return Scores(encoder, lexical, known_pairs, Reading(len(windows), 10, 10))
 
 
 def test_confidence_is_the_softmax_of_the_fused_mean_logits():
@@ -45,6 +46,7 @@ def test_subclass_confidence_is_that_of_type_and_subclass_together():
     [
         (scores(FIRST), ()),
         (scores(FIRST, lexical=[-0.1, -1, -1, -1]), ("out_of_distribution",)),
+        (scores(FIRST, lexical=[9, 0, 0, 0], known_pairs=0.4), ("out_of_distribution",)),
         (scores(2 * FIRST, SECOND), ("windows_disagree",)),
         (scores(FIRST, FIRST, FIRST, SECOND, SECOND), ()),
         (scores(np.log([0.5, 0.41, 0.05, 0.04])), ("thin_margin",)),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from sortgate.runtime.classify.lexical import count_ngrams, lexical_logits, tf_idf
+from sortgate.runtime.classify.lexical import count_ngrams, read_lexically, tf_idf
 from sortgate.runtime.records import Document
 from sortgate.runtime.text import hash_ngrams, hash_strings
 
@@ -19,6 +19,15 @@ def model_of(text, opening_words=2):
         "bias": np.array([0, 0.25]),
         "opening_words": np.array(opening_words),
     }
+
+
+def lexical_logits(document, model):
+    return read_lexically(document, model)[0]
+
+
+@pytest.mark.parametrize(("text", "share"), [("a b c", 1), ("a b c a d", 0.5), ("d c b a", 0), ("new", 1)])
+def test_known_words_in_a_new_order_are_new_pairs(text, share):
+    assert read_lexically(Document(text), model_of("a b c d"))[1] == share
 
 
 @pytest.mark.parametrize("size", [1, 2])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.stats import binom, binomtest
+from scipy.stats import betabinom, binom, binomtest
 
 from benchmarks.certificate import POPULATIONS, simulate
 from sortgate.stats.certificate import (
@@ -67,15 +67,25 @@ def test_walk_that_fails_at_its_start_tries_nothing_stricter():
 def test_walk_starts_at_the_threshold_of_greatest_power(seed):
     validation = POPULATIONS["90% accurate"].draw(500, np.random.default_rng(seed))
 
+    counts = np.arange(1001)
+    allowed = (binom.cdf(np.arange(30)[:, None], counts, 0.02) <= 0.05).sum(axis=0) - 1
+
     def power(threshold):
         accepted, errors = validation.count(threshold)
-        outcomes = np.arange(2 * accepted + 1)
-        passing = outcomes[binom.cdf(outcomes, 2 * accepted, 0.02) <= 0.05]
-        return binom.pmf(passing, 2 * accepted, (errors + 0.5) / (accepted + 1)).sum()
+        chances = betabinom.pmf(counts, 1000, accepted + 0.5, 500 - accepted + 0.5)
+        return chances @ binom.cdf(allowed, counts, (errors + 0.5) / (accepted + 1))
 
     thresholds, walk = candidate_thresholds(validation), plan_walk(validation, 1000, 0.02)
-    assert walk[0] == max(thresholds, key=power) < thresholds[0]
+    assert power(walk[0]) == pytest.approx(max(map(power, thresholds)), abs=0.01)
+    assert power(walk[0]) > power(thresholds[0]) + 0.2
     assert walk == sorted((threshold for threshold in thresholds if threshold <= walk[0]), reverse=True)
+
+
+@pytest.mark.parametrize("rows", [160, 200, 230])
+def test_a_faultless_model_with_rows_to_spare_does_not_start_where_it_has_just_enough(rows):
+    rng = np.random.default_rng(0)
+    draws = ([Sample(rng.random(n), np.zeros(n, bool)) for n in (rows // 2, rows)] for _ in range(20))
+    assert all(certify(*samples, 0.02).threshold == 0 for samples in draws)
 
 
 def test_guarded_rows_are_accepted_at_no_threshold():

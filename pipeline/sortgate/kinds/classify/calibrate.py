@@ -1,25 +1,31 @@
 """Fit, on validation, all that turns two models' logits into one calibrated guess.
 
-The subclass heads see few rows each, so they share their fusion weights and prior shift. Only the
-temperature is each head's own.
+The subclass heads see few rows each, so they share one model's scale and the prior shift. Fusion is each
+head's own, since an encoder that reads mail well may know nothing of 25 kinds of contract: it joins only
+the heads where validation shows that it helps.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_softmax
 
 from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
 from sortgate.kinds.classify.settings import CalibrateSettings
 from sortgate.kinds.classify.targets import IGNORED, Targets, subclass_f1, targets
-from sortgate.runtime.classify.decode import Scores, choose_subclass
+from sortgate.runtime.classify.decode import Scores, choose_subclass, window_logits
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior
 from sortgate.runtime.classify.model import Model
 from sortgate.runtime.model import Calibration
 from sortgate.stats.calibration import fit_scales
 
 _MIN_SCALE = 1e-3
+_MIN_GAIN = 2.0  # In log-likelihood: about what one useless weight would gain by chance once in twenty.
+
+Weights = dict[str, dict[str, float]]
+"""Per head: the weight of each part of its logits, and the temperature."""
 
 
 def fit(
@@ -32,27 +38,54 @@ def fit(
     truth = targets(
         [row for row, item in zip(rows, scores, strict=True) if isinstance(item, Scores)], model.heads
     )
-    voices = {"model": ("encoder", "lexical") if settings.fuse else ("encoder",), "baseline": ("lexical",)}
-    return {name: _calibrate(scored, truth, model.heads, parts, settings) for name, parts in voices.items()}
+    heads = model.heads
+    baseline = _fit_weights(scored, truth, heads, ("lexical",))
+    weights = (
+        _fuse(scored, truth, heads, baseline)
+        if settings.fuse
+        else _fit_weights(scored, truth, heads, ("encoder",))
+    )
+    return {
+        name: _calibrate(scored, truth, heads, fitted, settings)
+        for name, fitted in (("model", weights), ("baseline", baseline))
+    }
+
+
+def _fuse(scores: Sequence[Scores], truth: Targets, heads: Heads, lexical: Weights) -> Weights:
+    def log_likelihood(head: str, weights: Weights) -> float:
+        return sum(
+            log_softmax(window_logits(item, head, heads, {"heads": weights}).mean(axis=0))[code]
+            for item, code in zip(scores, truth[head], strict=True)
+            if code != IGNORED
+        )
+
+    weights = dict(lexical)
+    for head, classes in heads.items():
+        fused = _fit_weights(scores, truth, {head: classes}, ("encoder", "lexical"))
+        if log_likelihood(head, fused) - log_likelihood(head, lexical) > _MIN_GAIN:
+            weights |= fused
+    return weights
+
+
+def _fit_weights(scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[str, ...]) -> Weights:
+    weights = _fit_shared(scores, truth, {TYPE_HEAD: heads[TYPE_HEAD]}, parts) if TYPE_HEAD in heads else {}
+    if subclass_heads := _subclass_heads(heads):
+        # With the prior among the parts, the fit can undo what logit adjustment did to the probabilities.
+        weights |= _fit_shared(scores, truth, subclass_heads, (*parts, "prior"))
+    return weights
+
+
+def _subclass_heads(heads: Heads) -> Heads:
+    return {head: classes for head, classes in heads.items() if head != TYPE_HEAD}
 
 
 def _calibrate(
-    scores: Sequence[Scores],
-    truth: Targets,
-    heads: Heads,
-    parts: tuple[str, ...],
-    settings: CalibrateSettings,
+    scores: Sequence[Scores], truth: Targets, heads: Heads, weights: Weights, settings: CalibrateSettings
 ) -> Calibration:
-    weights = _fuse(scores, truth, {TYPE_HEAD: heads[TYPE_HEAD]}, parts)
-    if subclass_heads := {head: classes for head, classes in heads.items() if head != TYPE_HEAD}:
-        # With the prior among the parts, the fit can undo what logit adjustment did to the probabilities.
-        weights |= _fuse(scores, truth, subclass_heads, (*parts, "prior"))
-    familiarity = [item.familiarity for item in scores]
     calibration = {
         "heads": weights,
-        "min_familiarity": float(np.percentile(familiarity, settings.ood_percentile))
-        if settings.ood_percentile
-        else None,
+        "min_familiarity": _cut_off([item.familiarity for item in scores], settings.ood_percentile),
+        "min_known_pairs": _cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
         **settings.model_dump(
             mode="json", include={"min_agreement", "min_margin", "catch_all", "min_sublabel_rows"}
         ),
@@ -61,7 +94,7 @@ def _calibrate(
     def f1_with(shift: float) -> float:
         shifted = calibration | {"prior_shift": shift}
         predicted = {}
-        for head, classes in subclass_heads.items():
+        for head, classes in _subclass_heads(heads).items():
             names = (choose_subclass(item, head, heads, shifted)[0] for item in scores)
             predicted[head] = np.array([list(classes).index(name) for name in names])
         return subclass_f1(truth, predicted)
@@ -69,10 +102,12 @@ def _calibrate(
     return calibration | {"prior_shift": max(sorted(settings.prior_shifts, key=abs), key=f1_with)}
 
 
-def _fuse(
-    scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[str, ...]
-) -> dict[str, dict[str, float]]:
-    """The encoder's and the lexical model's weights add up to one."""
+def _cut_off(values: list[float], percentile: float) -> float | None:
+    return float(np.percentile(values, percentile)) if percentile else None
+
+
+def _fit_shared(scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[str, ...]) -> Weights:
+    """The encoder's and the lexical model's weights add up to one. Only the temperature is a head's own."""
     data = {}
     for head, classes in heads.items():
         known = truth[head] != IGNORED

@@ -96,11 +96,13 @@ class ClassifierFinetuneSettings(FinetuneSettings):
 
 class CalibrateSettings(Settings):
     fuse: bool = True
-    """Add the lexical model's logits to the encoder's, with weights fitted on validation."""
+    """Weigh both models' logits on validation, head by head. False leaves the encoder to answer alone."""
     prior_shifts: Annotated[tuple[float, ...], Field(min_length=1)] = (-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5)
     """The decode sweep: multiples of the log prior to try on the subclass logits."""
     ood_percentile: Annotated[float, Field(ge=0, lt=100)] = 5
-    """A text that is less familiar than this percentile of validation escalates. 0 turns the guard off."""
+    """A text whose top lexical logit is below this percentile of validation escalates. 0 turns it off."""
+    novelty_percentile: Annotated[float, Field(ge=0, lt=100)] = 2.5
+    """The same for the share of a text's word pairs that training had."""
     min_agreement: Share = 0.6
     """The share of windows that must vote for the answer."""
     min_margin: Share = 0.1

@@ -17,11 +17,13 @@ class Scores:
     """Per head, [window, class]."""
     lexical: dict[str, NDArray]
     """Per head, [class]."""
+    known_pairs: float
+    """The share of its word pairs that training had. A foreign text can resemble one type strongly."""
     read: Reading
 
     @property
     def familiarity(self) -> float:
-        """The lexical model's top type logit: low for a document unlike any in training."""
+        """The lexical model's top type logit: low for a document that resembles no type."""
         return float(self.lexical[TYPE_HEAD].max())
 
 
@@ -31,6 +33,7 @@ def encoder_alone(heads: Heads) -> Calibration:
         "heads": {head: {"encoder": 1, "lexical": 0, "prior": 0, "temperature": 1} for head in heads},
         "prior_shift": 0,
         "min_familiarity": None,
+        "min_known_pairs": None,
         "min_agreement": 0,
         "min_margin": 0,
         "min_sublabel_rows": 0,
@@ -63,9 +66,11 @@ def assess(scores: Scores, heads: Heads, calibration: Calibration) -> Assessment
     choice = int(probabilities.argmax())
     label, confidence = list(heads[TYPE_HEAD])[choice], float(probabilities[choice])
     catch_all = {name.casefold() for name in (UNKNOWN, *calibration["catch_all"])}
-    cut_off = calibration["min_familiarity"]
+    signs = {"min_familiarity": scores.familiarity, "min_known_pairs": scores.known_pairs}
     guards = {
-        "out_of_distribution": cut_off is not None and scores.familiarity < cut_off,
+        "out_of_distribution": any(
+            calibration[k] is not None and v < calibration[k] for k, v in signs.items()
+        ),
         "windows_disagree": np.mean(votes.argmax(axis=1) == choice) < calibration["min_agreement"],
         "thin_margin": confidence - np.delete(probabilities, choice).max() < calibration["min_margin"],
         "catch_all": label.casefold() in catch_all,

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from sortgate.runtime.classify.lexical import look_up
 from sortgate.runtime.text import hash_ngrams, hash_strings, words
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
@@ -40,8 +41,7 @@ class Excerpter:
         hashes, scores = hash_strings(word for sentence in split for word in sentence), np.zeros(len(split))
         for size in (1, 2):
             ngrams = hash_ngrams(hashes, size)
-            found = self._table.searchsorted(ngrams)
-            known = self._table.take(found, mode="clip") == ngrams
+            found, known = look_up(ngrams, self._table)
             known &= owners[: len(ngrams)] == owners[size - 1 :]
             # An n-gram counts once in a sentence, or a row of repeated words would beat any clause.
             pairs = np.unique(owners[: len(ngrams)][known] * len(self._table) + found[known])

@@ -2,7 +2,7 @@
 
 N-grams are kept as 64-bit hashes in a sorted table, so a bundle holds no text and features do not
 share buckets. An n-gram that training never saw still counts in the norm: an unfamiliar document gets
-small logits, which is what the out-of-distribution guard looks for.
+small logits, which is one of the two signs that the out-of-distribution guard looks for.
 """
 
 from collections.abc import Mapping
@@ -46,16 +46,24 @@ def tf_idf(blocks: list[Block], table: Hashes, idf: NDArray) -> tuple[NDArray[np
     """Positions in the table, and their values. `idf` ends with one more entry, for unseen n-grams."""
     positions, values = [], []
     for hashes, frequencies in blocks:
-        found = table.searchsorted(hashes)
-        known = table.take(found, mode="clip") == hashes
+        found, known = look_up(hashes, table)
         weights = frequencies.astype(float) * idf[np.where(known, found, -1)]
         positions.append(found[known])
         values.append(weights[known] / (np.sqrt(np.square(weights).sum()) or 1))
     return np.concatenate(positions), np.concatenate(values)
 
 
-def lexical_logits(document: Document, model: Mapping[str, NDArray]) -> NDArray[np.float64]:
-    """The logits of every head, end to end."""
+def read_lexically(document: Document, model: Mapping[str, NDArray]) -> tuple[NDArray[np.float64], float]:
+    """The logits of every head, end to end; and the share of the text's word pairs that training had."""
     blocks = count_ngrams(document, int(model["opening_words"]))
     positions, values = tf_idf(blocks, model["table"], model["idf"])
-    return np.einsum("f,fc->c", values, model["weights"][positions]) + model["bias"]
+    pairs, frequencies = blocks[1]
+    _, known = look_up(pairs, model["table"])
+    logits = np.einsum("f,fc->c", values, model["weights"][positions]) + model["bias"]
+    return logits, float(np.average(known, weights=frequencies)) if len(pairs) else 1.0
+
+
+def look_up(hashes: Hashes, table: Hashes) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Each one's position in the table, and whether it is there at all."""
+    found = table.searchsorted(hashes)
+    return found, table.take(found, mode="clip") == hashes

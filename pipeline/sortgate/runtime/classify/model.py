@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sortgate.runtime.classify.decode import Scores, assess, encoder_alone
 from sortgate.runtime.classify.inputs import Windower, Windows
 from sortgate.runtime.classify.labels import Heads
-from sortgate.runtime.classify.lexical import lexical_logits
+from sortgate.runtime.classify.lexical import read_lexically
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.graph import Graph, Inputs
 from sortgate.runtime.model import Calibration
@@ -47,8 +47,9 @@ class Model:
         for document, windows in zip(readable, cuts, strict=True):
             logits = list(islice(outputs, len(windows.ids)))
             encoder = {head: np.stack([window[head] for window in logits]) for head in self.heads}
-            lexical = np.split(lexical_logits(document, self._lexical), self._head_ends)
-            scores.append(Scores(encoder, dict(zip(self.heads, lexical, strict=True)), windows.read))
+            joined, known_pairs = read_lexically(document, self._lexical)
+            lexical = dict(zip(self.heads, np.split(joined, self._head_ends), strict=True))
+            scores.append(Scores(encoder, lexical, known_pairs, windows.read))
         scored = iter(scores)
         return [next(scored) if isinstance(item, Document) else item for item in prepared]
 

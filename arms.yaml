@@ -1,0 +1,11 @@
+# Each arm is a name and the params that it changes. `sortgate arms` runs them all as DVC experiments, and
+# `sortgate arms opening` runs one.
+
+opening: # The encoder reads a long licence's first tokens, and not its most telling sentences.
+  tasks.licenses.inputs.excerpts: false
+
+six-layers:
+  tasks.licenses.encoder.layers: 6
+
+from-scratch:
+  tasks.addresses.pretrain.objective: none

@@ -1,0 +1,40 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from sortgate.data.rows import Row
+from sortgate.kinds.classify import calibrate
+from sortgate.kinds.classify.settings import CalibrateSettings
+from sortgate.runtime.classify.decode import Scores
+from sortgate.runtime.records import Reading
+
+HEADS = {"type": {"mail": 9, "deed": 9}, "subclass.mail": {"a": 9, "b": 9}, "subclass.deed": {"a": 9, "b": 9}}
+ENCODER_SKILL = {"type": 0, "subclass.mail": 2, "subclass.deed": 0}
+
+
+def fit(**settings):
+    """The lexical model knows a little of every head, and the encoder only the subclass of mail."""
+    rng, rows, scores = np.random.default_rng(0), [], []
+    for i in range(400):
+        rows.append(Row(id=str(i), text="", label=("mail", "deed")[i % 2], sublabel="ab"[i // 2 % 2]))
+        truth = {head: np.eye(2)[i % 2 if head == "type" else i // 2 % 2] for head in HEADS}
+        encoder = {head: ENCODER_SKILL[head] * truth[head] + rng.normal(size=(1, 2)) for head in HEADS}
+        lexical = {head: truth[head] + rng.normal(size=2) for head in HEADS}
+        scores.append(Scores(encoder, lexical, i / 399, Reading(1, 1, 1)))
+    return calibrate.fit(SimpleNamespace(heads=HEADS), rows, scores, CalibrateSettings(**settings))
+
+
+def test_the_encoder_joins_only_the_heads_that_it_helps():
+    model, baseline = (side["heads"] for side in fit().values())
+    assert model["subclass.mail"]["encoder"] > model["subclass.mail"]["lexical"] > 0.2
+    assert [head for head in HEADS if model[head] == baseline[head]] == ["type", "subclass.deed"]
+
+
+def test_without_fusion_the_encoder_answers_alone():
+    assert {weights["lexical"] for weights in fit(fuse=False)["model"]["heads"].values()} == {0}
+
+
+def test_the_novelty_cut_off_is_a_percentile_of_validation_or_off():
+    assert fit(novelty_percentile=10)["model"]["min_known_pairs"] == pytest.approx(0.1)
+    assert fit(novelty_percentile=0)["model"]["min_known_pairs"] is None

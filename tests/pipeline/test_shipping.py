@@ -1,0 +1,176 @@
+"""From arms to prod and back. HEAD holds an undertrained model, and the work tree the arm `better`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import gto.api
+import pytest
+
+from installs import install
+from own_data import messages, write_csv
+
+pytestmark = pytest.mark.pipeline
+
+ARMS = """
+broken: {tasks.claims.finetune: {learning_rate: 1.0e-9, head_learning_rate: 1.0e-9}}
+crashes: {tasks.claims.sources.data.path: no-such-file.csv}
+"""
+
+
+class Project:
+    def __init__(self, install, folder):
+        self.install, self.folder = install, folder
+
+    def __call__(self, command, succeeds=True):
+        result = self.install.run(*command.split(), cwd=self.folder, succeeds=succeeds)
+        return result.stdout if succeeds else result.stdout + result.stderr
+
+    def state(self):
+        listings = ("git status --porcelain", "git diff", "git diff --cached", "git show-ref --head --tags")
+        return [*map(self, listings), (self.folder / "data/claims/bundle/bundle.json").read_text()]
+
+    def decisions(self, bundle="data/claims/bundle"):
+        return self(f"sortgate predict {bundle} ../fresh.csv")
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        (self.folder / name).write_text(text.replace(old, new, 1))
+
+
+@pytest.fixture(scope="module")
+def slim(wheel, home):
+    """What a pull request's job installs: no torch."""
+    return install(wheel, home / "slim", "experiments")
+
+
+@pytest.fixture
+def project(runs, slim, home, tmp_path):
+    shutil.copy(home / "claims.csv", tmp_path)
+    write_csv(tmp_path / "fresh.csv", messages(440)[400:], text="Body")
+    return Project(slim, Path(shutil.copytree(home / "one", tmp_path / "one", symlinks=True)))
+
+
+def test_the_whole_story(project, full, tmp_path):
+    run = Project(full, project.folder)
+    better = run.decisions()
+    run("git stash")
+    run("dvc checkout")
+    baseline = run.decisions()
+    assert baseline != better
+
+    (run.folder / "arms.yaml").write_text(ARMS)
+    table = [line.split()[:4] for line in run("sortgate arms", succeeds=False).splitlines()]
+    assert ["broken", "done", "claims", "FAIL"] in table
+    assert ["crashes", "failed"] in table
+
+    compared = json.loads(run("sortgate compare HEAD better broken --format json"))
+    first, second = ({d["figure"]: d["verdict"] for d in c["differences"]} for c in compared["comparisons"])
+    assert compared["comparisons"][0]["params"] == {"epochs": [None, 4]}
+    assert "better" in first.values()
+    assert second["accuracy"] == "worse"
+    assert compared["ranking"]["claims"][::2] == ["better", "broken"]
+
+    before = run.state()
+    refusal = run("sortgate promote broken", succeeds=False)
+    assert "It fails: claims certificate, claims accuracy" in refusal
+    assert run.state() == before
+
+    undo = run("sortgate promote better").splitlines()[-1].partition(":")[2]
+    assert (run.decisions(), run("git status --porcelain")) == (better, "?? arms.yaml\n")
+    assert gto.api.find_versions_in_stage(str(run.folder), "claims", "prod")[0].version == "v1.0.0"
+
+    run(f"dvc remote add --default --local shared {tmp_path / 'remote'}")
+    run("dvc push")
+    run("git clone . ../clone")
+    clone = Project(full, tmp_path / "clone")
+    clone(f"dvc remote add --default --local shared {tmp_path / 'remote'}")
+    clone("sortgate check")
+    clone("dvc artifacts get . claims --stage prod --out from-registry")
+    clone("dvc pull")
+    assert clone.decisions() == clone.decisions("from-registry") == better
+
+    run(undo)
+    run("dvc artifacts get . claims --stage prod --out from-registry")
+    assert run.decisions() == run.decisions("from-registry") == baseline
+    assert "tagged claims#prod#3." in run("sortgate rollback claims@v1.0.0")
+    assert run.decisions() == better
+
+
+def test_an_arm_is_promoted_straight_from_the_work_tree_and_other_files_are_left_alone(project):
+    (project.folder / "notes.md").write_text("staged")
+    project("git add notes.md")
+    project("sortgate promote better")
+    assert project("git status --porcelain") == "A  notes.md\n"
+    assert "epochs: 4" in project("git show claims@v1.0.0:params.yaml")
+    assert "in prod already" in project("sortgate promote better", succeeds=False)
+
+
+def test_promotion_overwrites_neither_an_edit_nor_newer_code(project):
+    project.edit("params.yaml", "batch_size: 16", "batch_size: 8")
+    before = project.state()
+    assert "uncommitted edits to params.yaml" in project("sortgate promote better", succeeds=False)
+    assert project.state() == before
+
+    project("git restore --staged --worktree .")
+    (project.folder / "code/classify/finetune").write_text("newer")
+    project("git commit --all --message Upgrade")
+    assert "HEAD has changed code/classify/finetune" in project("sortgate promote better", succeeds=False)
+
+
+def test_a_commit_that_a_hook_refuses_leaves_everything_as_it_was(project):
+    project("git stash")
+    hook = project.folder / ".git/hooks/pre-commit"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\necho not today >&2; exit 1")
+    hook.chmod(0o755)
+    before = project.state()
+    assert "not today" in project("sortgate promote better", succeeds=False)
+    assert project.state() == before
+
+
+def test_an_arm_with_a_stale_lock_is_refused(project):
+    project.edit("params.yaml", "batch_size: 16", "batch_size: 8")
+    project("git commit --all --message Stale")
+    refusal = project("sortgate promote HEAD", succeeds=False)
+    assert "the param tasks.claims.finetune changed" in refusal
+
+
+def test_an_arm_may_not_loosen_a_gate(project):
+    project("git stash")
+    project.edit("params.yaml", "gates: {}", "gates: {accuracy: {min: 0.99}}")
+    project("dvc commit --force report@claims")
+    project("git commit --all --message Gate")
+    project("git checkout -b arm")
+    project("git checkout stash -- .")
+    project("git commit --message Arm")
+    project("git checkout -")
+    assert "claims gates kept" in project("sortgate promote arm", succeeds=False)
+
+
+def test_a_pull_request_that_changes_epochs_without_reproducing_fails_with_the_command(project, tmp_path):
+    project("git commit --all --message Longer")
+    project("git clone . ../request")
+    request = Project(project.install, tmp_path / "request")
+    summary = request("sortgate check --base HEAD~")
+    assert "all passed" in summary
+    assert {"epochs", "claims.accuracy"} <= set(summary.split())
+
+    request.edit("params.yaml", "epochs: 4", "epochs: 5")
+    failure = request("sortgate check", succeeds=False)
+    assert "the param epochs changed. Run `dvc repro report@claims`" in failure
+
+
+def test_check_sees_edited_metrics_changed_code_and_a_partial_run(project):
+    project.edit("metrics/claims.json", '"risk_budget"', '"edited": 1, "risk_budget"')
+    (project.folder / "code/classify/sweep").write_text("newer")
+    project.edit(
+        "dvc.lock",
+        "path: data/claims/bundle\n      hash: md5\n      md5: ",
+        "path: data/claims/bundle\n      hash: md5\n      md5: 0",
+    )
+    failure = project("sortgate check", succeeds=False)
+    assert "metrics/claims.json changed" in failure
+    assert "code/classify/sweep changed" in failure
+    assert "report ran on an older data/claims/bundle" in failure
