@@ -6,7 +6,7 @@ import pytest
 
 from own_data import messages, write_csv
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.xdist_group("pipeline")]
 
 HEADLINES = {"accuracy", "ece", "coverage", "risk", "risk_budget", "baseline_accuracy", "gates_passed"}
 

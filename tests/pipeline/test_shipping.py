@@ -10,7 +10,7 @@ import pytest
 from installs import install
 from own_data import messages, write_csv
 
-pytestmark = pytest.mark.pipeline
+pytestmark = [pytest.mark.pipeline, pytest.mark.xdist_group("pipeline")]
 
 ARMS = """
 broken: {tasks.claims.finetune: {learning_rate: 1.0e-9, head_learning_rate: 1.0e-9}}
@@ -160,6 +160,9 @@ def test_a_pull_request_that_changes_epochs_without_reproducing_fails_with_the_c
     request.edit("params.yaml", "epochs: 4", "epochs: 5")
     failure = request("sortgate check", succeeds=False)
     assert "the param epochs changed. Run `dvc repro report@claims`" in failure
+
+    request.edit("params.yaml", 'credit: ""', 'credit: "<b> | ![x](y)"')
+    assert r"\<b\> \| !\[x\](y)" in request("sortgate check --base HEAD", succeeds=False)
 
 
 def test_check_sees_edited_metrics_changed_code_and_a_partial_run(project):

@@ -84,6 +84,11 @@ def test_a_scorecard_gives_back_the_reports_figures(folder, report, tmp_path):
             )
 
 
+def test_an_error_over_the_budget_on_test_is_pointed_out(report):
+    assert metrics(report)["risk"] > metrics(report)["risk_budget"]
+    assert any("over the budget" in warning for warning in report.warnings)
+
+
 def test_gates_read_validation_and_not_test(report):
     found = metrics(report)
     assert found["accuracy"] < 0.95 <= found["validation"]["accuracy"]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.tables import Page
+from sortgate.cli.tables import Page, cell
 from sortgate.extras import needs
 
 if TYPE_CHECKING:
@@ -57,11 +57,7 @@ def _show(page: Page, found: "Comparison") -> None:
     for note in found.notes:
         page.line(note)
     if found.params:
-        rows = [
-            [key, *(v if isinstance(v, str) else json.dumps(v) for v in ab)]
-            for key, ab in found.params.items()
-        ]
-        page.table(["param", "A", "B"], rows)
+        page.table(["param", "A", "B"], [[key, *map(cell, pair)] for key, pair in found.params.items()])
     else:
         page.line("No param differs.")
     page.table(

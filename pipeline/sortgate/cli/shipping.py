@@ -1,13 +1,14 @@
 """Decide what ships: `check`, `promote`, `rollback` and `publish`."""
 
+import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sortgate.cli.common import say, warn
-from sortgate.cli.tables import Page
+from sortgate.cli.tables import Page, cell
 from sortgate.errors import SortgateError
 from sortgate.extras import needs
 
@@ -36,8 +37,13 @@ def check(
         commit = find_run(base).commit or "HEAD"
         for subject in ("params", "metrics"):
             page.heading(f"{subject.capitalize()} against {base}")
-            table = dvc(subject, "diff", "--md", "--no-path", commit).strip()
-            print(table.replace(commit, "base").replace("<", "&lt;") or "No change.", end="\n\n")
+            # Not DVC's own --md, which would let a param's value into the page as markup.
+            files = json.loads(dvc(subject, "diff", "--json", commit))
+            rows = [_change(key, change) for file in files.values() for key, change in file.items()]
+            if rows:
+                page.table(["name", "base", "now", "change"], rows)
+            else:
+                page.line("No change.")
     raise typer.Exit(bool(failed))
 
 
@@ -87,6 +93,15 @@ def publish(
 def _show(page: Page, results: list["Result"]) -> None:
     rows = [[r.task, r.gate, "pass" if r.passed else "FAIL", r.needs, r.found] for r in results]
     page.table(["task", "gate", "result", "needs", "found"], rows)
+
+
+def _change(key: str, change: dict[str, Any]) -> list[str]:
+    return [
+        key,
+        cell(change["old"]),
+        cell(change["new"]),
+        f"{change['diff']:+.4g}" if "diff" in change else "",
+    ]
 
 
 def _announce(done: str, shipment: "Shipment") -> None:

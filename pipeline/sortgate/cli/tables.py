@@ -1,9 +1,15 @@
 """A few lines and tables, for a terminal or as Markdown."""
 
+import json
 from collections.abc import Sequence
 
 from sortgate.cli.common import printable
 from sortgate.markdown import escape
+
+
+def cell(value: object) -> str:
+    """A param or a metric, as YAML would spell it."""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 class Page:

@@ -89,7 +89,10 @@ def _warnings(test: dict[str, Figure], certificate: dict[str, Any]) -> Iterator[
         yield f"Nothing is certified, so every input escalates. {failure}"
     if certificate["sublabel"] and (failure := certificate["sublabel"]["failure"]):
         yield f"No subclass is certified, so every subclass stays unknown. {failure}"
-    if (risk := test["risk"].model) and risk.low > certificate["answer"]["risk_budget"]:
-        yield "The error on test is clearly over the budget. Is test drawn like the certification split?"
+    if (risk := test["risk"].model) and risk.value > (budget := certificate["answer"]["risk_budget"]):
+        if risk.low > budget:
+            yield "The error on test is clearly over the budget. Is test drawn like the certification split?"
+        else:
+            yield "The error on test is over the budget, but its interval holds the budget: it may be chance."
     if (gain := test["accuracy"].gain) and gain.high < 0:
         yield "The baseline alone is clearly more accurate on test."
