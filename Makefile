@@ -24,9 +24,12 @@ docs: install ## Rewrite docs/params.md from the settings classes.
 
 install: .venv/.installed
 
+# pip would compile every file on one core, and most are libraries' tests and models that nothing imports.
+# compileall fails on the few files written for a later Python.
 .venv/.installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	.venv/bin/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[dev]'
+	.venv/bin/python -m compileall -qq -j0 -x '/tests/|/transformers/models/(?!auto)' .venv/lib || true
 	touch $@
 
 # DVC needs a repository, and a source archive has none.

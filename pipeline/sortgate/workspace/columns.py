@@ -141,7 +141,13 @@ def _holds_spans(path: Path, found: Choices) -> bool:
 
 def _against_titles(path: Path, found: Choices) -> str | None:
     """Why the titles would fail the leak audit, and what else it finds in them, as it will not again."""
-    fields = {name: found[name] for name in ("title", "filename", "label", "sublabel")}
+    columns = inputs.Columns(
+        text=found["text"] or "",
+        title=found["title"],
+        filename=found["filename"],
+        label=found["label"],
+        sublabel=found["sublabel"],
+    )
     rows = [
         Row(
             id=r.id,
@@ -151,7 +157,7 @@ def _against_titles(path: Path, found: Choices) -> str | None:
             label=r.label,
             sublabel=r.sublabel,
         )
-        for r in inputs.read(path, inputs.Columns(text=found["text"] or "", **fields))
+        for r in inputs.read(path, columns)
     ]
     findings = {finding.check: finding.rows for finding in audit(rows, DuplicateSettings())}
     if not (names := findings["filename_shaped_titles"]):
