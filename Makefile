@@ -11,7 +11,7 @@ repro: install .git ## Build every task. To build one: make repro TARGET=report@
 check: install .git ## Whether dvc.lock is in step with the code and params, and every gate passes.
 	.venv/bin/sortgate check
 
-test: lint ## The pipeline tests share their runs, so they stay in one of the two processes.
+test: lint ## Tests that share a DVC run stay in one process.
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadgroup
 
 lint: install

@@ -1,5 +1,6 @@
 """sortgate as a user has it: the wheel in a clean virtual environment, away from the checkout."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
 from packaging.requirements import Requirement
+from ruamel.yaml import YAML
 
 ROOT = Path(__file__).parent.parent
 
@@ -36,6 +38,10 @@ class Install:
         assert "Traceback" not in said, said
         return result
 
+    def predict(self, bundle: Path, *inputs: Path) -> list[dict]:
+        printed = self.run("sortgate", "predict", bundle, *inputs, cwd=bundle.parent).stdout
+        return [json.loads(line) for line in printed.splitlines()]
+
 
 def build_wheel(folder: Path) -> Path:
     return Path(next(WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])))
@@ -59,6 +65,20 @@ def install(wheel: Path, folder: Path, extra: str = "") -> Install:
         (folder / "bin" / "dvc").chmod(0o755)
     (folder / ".gitconfig").write_text("[user]\nname = A User\nemail = user@example.com\n")
     return Install(folder)
+
+
+def build_workspace(full: Install, folder: Path, *sources: Path, epochs: int = 2, fuse: bool = True) -> str:
+    """With an encoder that needs no download, and trains in a moment. Returns what DVC printed."""
+    for source in sources:
+        full.run("sortgate", "init", folder.name, "--from", source, cwd=folder.parent)
+    yaml = YAML()
+    params = yaml.load(folder / "params.yaml")
+    for task in params["tasks"].values():
+        task["encoder"] = {"pin": None, "layers": 1, "width": 32}
+        task["finetune"].update(epochs=epochs, learning_rate=0.003, freeze_embeddings=False)
+        task["calibrate"]["fuse"] = fuse
+    yaml.dump(params, folder / "params.yaml")
+    return full.run("dvc", "repro", cwd=folder).stdout
 
 
 def _required(sortgate: metadata.Distribution, extra: str) -> list[metadata.Distribution]:

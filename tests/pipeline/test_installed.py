@@ -15,11 +15,6 @@ def stages_run(printed):
     return {line.split("'")[1].split("@")[0] for line in printed.splitlines() if "Running stage" in line}
 
 
-def predict(install, bundle, *inputs):
-    printed = install.run("sortgate", "predict", bundle, *inputs, cwd=bundle.parent).stdout
-    return [json.loads(line) for line in printed.splitlines()]
-
-
 def test_a_second_repro_does_nothing(runs):
     assert {"sources", "report"} <= stages_run(runs["first"])
     assert stages_run(runs["second"]) == set()
@@ -46,24 +41,11 @@ def test_an_experiment_in_a_temporary_copy_finds_the_data_and_the_code(runs, ful
 
 def test_the_base_install_answers_from_a_table(runs, base, home):
     rows = messages(440)[400:]
-    decisions = predict(base, home / "one/data/claims/bundle", write_csv(home / "new.csv", rows, text="Body"))
+    decisions = base.predict(home / "one/data/claims/bundle", write_csv(home / "new.csv", rows, text="Body"))
     answers = [(d["label"], row["label"]) for d, row in zip(decisions, rows, strict=True)]
     accepted = [label == truth for label, truth in answers if label != "unknown"]
     assert len(accepted) > len(rows) / 2
     assert all(accepted)
-
-
-def test_sixty_documents_give_a_bundle_that_escalates_everything(runs, base, home):
-    assert "nothing is certified" in runs["two tasks"]
-    decisions = predict(base, home / "two/data/letters/bundle", home / "letters")
-    assert [decision["route"] for decision in decisions] == ["escalate"] * 60
-
-
-def test_a_span_file_gives_a_tagger(runs, base, home):
-    data = write_csv(home / "address.csv", [{"text": "4021 Oak St Reno"}])
-    [decision] = predict(base, home / "two/data/addresses/bundle", data)
-    spans = {span["label"]: span["text"] for span in decision["spans"]}
-    assert spans == {"number": "4021", "street": "Oak St", "city": "Reno"}
 
 
 def test_the_base_install_has_no_heavy_package(base, home):

@@ -161,7 +161,7 @@ def test_a_pull_request_that_changes_epochs_without_reproducing_fails_with_the_c
     failure = request("sortgate check", succeeds=False)
     assert "the param epochs changed. Run `dvc repro report@claims`" in failure
 
-    request.edit("params.yaml", 'credit: ""', 'credit: "<b> | ![x](y)"')
+    request.edit("params.yaml", "credit: ''", 'credit: "<b> | ![x](y)"')
     assert r"\<b\> \| !\[x\](y)" in request("sortgate check --base HEAD", succeeds=False)
 
 

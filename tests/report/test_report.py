@@ -9,7 +9,7 @@ import sortgate
 from bundles import build_bundle, make_rows
 from sortgate.experiments.statistics import statistics
 from sortgate.kinds.classify import measures
-from sortgate.report.build import Artefacts, build_report
+from sortgate.report.build import Artefacts, _warnings, build_report
 from sortgate.report.dvc_files import metrics, write_plots
 from sortgate.report.evaluation import evaluate
 from sortgate.report.pages import render_card, render_page
@@ -18,6 +18,7 @@ from sortgate.report.settings import ReportSettings
 from sortgate.runtime.bundle import CERTIFICATE, open_bundle
 from sortgate.runtime.decision import Thresholds
 from sortgate.runtime.files import read_json
+from sortgate.stats.intervals import proportion
 
 MARKUP = "<script>alert(1)</script> | [link](x)"
 CLEAN = make_rows(80, seed=8)
@@ -84,9 +85,11 @@ def test_a_scorecard_gives_back_the_reports_figures(folder, report, tmp_path):
             )
 
 
-def test_an_error_over_the_budget_on_test_is_pointed_out(report):
-    assert metrics(report)["risk"] > metrics(report)["risk_budget"]
-    assert any("over the budget" in warning for warning in report.warnings)
+@pytest.mark.parametrize(("wrong", "expected"), [(5, []), (6, ["may be chance"]), (20, ["clearly over"])])
+def test_an_error_over_the_budget_on_test_is_pointed_out(report, wrong, expected):
+    risk = replace(report.test["risk"], model=proportion(np.arange(100) < wrong))
+    warnings = _warnings(report.test | {"risk": risk}, report.artefacts.certificate)
+    assert all(part in warning for warning, part in zip(warnings, expected, strict=True))
 
 
 def test_gates_read_validation_and_not_test(report):
