@@ -4,6 +4,9 @@
 opening: # The encoder reads a long licence's first tokens, and not its most telling sentences.
   tasks.licenses.inputs.excerpts: false
 
+encoder-alone: # Without the lexical model's vote. Nothing is trained again.
+  tasks.licenses.calibrate.fuse: false
+
 six-layers:
   tasks.licenses.encoder.layers: 6
 

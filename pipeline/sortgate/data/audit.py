@@ -93,12 +93,11 @@ def _straddling(buckets: list[list[Row]]) -> list[str]:
 
 
 def _near(rows: Sequence[Row], settings: DuplicateSettings) -> list[str]:
-    found = []
-    for position, split in enumerate(SPLITS[1:], start=1):
-        later = [row for row in rows if row.split == split]
-        index = DuplicateIndex([row.text for row in later], settings)
-        for row in (row for row in rows if row.split in SPLITS[:position]):
-            near = (later[i] for i in index.matches(row.text))
+    index, found = DuplicateIndex([row.text for row in rows], settings), []
+    for rank, split in enumerate(SPLITS[1:], start=1):
+        later = {position for position, row in enumerate(rows) if row.split == split}
+        for position, row in enumerate(rows):
+            near = (rows[i] for i in index.neighbours(position, later)) if row.split in SPLITS[:rank] else ()
             other = next((o for o in near if fingerprint(o.text) != fingerprint(row.text)), None)
             if other:
                 found.append(_pair(row, other))

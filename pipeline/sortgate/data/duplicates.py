@@ -12,6 +12,7 @@ from rensa import RMinHash, RMinHashLSH
 from scipy.cluster.hierarchy import DisjointSet
 
 from sortgate.data.settings import DuplicateSettings
+from sortgate.progress import progress
 from sortgate.runtime.text import Hashes, hash_ngrams, hash_strings, words
 
 _PERMUTATIONS = 256
@@ -26,7 +27,8 @@ def fingerprint(text: str) -> str:
 def shingles(text: str, size: int) -> Hashes:
     """Sorted and distinct. A text shorter than one shingle is its own shingle."""
     hashes = hash_strings(words(text) or [text])
-    return np.unique(hash_ngrams(hashes, min(size, len(hashes))))
+    ordered = np.sort(hash_ngrams(hashes, min(size, len(hashes))))
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])]  # Several times faster than np.unique.
 
 
 def jaccard(a: Hashes, b: Hashes) -> float:
@@ -39,7 +41,7 @@ class DuplicateIndex:
 
     def __init__(self, texts: Sequence[str], settings: DuplicateSettings) -> None:
         self._settings = settings
-        self._shingles = [shingles(text, settings.shingle_words) for text in texts]
+        self._shingles = [shingles(t, settings.shingle_words) for t in progress(texts, "duplicates", "text")]
         self._lsh = RMinHashLSH(settings.min_jaccard, _PERMUTATIONS, _bands(settings.min_jaccard))
         self._sketches = [_sketch(hashes) for hashes in self._shingles]
         for position, sketch in enumerate(self._sketches):
@@ -48,6 +50,11 @@ class DuplicateIndex:
     def matches(self, text: str) -> Iterator[int]:
         hashes = shingles(text, self._settings.shingle_words)
         return (other for other in sorted(self._lsh.query(_sketch(hashes))) if self._near(hashes, other))
+
+    def neighbours(self, position: int, among: set[int]) -> Iterator[int]:
+        """The same for one of the fixed texts, which is not read again."""
+        candidates = among.intersection(self._lsh.query(self._sketches[position]))
+        return (other for other in sorted(candidates) if self._near(self._shingles[position], other))
 
     def __contains__(self, text: str) -> bool:
         return next(self.matches(text), None) is not None

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import cache
 
 from sortgate.runtime.text import normalise
 from sortgate.settings import Settings
@@ -47,6 +48,7 @@ def merged_spellings(spellings: dict[str, str]) -> dict[str, list[str]]:
     return dict(sorted(others.items()))
 
 
+@cache
 def _key(label: str) -> str:
     return "".join(normalise(label).casefold().split())
 
