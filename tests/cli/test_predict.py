@@ -55,6 +55,13 @@ def test_missing_path_or_column_fails_the_run_but_not_the_other_inputs(cli, bund
     assert "--text-column" in result.err
 
 
+def test_a_mistyped_input_does_not_overwrite_earlier_decisions(cli, bundle):
+    Path("out.csv").write_text("earlier")
+    result = cli("predict", bundle, "gone.csv", "--output", "out.csv")
+    assert (result.code, Path("out.csv").read_text()) == (1, "earlier")
+    assert "gone.csv does not exist" in result.err
+
+
 @pytest.mark.parametrize(("folder", "why"), [("damaged", "model.onnx does not match"), ("gone", "not exist")])
 def test_broken_bundle_escalates_every_row_and_fails(cli, damaged_bundle, folder, why):
     result = cli("predict", folder, write_table(Path("rows.csv"), ROWS[:3]))

@@ -123,6 +123,13 @@ def test_a_param_that_one_side_leaves_at_its_default_is_shown():
     assert compare(a, b, "task").params == {"cap": ("(default)", None), "epochs": (2, "(default)")}
 
 
+def test_an_override_of_epochs_is_set_beside_the_tasks_own():
+    a, b = (Arm("a", 0.8, settings={"epochs": n, "tasks.task.finetune.epochs": 15}) for n in (None, 4))
+    assert compare(a, b, "task").notes == [
+        "Where epochs is null, the task's own finetune.epochs applies: 15."
+    ]
+
+
 def test_an_arm_that_fails_a_gate_ranks_last_however_accurate():
     arms = [Arm("fails", 0.99, gates_passed=False), Arm("weak", 0.6), Arm("strong", 0.9)]
     assert ranking(arms, "task") == ["strong", "weak", "fails"]

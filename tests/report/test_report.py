@@ -92,6 +92,15 @@ def test_an_error_over_the_budget_on_test_is_pointed_out(report, wrong, expected
     assert all(part in warning for warning, part in zip(warnings, expected, strict=True))
 
 
+@pytest.mark.parametrize("weight", [0.0, 0.5])
+def test_an_encoder_that_has_no_say_is_pointed_out(folder, weight):
+    bundle = open_bundle(folder)
+    heads = {head: parts | {"encoder": weight} for head, parts in bundle.calibration["heads"].items()}
+    bundle = replace(bundle, calibration=bundle.calibration | {"heads": heads})
+    warnings = measures.details(evaluate(CLEAN, bundle, bundle), quote=False).warnings
+    assert any("answers alone" in warning for warning in warnings) == (weight == 0)
+
+
 def test_gates_read_validation_and_not_test(report):
     found = metrics(report)
     assert found["accuracy"] < 0.95 <= found["validation"]["accuracy"]

@@ -89,7 +89,7 @@ def test_no_column_name_is_taken_for_yaml(name):
 @pytest.mark.parametrize(
     ("rows", "tightest", "budget", "advice"),
     [
-        (60, "22.1%", 0.02, "will escalate everything"),
+        (60, "22.1%", 0.02, "will escalate everything. A good model could certify 48%"),
         (400, "3.7%", 0.1, "set to 10%"),
         (1000, "1.5%", 0.05, "set to 5%"),
         (2000, "0.7%", 0.02, "set to 2%"),

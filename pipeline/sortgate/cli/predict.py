@@ -50,6 +50,8 @@ def predict(
         raise SortgateError("--stdin-format is for standard input; a file's suffix gives its format.")
     if output and output.resolve() in (path.resolve() for path in paths):
         raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
+    if output and output.exists() and (gone := [p for p in paths if p != STDIN and not p.exists()]):
+        raise SortgateError(f"{gone[0]} does not exist, so {output} is left as it is. Check the path.")
 
     gate, bundle = open_gate(location)
     columns = choose_columns(bundle, {"text": text_column, "title": title_column, "id": id_column})

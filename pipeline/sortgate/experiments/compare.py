@@ -54,6 +54,9 @@ def compare(a: Run, b: Run, task: str, split: str = "validation") -> Comparison:
         )
     if risk_budget(a, task) != risk_budget(b, task):
         notes.append("The risk budgets differ, so coverage and risk answer to different promises.")
+    if (overrides := [params.get("epochs") for params in (params_a, params_b)]).count(None) == 1:
+        own = (params_a, params_b)[overrides.index(None)].get(f"tasks.{task}.finetune.epochs", "default")
+        notes.append(f"Where epochs is null, the task's own finetune.epochs applies: {own}.")
     return Comparison(
         task=task,
         split=split,

@@ -24,6 +24,11 @@ class Budget:
     chosen: float
     reachable: bool
 
+    @property
+    def realistic(self) -> float:
+        """The tightest whole percent that a good model certifies."""
+        return math.ceil(100 * tightest_budget(math.floor(self.rows * _COVERAGE), _ERRORS)) / 100
+
 
 def choose_budget(rows: int) -> Budget:
     supported = [budget for budget in (DEFAULT, *_FALLBACKS) if rows >= certification_rows_for(budget)]

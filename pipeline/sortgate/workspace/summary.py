@@ -65,9 +65,14 @@ def _budget(budget: Budget, groups: int) -> Iterator[str]:
         "with all accepted and none wrong."
     )
     if not budget.reachable:
-        yield f"risk_budget stays at {DEFAULT:.0%}, so the bundle will escalate everything."
+        yield (
+            f"sweep.risk_budget stays at {DEFAULT:.0%}, so the bundle will escalate everything. "
+            f"A good model could certify {budget.realistic:.0%}; set that only if you can accept it."
+        )
+    elif budget.chosen > DEFAULT:
+        yield f"sweep.risk_budget is set to {budget.chosen:.0%}, which leaves a real model room to err."
     else:
-        yield f"risk_budget is set to {budget.chosen:.0%}."
+        yield f"sweep.risk_budget is set to {budget.chosen:.0%}."
     if not budget.reachable or budget.chosen > DEFAULT:
         needed = math.ceil(certification_rows_for(DEFAULT) * groups / budget.rows / 100) * 100
         yield f"A good model needs about {needed:,} distinct rows in all to certify {DEFAULT:.0%}."
@@ -83,7 +88,7 @@ def _notes(survey: Survey) -> Iterator[str]:
         yield f"Left out: {_rows(dropped['rows'])} ({reason})."
     for finding in survey.account["audit"].values():
         if finding["rows"]:
-            yield f"In {_rows(finding['rows'])}, {finding['meaning']}: {finding['examples'][0]}."
+            yield f"In {_rows(finding['rows'])}, {finding['meaning']}. Example: {finding['examples'][0]}."
 
 
 def _labels(row: Row) -> list[str]:

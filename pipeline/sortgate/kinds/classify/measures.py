@@ -91,12 +91,16 @@ def details(evaluation: Evaluation, quote: bool) -> Details:
     ]
     if unseen := sorted({str(row.label) for row in evaluation.rows} - set(heads[TYPE_HEAD])):
         warnings.append(f"Test has types that training lacks: {', '.join(unseen)}.")
+    shares = [(head, side.bundle.calibration["heads"][head]["encoder"]) for head in heads]
+    if not any(weight for _, weight in shares):
+        warnings.append("The encoder does not help on validation, so the linear model answers alone.")
 
     f1_rows = [row for h in heads for row in _f1_rows(h, heads[h], truth[h], predicted[h], baseline[h])]
     columns = ("Head", "Class", "Training rows", "Test rows", "F1", "Baseline F1")
     return Details(
         tables=[
             Table("F1 per head", columns, f1_rows, "A subclass head is judged on the rows of its own type."),
+            Table("Fusion", ("Head", "The encoder's weight"), shares, "The linear model has the rest."),
             _errors_by_type(side, list(heads[TYPE_HEAD])),
             mistakes(evaluation, _describe, quote),
         ],
