@@ -53,8 +53,17 @@ def server(bundle: Path) -> Iterator[int]:
                 process.terminate()
 
 
-def client(port: int, pool: list[Case], deadline: float, seed: int) -> tuple[Counter[str], list[float]]:
-    rng, counts, seconds = random.Random(seed), Counter[str](), []
+def answer(decision: dict) -> dict:
+    """Without its confidences: some of ONNX Runtime's kernels round differently in another size of batch."""
+    return {
+        key: answer(value) if isinstance(value, dict) else value
+        for key, value in decision.items()
+        if not key.endswith("confidence")
+    }
+
+
+def client(port: int, pool: list[Case], deadline: float, seed: int) -> tuple[Counter[str], list, list]:
+    rng, counts, seconds, gaps = random.Random(seed), Counter[str](), [], []
     with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
         while (start := time.perf_counter()) < deadline:
             inputs, expected = zip(*rng.sample(pool, rng.randint(1, MAX_REQUEST_TEXTS)), strict=True)
@@ -63,13 +72,15 @@ def client(port: int, pool: list[Case], deadline: float, seed: int) -> tuple[Cou
                     "POST", "/predict", json.dumps({"texts": inputs}), {"content-type": "application/json"}
                 )
                 decisions = json.load(connection.getresponse())["decisions"]
-                counts["different"] += sum(a != b for a, b in zip(decisions, expected, strict=True))
+                for served, given in zip(decisions, expected, strict=True):
+                    counts["different"] += answer(served) != answer(given)
+                    gaps.append(abs(served["confidence"] - given["confidence"]))
                 counts["decisions"] += len(decisions)
             except (OSError, HTTPException, ValueError, KeyError):
                 counts["errors"] += 1
                 connection.close()
             seconds.append(time.perf_counter() - start)
-    return counts, seconds
+    return counts, seconds, gaps
 
 
 def main() -> None:
@@ -86,7 +97,9 @@ def main() -> None:
     counts, seconds = sum((r[0] for r in results), Counter[str]()), np.concatenate([r[1] for r in results])
     median, slow = np.percentile(seconds, [50, 99]) * 1000
     print(f"{len(results)} clients, {elapsed:.0f} s: {len(seconds):,} requests, {counts['errors']:,} errors")
-    print(f"{counts['decisions']:,} decisions, {counts['different']:,} different from the command line's")
+    print(f"{counts['decisions']:,} decisions, {counts['different']:,} answered unlike the command line")
+    gaps = np.concatenate([r[2] for r in results])
+    print(f"{np.count_nonzero(gaps):,} confidences differ, by {gaps.max(initial=0):.0e} at most")
     print(f"{counts['decisions'] / elapsed:,.0f} decisions/s; median {median:.0f} ms, p99 {slow:.0f} ms")
     sys.exit(bool(counts["errors"] or counts["different"]))
 
