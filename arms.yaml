@@ -12,3 +12,5 @@ six-layers:
 
 from-scratch:
   tasks.addresses.pretrain.objective: none
+continued-mlm: # One more epoch of masked words, on the licence texts, before fine-tuning.
+  tasks.licenses.pretrain: {objective: mlm, epochs: 1, learning_rate: 0.0001, masking: {rate: 0.15}}
