@@ -1,10 +1,10 @@
 """8-bit weights, and whether validation allows them.
 
-ONNX Runtime's dynamic quantisation takes one activation scale for a whole batch, so a text's scores
-would depend on its neighbours. `MatMulNBits` scales each token's activations on their own.
+Only the weights are rounded, and they are floats again when they are used. ONNX Runtime's integer kernels
+round the activations too, in ways that follow the batch and the processor, so a text's scores would not be
+the ones that were certified.
 """
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,27 +12,40 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
 from sortgate.data.rows import Row
 from sortgate.export.outcomes import answer, assess_rows, is_correct
 from sortgate.export.settings import GraphSettings
 from sortgate.runtime.model import Model
 
-logging.getLogger().setLevel(logging.WARNING)  # Importing the quantiser turns on INFO for every library.
-
-_INT8_ACTIVATIONS = 4  # MatMulNBits' accuracy_level.
-
 
 def quantise(fp32: Path, int8: Path) -> None:
-    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.ERROR)
-    config = DefaultWeightOnlyQuantConfig(
-        block_size=128, is_symmetric=True, accuracy_level=_INT8_ACTIVATIONS, bits=8
-    )
-    quantiser = MatMulNBitsQuantizer(onnx.load(fp32), bits=8, algo_config=config)
-    quantiser.process()
-    _quantise_embeddings(quantiser.model.model.graph)
-    onnx.save(quantiser.model.model, int8)
+    """A matrix gets a scale per column, and is restored on loading. A table gets one per row."""
+    model = onnx.load(fp32)
+    graph, nodes = model.graph, []
+    uses = [name for node in graph.node for name in node.input]
+    matrices = {
+        tensor.name: tensor
+        for tensor in graph.initializer
+        if tensor.data_type == onnx.TensorProto.FLOAT
+        and len(tensor.dims) == 2
+        and uses.count(tensor.name) == 1
+    }
+    for node in graph.node:
+        if node.op_type == "MatMul" and (name := node.input[1]) in matrices:
+            rounded, scales = _round(graph, matrices[name], axis=0)
+            nodes += [*_restore(rounded, scales, name), node]
+        elif node.op_type == "Gather" and node.input[0] in matrices and not any(a.i for a in node.attribute):
+            rounded, scales = _round(graph, matrices[node.input[0]], axis=1)
+            nodes += [
+                helper.make_node("Gather", [t, node.input[1]], [f"{t}.rows"]) for t in (rounded, scales)
+            ]
+            nodes += _restore(f"{rounded}.rows", f"{scales}.rows", node.output[0])
+        else:
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+    onnx.save(model, int8)
 
 
 def compare(fp32: Model, int8: Model, rows: Sequence[Row], settings: GraphSettings) -> dict[str, Any]:
@@ -49,32 +62,17 @@ def compare(fp32: Model, int8: Model, rows: Sequence[Row], settings: GraphSettin
     }
 
 
-def _quantise_embeddings(graph: onnx.GraphProto) -> None:
-    """Store each looked-up table as int8 with a scale per row. They are most of a small encoder's bytes."""
-    tables = {
-        tensor.name: tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT
-    }
-    uses = [name for node in graph.node for name in node.input]
-    nodes = []
-    for node in graph.node:
-        table = tables.get(node.input[0]) if node.op_type == "Gather" else None
-        if (
-            table is None
-            or len(table.dims) != 2
-            or uses.count(table.name) > 1
-            or any(a.i for a in node.attribute)
-        ):
-            nodes.append(node)
-            continue
-        name, ids, values = table.name, node.input[1], numpy_helper.to_array(table)
-        scales = np.maximum(np.abs(values).max(axis=1, keepdims=True), 1e-12) / 127
-        table.CopyFrom(numpy_helper.from_array((values / scales).round().astype(np.int8), f"{name}.int8"))
-        graph.initializer.append(numpy_helper.from_array(scales, f"{name}.scales"))
-        nodes += [
-            helper.make_node("Gather", [f"{name}.int8", ids], [f"{name}.rows"]),
-            helper.make_node("Cast", [f"{name}.rows"], [f"{name}.floats"], to=onnx.TensorProto.FLOAT),
-            helper.make_node("Gather", [f"{name}.scales", ids], [f"{name}.row_scales"]),
-            helper.make_node("Mul", [f"{name}.floats", f"{name}.row_scales"], node.output),
-        ]
-    del graph.node[:]
-    graph.node.extend(nodes)
+def _round(graph: onnx.GraphProto, tensor: onnx.TensorProto, axis: int) -> tuple[str, str]:
+    """Replace the tensor with its int8 values and their scales, and return their names."""
+    values, names = numpy_helper.to_array(tensor), (f"{tensor.name}.int8", f"{tensor.name}.scales")
+    scales = np.maximum(np.abs(values).max(axis=axis, keepdims=True), 1e-12) / 127
+    tensor.CopyFrom(numpy_helper.from_array((values / scales).round().astype(np.int8), names[0]))
+    graph.initializer.append(numpy_helper.from_array(scales, names[1]))
+    return names
+
+
+def _restore(rounded: str, scales: str, output: str) -> list[onnx.NodeProto]:
+    return [
+        helper.make_node("Cast", [rounded], [f"{rounded}.floats"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Mul", [f"{rounded}.floats", scales], [output]),
+    ]
