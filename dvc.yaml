@@ -57,6 +57,7 @@ stages:
         - data/${key}/encoder
         - stages/tokenizer.py
         - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/data/text.py
         - pipeline/sortgate/models/settings.py
         - pipeline/sortgate/models/tokenizer.py
         - pipeline/sortgate/runtime/files.py
@@ -104,6 +105,7 @@ stages:
         - data/${key}/tokenizer
         - stages/pretrain.py
         - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/data/text.py
         - pipeline/sortgate/kinds/${item.kind}/corpus.py
         - pipeline/sortgate/kinds/${item.kind}/settings.py
         - pipeline/sortgate/models
@@ -117,6 +119,8 @@ stages:
         - pipeline/sortgate/runtime/words.py
         - pipeline/sortgate/training
       params:
+        - runner
+        - smoke
         - tasks.${key}.encoder
         - tasks.${key}.inputs
         - tasks.${key}.pretrain
@@ -135,6 +139,7 @@ stages:
         - data/${key}/pretrain
         - stages/finetune.py
         - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/data/text.py
         - pipeline/sortgate/kinds/${item.kind}/corpus.py
         - pipeline/sortgate/kinds/${item.kind}/finetune.py
         - pipeline/sortgate/kinds/${item.kind}/network.py
@@ -155,6 +160,8 @@ stages:
         - pipeline/sortgate/training
       params:
         - epochs
+        - runner
+        - smoke
         - tasks.${key}.inputs
         - tasks.${key}.finetune
       outs:

@@ -1,6 +1,11 @@
 # Every key, its meaning and its default: docs/params.md. A misspelt key is an error.
 
 epochs: null # Overrides every task's finetune.epochs: `dvc exp run -S epochs=4`.
+smoke: false # Trains for a few steps only, to try the machinery. Such a model cannot be promoted.
+runner: local # Or modal, which sends pretrain and finetune to the GPU below.
+modal:
+  gpu: L4
+  budget_usd: null # The most that one stage may cost. Nothing is launched without it.
 
 tasks:
   licenses:

@@ -30,7 +30,7 @@ def main(task: Task) -> None:
         print(f"left out: {dropped['rows']} rows ({reason})")
     for finding in account["audit"].values():
         if finding["rows"]:
-            print(f"warning: in {finding['rows']} rows, {finding['meaning']}")
+            print(f"warning: in {finding['rows']} of the rows, {finding['meaning']}")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,21 @@
 """Fine-tune the encoder and its heads, and keep the epoch that validation selects."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 
 from sortgate.data.rows import read_split, read_training_rows
 from sortgate.models.checkpoint import save_checkpoint
 from sortgate.models.encoder import load_encoder
+from sortgate.runners.job import Job
+from sortgate.runners.launch import launch
 from sortgate.runtime.files import read_json, write_json
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import Task, run
-from sortgate.training.finetune import finetune
+from sortgate.training.checkpoints import Checkpoints
+from sortgate.training.finetune import finetuning, keep_selected
+from sortgate.training.loop import History
 
 
 def main(task: Task) -> None:
@@ -23,16 +29,20 @@ def main(task: Task) -> None:
             network, labels, tokenizer, train, validation, params, lexical
         )
 
-    curve = finetune(supervision, params.finetune, read_json(paths.special_ids)["mask"])
+    def finish(history: History, checkpoints: Checkpoints) -> None:
+        curve = keep_selected(supervision, history.curve, checkpoints)
+        spec = {
+            "kind": params.kind,
+            "labels": labels,
+            "inputs": supervision.inputs,
+            "tokenizer_sha256": tokenizer.sha256,
+        }
+        save_checkpoint(network, spec, paths.finetune)
+        write_json(paths.finetune / "curve.json", curve)
+        write_json(paths.finetune / "work.json", history.work)
 
-    spec = {
-        "kind": params.kind,
-        "labels": labels,
-        "inputs": supervision.inputs,
-        "tokenizer_sha256": tokenizer.sha256,
-    }
-    save_checkpoint(network, spec, paths.finetune)
-    write_json(paths.finetune / "curve.json", curve)
+    course = finetuning(supervision, params.finetune, read_json(paths.special_ids)["mask"])
+    launch(Job(Path(__file__), task), course, finish)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,20 @@
 """Pre-train the encoder on the training text, without labels. Objective `none` passes it on as it is."""
 
+from functools import partial
+from pathlib import Path
+
 import torch
 
-from sortgate.data.rows import read_training_text
+from sortgate.data.text import TrainingText
 from sortgate.models.encoder import initial_encoder
+from sortgate.runners.job import Job
+from sortgate.runners.launch import launch
 from sortgate.runtime.files import read_json, write_json
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import Task, run
-from sortgate.training.pretrain import pretrain
+from sortgate.training.batches import streamed
+from sortgate.training.loop import History
+from sortgate.training.pretrain import pretraining
 
 
 def main(task: Task) -> None:
@@ -15,12 +22,19 @@ def main(task: Task) -> None:
     torch.manual_seed(params.pretrain.seed)
     tokenizer = FrozenTokenizer(paths.tokenizer)
     encoder = initial_encoder(params.encoder, paths.encoder, tokenizer, params.inputs.max_tokens)
-    losses = []
-    if params.pretrain.objective != "none":
-        corpus = task.module("corpus").tokenise(read_training_text(paths.dataset), tokenizer, params.inputs)
-        losses = pretrain(encoder, corpus, params.pretrain, read_json(paths.special_ids)["mask"])
-    encoder.save_pretrained(paths.pretrain)
-    write_json(paths.pretrain / "losses.json", losses)
+
+    def finish(history: History, _: object = None) -> None:
+        encoder.save_pretrained(paths.pretrain)
+        write_json(paths.pretrain / "work.json", history.work)
+
+    if params.pretrain.objective == "none":
+        finish(History())
+        return
+    tokenise = partial(task.module("corpus").tokenise, tokenizer=tokenizer, settings=params.inputs)
+    feed = streamed(TrainingText(paths.dataset), tokenise, params.pretrain)
+    mask_id = read_json(paths.special_ids)["mask"]
+    course = pretraining(encoder, feed, params.pretrain, mask_id, params.inputs.max_tokens)
+    launch(Job(Path(__file__), task), course, finish)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
 """Freeze the task's one tokenizer: the pinned encoder's, or one trained on the training text."""
 
-from sortgate.data.rows import read_training_text
+from itertools import islice
+
+from sortgate.data.text import TrainingText
 from sortgate.models.tokenizer import copy_tokenizer, train_tokenizer
 from sortgate.task import Task, run
+
+_MAX_TEXTS = 1_000_000  # SentencePiece holds its sample in memory.
 
 
 def main(task: Task) -> None:
@@ -10,7 +14,8 @@ def main(task: Task) -> None:
     if task.params.encoder.pin:
         copy_tokenizer(task.paths.encoder, folder)
     else:
-        train_tokenizer(read_training_text(task.paths.dataset), task.params.tokenizer, folder)
+        text = TrainingText(task.paths.dataset)
+        train_tokenizer(islice(text, 0, None, 1 + len(text) // _MAX_TEXTS), task.params.tokenizer, folder)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,12 @@ class TaskParams(Settings):
     """The validation figures that `report.gates` may name, as globs. A kind adds its own."""
 
     @model_validator(mode="after")
+    def _unlabelled_names_sources(self) -> Self:
+        if not set(self.dataset.unlabelled) < set(self.sources):
+            raise ValueError(f"dataset.unlabelled may name some, but not all, of: {', '.join(self.sources)}")
+        return self
+
+    @model_validator(mode="after")
     def _gates_name_figures(self) -> Self:
         for name in self.report.gates:
             if not any(fnmatchcase(name, pattern) for pattern in self.GATES):

@@ -9,10 +9,26 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 
-def progress(items: Iterable[T] | None, description: str, unit: str, total: int | None = None) -> Any:
+def progress(
+    items: Iterable[T] | None,
+    description: str,
+    unit: str,
+    total: int | None = None,
+    done: int = 0,
+    show: bool = True,
+) -> Any:
     pause = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
-        items, description, total, unit=unit, mininterval=pause, maxinterval=2 * pause, delay=1, smoothing=0
+        items,
+        description,
+        total,
+        unit=unit,
+        mininterval=pause,
+        maxinterval=2 * pause,
+        delay=1,
+        smoothing=0,
+        initial=done,
+        disable=not show,
     )
 
 

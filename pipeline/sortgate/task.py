@@ -16,11 +16,11 @@ from ruamel.yaml import YAML, YAMLError
 from sortgate.data.readers import example
 from sortgate.errors import SortgateError
 from sortgate.params import Name
+from sortgate.runners.settings import SMOKE_STEPS, RunSettings
 from sortgate.runtime.model import KINDS, ModelFiles
-from sortgate.settings import Settings
 
 
-class _ParamsFile(Settings):
+class ParamsFile(RunSettings):
     epochs: PositiveInt | None = None
     """Overrides every task's `finetune.epochs`, so that `dvc exp run -S epochs=4` is short to type."""
     tasks: Annotated[dict[Name, dict[str, Any]], Field(min_length=1)]
@@ -62,6 +62,7 @@ class Task:
     params: Any
     """The kind's `Params`."""
     paths: Paths
+    run: RunSettings
 
     @property
     def sources(self) -> dict[str, Path]:
@@ -79,10 +80,10 @@ def load_tasks(path: Path = Path("params.yaml")) -> dict[str, Task]:
         content = YAML(typ="safe").load(path)  # YAML 1.2, as DVC reads it: 5e-05 is a number.
     except (OSError, YAMLError) as error:
         raise SortgateError(f"{path} cannot be read: {error}") from error
-    with _explained(_ParamsFile):
-        file = _ParamsFile.model_validate(content)
+    with explained(ParamsFile):
+        file = ParamsFile.model_validate(content)
     return {
-        name: Task(name, _params(name, section, file.epochs), Paths(name))
+        name: Task(name, _params(name, section, file), Paths(name), file)
         for name, section in file.tasks.items()
     }
 
@@ -103,23 +104,24 @@ def project_root() -> Path:
     return Path(os.environ.get("DVC_ROOT", "."))
 
 
-def _params(name: str, section: dict[str, Any], epochs: int | None) -> Any:
+def _params(name: str, section: dict[str, Any], file: ParamsFile) -> Any:
     if section.get("kind") not in KINDS:
         raise SortgateError(f"params.yaml: set tasks.{name}.kind to one of: {', '.join(KINDS)}.")
     model = import_module(f"sortgate.kinds.{section['kind']}.settings").Params
-    with _explained(model, "tasks", name):
+    with explained(model, "tasks", name):
         params = model.model_validate(section)
     if params.dataset.reader != "table":
         options = example(params.dataset.reader).Options
-        with _explained(options, "tasks", name, "dataset", "options"):
+        with explained(options, "tasks", name, "dataset", "options"):
             options.model_validate(params.dataset.options)
-    if epochs:
-        params = params.model_copy(update={"finetune": params.finetune.model_copy(update={"epochs": epochs})})
-    return params
+    smoke = {"max_steps": SMOKE_STEPS} if file.smoke else {}
+    changes = {"pretrain": smoke, "finetune": smoke | ({"epochs": file.epochs} if file.epochs else {})}
+    return params.model_copy(update={s: getattr(params, s).model_copy(update=c) for s, c in changes.items()})
 
 
 @contextmanager
-def _explained(model: type[BaseModel], *prefix: str) -> Iterator[None]:
+def explained(model: type[BaseModel], *prefix: str, file: Path = Path("params.yaml")) -> Iterator[None]:
+    """Turns pydantic's error into one that names each key."""
     try:
         yield
     except ValidationError as error:
@@ -136,7 +138,7 @@ def _explained(model: type[BaseModel], *prefix: str) -> Iterator[None]:
                 message = "this key belongs in another section" if key in keys else "no such key"
                 message += f'. Did you mean "{close[0]}"?' if close else ""
             lines.append(f"  {'.'.join(map(str, (*prefix, *problem['loc']))) or 'the file'}: {message}")
-        raise SortgateError("\n".join(["params.yaml is not valid:", *lines])) from error
+        raise SortgateError("\n".join([f"{file} is not valid:", *lines])) from error
 
 
 if __name__ == "__main__":  # DVC itself sees no mistake in a key that no stage reads.

@@ -15,6 +15,8 @@ LIBRARY = ROOT / "pipeline" / "sortgate"
 STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
 # They validate, explain, show progress or only declare types: an edit there changes no output.
 INERT = {"task", "params", "settings", "errors", "extras", "progress", "runtime/records"}
+# They only choose where a stage's script runs, which the lock records as the param `runner`.
+INERT |= {"runners/job", "runners/launch", "runners/settings"}
 
 
 def imported(path):

@@ -1,15 +1,18 @@
-"""More to train on, from a reader that offers it, kept clear of everything that is held out."""
+"""More to train on, from a reader or from unlabelled sources, kept clear of everything that is held out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sortgate.data.audit import Finding
 from sortgate.data.duplicates import DuplicateIndex
-from sortgate.data.readers import example
+from sortgate.data.readers import example, read_unlabelled
 from sortgate.data.rows import HELD_OUT, SYNTHETIC, UNLABELLED, Row
 from sortgate.data.settings import DatasetSettings
+from sortgate.data.text import write_shards
 from sortgate.examples import Augmentation
+from sortgate.progress import progress
 
 
 def augment(
@@ -20,9 +23,7 @@ def augment(
     if reader is None or not hasattr(reader, "augment"):
         return {}, []
     options = reader.Options(**settings.options)
-    held_out = [(f"{row.id} ({row.split})", row.text) for row in rows if row.split in HELD_OUT]
-    if hasattr(reader, "reserved"):
-        held_out += [("a case of the reader's checks", text) for text in reader.reserved(sources, options)]
+    held_out = _held_out(sources, rows, settings)
     index = DuplicateIndex([text for _, text in held_out], settings.duplicates)
 
     train = [row for row in rows if row.split == "train"]
@@ -41,3 +42,37 @@ def augment(
         leaks("held_out_in_synthetic", "the synthetic rows", [row.text for row in extra.synthetic]),
         leaks("held_out_in_unlabelled", "the unlabelled texts", extra.unlabelled),
     ]
+
+
+def add_unlabelled(
+    sources: dict[str, Path], rows: Sequence[Row], settings: DatasetSettings, folder: Path
+) -> tuple[int, dict[str, Any]]:
+    """Stream the unlabelled sources into shards. Returns the number kept, and those left out by reason."""
+    index = DuplicateIndex([text for _, text in _held_out(sources, rows, settings)], settings.duplicates)
+    dropped: dict[str, Any] = {}
+    kept = 0
+
+    def texts() -> Iterator[str]:
+        nonlocal kept
+        for id, text in progress(read_unlabelled(sources, settings), UNLABELLED, "text"):
+            if text.strip() and text not in index:
+                kept += 1
+                yield text
+                continue
+            reason = "duplicates a held-out row" if text.strip() else "empty text"
+            account = dropped.setdefault(f"{UNLABELLED}, {reason}", {"rows": 0, "examples": []})
+            account.update(rows=account["rows"] + 1, examples=[*account["examples"], id][:10])
+
+    write_shards(folder, texts())
+    return kept, dropped
+
+
+def _held_out(
+    sources: dict[str, Path], rows: Sequence[Row], settings: DatasetSettings
+) -> list[tuple[str, str]]:
+    """Each text, after what it is."""
+    held_out = [(f"{row.id} ({row.split})", row.text) for row in rows if row.split in HELD_OUT]
+    if settings.reader != "table" and hasattr(reader := example(settings.reader), "reserved"):
+        cases = reader.reserved(sources, reader.Options(**settings.options))
+        held_out += [("a case of the reader's checks", text) for text in cases]
+    return held_out

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from sortgate.data.audit import Finding, audit, refuse_leaks
-from sortgate.data.augment import augment
-from sortgate.data.rows import SPLITS, Row, write_rows
+from sortgate.data.augment import add_unlabelled, augment
+from sortgate.data.rows import SPLITS, UNLABELLED, Row, write_rows
 from sortgate.data.settings import DatasetSettings
 from sortgate.data.splits import assign_splits
 from sortgate.errors import SortgateError
@@ -44,6 +44,11 @@ def build_dataset(
     refuse_leaks(leaks, advice=f"The {settings.reader} reader must leave out all that is held out.")
     for name, rows in (by_split | extra).items():
         write_rows(folder / f"{name}.parquet", rows)
+    extra_rows = {name: len(rows) for name, rows in extra.items()}
+    unused: dict[str, Any] = {}
+    if sources and settings.unlabelled:
+        kept, unused = add_unlabelled(sources, splits.rows, settings, folder)
+        extra_rows[UNLABELLED] = extra_rows.get(UNLABELLED, 0) + kept
 
     dropped = cleaned.dropped | {"duplicates a held-out row": splits.dropped}
     return {
@@ -53,9 +58,10 @@ def build_dataset(
             why: {"rows": len(ids), "examples": sorted(ids)[:10]}
             for why, ids in sorted(dropped.items())
             if ids
-        },
+        }
+        | unused,
         "splits": {split: _describe(rows) for split, rows in by_split.items()},
-        "extra_rows": {name: len(rows) for name, rows in extra.items()},
+        "extra_rows": extra_rows,
         "audit": {finding.check: finding.summary() for finding in (*findings, *leaks, *cleaned.findings)},
     }
 

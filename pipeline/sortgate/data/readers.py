@@ -33,6 +33,7 @@ def known_corpora() -> dict[str, ModuleType]:
 
 def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
     """`sources` maps each source's name to its folder."""
+    sources = {name: folder for name, folder in sources.items() if name not in settings.unlabelled}
     if settings.reader != "table":
         reader = example(settings.reader)
         if missing := [name for name in reader.SOURCES if name not in sources]:
@@ -52,6 +53,17 @@ def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
             "\n".join([f"{len(problems)} inputs cannot be read. Repair or remove them:", *problems[:10]])
         )
     return rows
+
+
+def read_unlabelled(sources: dict[str, Path], settings: DatasetSettings) -> Iterator[tuple[str, str]]:
+    """Each text, after where it stands."""
+    columns = inputs.Columns(text=settings.columns.text)
+    for name, record in _records({name: sources[name] for name in settings.unlabelled}, columns):
+        if record.problem:
+            raise SortgateError(
+                f"{record.where} cannot be read: {record.problem.detail} Repair or remove it."
+            )
+        yield f"{name}/{record.id}", record.text
 
 
 def run_checks(

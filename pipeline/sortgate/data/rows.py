@@ -60,13 +60,5 @@ def read_split(dataset: Path, split: str, *, all_rows: bool = False) -> list[Row
 
 def read_training_rows(dataset: Path) -> list[Row]:
     """All that fine-tuning may see."""
-    return _read_existing(dataset, "train", SYNTHETIC)
-
-
-def read_training_text(dataset: Path) -> list[str]:
-    """All that the tokenizer and pre-training may see."""
-    return [row.text for row in _read_existing(dataset, "train", SYNTHETIC, UNLABELLED)]
-
-
-def _read_existing(dataset: Path, *names: str) -> list[Row]:
-    return [row for n in names if (dataset / f"{n}.parquet").exists() for row in read_split(dataset, n)]
+    names = (name for name in ("train", SYNTHETIC) if (dataset / f"{name}.parquet").exists())
+    return [row for name in names for row in read_split(dataset, name)]

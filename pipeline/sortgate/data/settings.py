@@ -59,6 +59,8 @@ class DatasetSettings(Settings):
     columns: ColumnSettings = ColumnSettings()
     options: dict[str, Any] = {}
     """The example reader's own settings."""
+    unlabelled: tuple[str, ...] = ()
+    """The names of sources that hold only text, for the tokenizer and pre-training. They are streamed."""
     labels: LabelRules = LabelRules()
     """Rules for the types, or for the labels of spans."""
     sublabels: LabelRules = LabelRules()

@@ -5,6 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 _FORBIDDEN = -1e4  # Not -inf, whose gradient is NaN.
+_NEGLIGIBLE = -70.0  # Below the best tag's score. Its exponential is still a normal fp32 number.
 
 
 class CRF(nn.Module):
@@ -51,7 +52,11 @@ class CRF(nn.Module):
         transitions = transitions.masked_fill(self.forbidden, _FORBIDDEN)
         first, *rest = emissions.unbind(1)
         inner, alphas = transitions[..., :-1, :-1], [transitions[..., -1, :-1] + first]
-        for emission in rest:
-            alphas.append((alphas[-1][:, :, None] + inner).logsumexp(1) + emission)
+        peak = inner.detach().amax(-2)
+        odds = (inner - peak[..., None, :]).exp()
+        for emission in rest:  # A log-sum-exp over the last tag, as a matrix product: several times faster.
+            top = alphas[-1].detach().amax(1, keepdim=True)
+            reach = (alphas[-1] - top).clamp(min=_NEGLIGIBLE).exp()[:, None] @ odds
+            alphas.append(reach[:, 0].log() + top + peak + emission)
         last = torch.stack(alphas, 1)[torch.arange(len(lengths)), lengths - 1]
         return (last + transitions[..., :-1, -1]).logsumexp(1)

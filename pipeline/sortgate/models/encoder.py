@@ -48,13 +48,21 @@ def load_encoder(folder: Path, tokenizer: FrozenTokenizer) -> PreTrainedModel:
     return encoder
 
 
-def prepare_for_training(encoder: PreTrainedModel, dropout: float, max_tokens: int) -> None:
+def prepare_for_training(
+    encoder: PreTrainedModel, dropout: float, max_tokens: int, gradient_checkpointing: bool = False
+) -> None:
     for module in encoder.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = dropout
-    # On a CPU, fused attention's backward pass is the slower one, and short sequences fit without it.
-    if not torch.cuda.is_available() and max_tokens <= _EAGER_UP_TO_TOKENS:
+    # Attention is SDPA. But on a CPU its backward pass is the slower one, and short sequences fit without it.
+    if not torch.accelerator.is_available() and max_tokens <= _EAGER_UP_TO_TOKENS:
         encoder.set_attn_implementation("eager")
+    if gradient_checkpointing:
+        if not encoder.supports_gradient_checkpointing:
+            raise SortgateError(
+                f"A {encoder.config.model_type} encoder has no gradient_checkpointing. Unset it."
+            )
+        encoder.gradient_checkpointing_enable({"use_reentrant": False})
 
 
 def pad(

@@ -1,27 +1,24 @@
 """Fine-tune a network, validate it after every epoch, and keep the epoch that its kind selects."""
 
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
 import torch
-from safetensors.torch import load_model, save_model
-from torch import nn
 
 from sortgate.models.checkpoint import Network
 from sortgate.models.encoder import prepare_for_training
-from sortgate.training.loop import autocast, batches_by_length, train
+from sortgate.training.batches import batches_by_length, in_memory
+from sortgate.training.checkpoints import Checkpoints
+from sortgate.training.loop import Course, Curve
+from sortgate.training.objectives.base import Objective, encoder_flops
 from sortgate.training.objectives.masking import Masker, Tokens
 from sortgate.training.objectives.mlm import MaskedLanguageModel
 from sortgate.training.settings import FinetuneSettings, MaskingSettings
 
 Example = TypeVar("Example", bound=Tokens)
-Curve = list[dict[str, float]]
-"""Per epoch: the training loss, and the validation figures."""
 
 
 class Supervision(ABC, Generic[Example]):
@@ -44,7 +41,7 @@ class Supervision(ABC, Generic[Example]):
         """The position of the epoch to keep."""
 
 
-class _Objective(nn.Module):
+class _Objective(Objective):
     def __init__(self, supervision: Supervision, settings: FinetuneSettings, mask_id: int | None) -> None:
         super().__init__()
         self.network = supervision.network
@@ -52,7 +49,7 @@ class _Objective(nn.Module):
         self.mlm_weight = settings.mlm_weight
 
         def masker(masking: MaskingSettings) -> Masker:
-            return Masker(masking, mask_id, self.network.encoder.config.vocab_size, settings.seed)
+            return Masker(masking, mask_id, self.network.encoder.config.vocab_size)
 
         self.dropper = masker(MaskingSettings(rate=settings.word_dropout)) if settings.word_dropout else None
         if self.mlm_weight:
@@ -62,6 +59,11 @@ class _Objective(nn.Module):
         loss = self.loss([self._drop_words(example) for example in batch])
         return loss + self.mlm_weight * self.mlm(batch, done) if self.mlm_weight else loss
 
+    def flops(self, batch: Sequence[Tokens], done: float) -> float:
+        return encoder_flops(self.network.encoder, batch) + (
+            self.mlm.flops(batch, done) if self.mlm_weight else 0
+        )
+
     def _drop_words(self, example: Tokens) -> Tokens:
         if not self.dropper:
             return example
@@ -69,27 +71,26 @@ class _Objective(nn.Module):
         return replace(example, ids=ids.tolist())
 
 
-def finetune(supervision: Supervision, settings: FinetuneSettings, mask_id: int | None) -> Curve:
-    """Leaves the network on the CPU, with the selected epoch's weights."""
+def finetuning(supervision: Supervision, settings: FinetuneSettings, mask_id: int | None) -> Course:
     network = supervision.network
     rng = np.random.default_rng(settings.seed)
-    epochs = [
-        batches_by_length(
-            supervision.examples(rng), lambda example: len(example.ids), settings.batch_size, rng
-        )
-        for _ in range(settings.epochs)
-    ]
+    epochs = [batches_by_length(supervision.examples(rng), settings, rng) for _ in range(settings.epochs)]
     longest = max(len(example.ids) for batch in epochs[0] for example in batch)
-    prepare_for_training(network.encoder, settings.dropout, longest)
+    prepare_for_training(network.encoder, settings.dropout, longest, settings.gradient_checkpointing)
     network.encoder.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
-    objective = _Objective(supervision, settings, mask_id)
 
-    curve: Curve = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for loss in train(objective, epochs, settings, {network.top: settings.head_learning_rate}):
-            save_model(network, str(Path(scratch, str(len(curve)))))
-            with torch.no_grad(), autocast(settings):
-                curve.append({"epoch": len(curve) + 1, "train_loss": loss, **supervision.validate()})
-        selected = supervision.select(curve)
-        load_model(network.cpu(), Path(scratch, str(selected)))
+    def after_epoch(epoch: int, checkpoints: Checkpoints) -> dict[str, float]:
+        checkpoints.save(f"epoch-{epoch}", network.state_dict())
+        return supervision.validate()
+
+    objective = _Objective(supervision, settings, mask_id)
+    return Course(
+        objective, in_memory(epochs), settings, {network.top: settings.head_learning_rate}, after_epoch
+    )
+
+
+def keep_selected(supervision: Supervision, curve: Curve, checkpoints: Checkpoints) -> Curve:
+    """Leaves the network on the CPU, with the selected epoch's weights, and marks that epoch."""
+    selected = supervision.select(curve)
+    supervision.network.cpu().load_state_dict(checkpoints.load(f"epoch-{selected + 1}"))
     return [epoch | {"selected": int(position == selected)} for position, epoch in enumerate(curve)]

@@ -1,86 +1,115 @@
 """The training loop, for pre-training and fine-tuning of every kind.
 
-An objective is a module that maps a batch of examples, and the share of training that is done, to the
-batch's mean loss. The loop knows nothing else about it.
+Every process reads the same feed, and takes its own batches of each step. Each batch seeds torch with its
+own number, and the learning rate is a function of the step. So the counts in a checkpoint are its random
+state and its schedule too, and a batch gets the same masks and dropout in whichever process it falls.
 """
 
-import ctypes
-import platform
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from itertools import accumulate, islice
+from typing import Any
 
 import numpy as np
 import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast_object_list
 from torch import nn
 
 from sortgate.errors import SortgateError
 from sortgate.progress import progress
+from sortgate.training import devices
+from sortgate.training.batches import Batch, Feed, Position
+from sortgate.training.checkpoints import Checkpoints, OutOfTimeError
+from sortgate.training.objectives.base import Objective
 from sortgate.training.settings import LoopSettings
 
-T = TypeVar("T")
-
-_POOL_BATCHES = 16
-
-
-def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+Curve = list[dict[str, float]]
+"""Per epoch: the training loss, and the validation figures."""
 
 
-def autocast(settings: LoopSettings) -> torch.autocast:
-    if device().type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
-    enabled = settings.precision == "bf16" or (settings.precision == "auto" and native)
-    return torch.autocast(device().type, torch.bfloat16, enabled)
+@dataclass(frozen=True)
+class Course:
+    """What there is to train."""
+
+    objective: Objective
+    feed: Feed
+    settings: LoopSettings
+    learning_rates: Mapping[nn.Module, float] = field(default_factory=dict)
+    """For the parts that do not take the settings' rate."""
+    after_epoch: Callable[[int, Checkpoints], dict[str, float]] = lambda epoch, checkpoints: {}
+    """The epoch's figures. Only the main process calls it, with the objective in eval mode."""
+
+    @property
+    def steps(self) -> list[list[int]]:
+        """For each epoch, how many batches each of its optimiser steps takes."""
+        size, left, plan = self.settings.batches_per_step, self.settings.max_steps, []
+        for batches in self.feed.epochs:
+            if steps := [min(size, batches - start) for start in range(0, batches, size)][:left]:
+                plan.append(steps)
+                left = None if left is None else left - len(steps)
+        return plan
 
 
-def batches_by_length(
-    examples: Sequence[T], length: Callable[[T], int], size: int, rng: np.random.Generator
-) -> list[list[T]]:
-    """Shuffled batches of like length. Only small pools are sorted, as length often tracks the label."""
-    shuffled = [examples[i] for i in rng.permutation(len(examples))]
-    pools = _chunks(shuffled, size * _POOL_BATCHES)
-    batches = _chunks([example for pool in pools for example in sorted(pool, key=length)], size)
-    return [batches[i] for i in rng.permutation(len(batches))]
+@dataclass
+class History:
+    losses: list[float] = field(default_factory=list)
+    """Of each step."""
+    curve: Curve = field(default_factory=list)
+    flops: float = 0
+    batches: int = 0
+    position: Position = (0, 0)
+
+    @property
+    def work(self) -> dict[str, Any]:
+        return {"flops": self.flops, "losses": self.losses}
 
 
-def train(
-    objective: nn.Module,
-    epochs: Sequence[list[list[T]]],
-    settings: LoopSettings,
-    learning_rates: Mapping[nn.Module, float] | None = None,
-) -> Iterator[float]:
-    """Train on each epoch's batches, and yield its mean loss with the objective in eval mode."""
-    plan = _steps(epochs, settings)
-    total = sum(map(len, plan))
-    _keep_freed_memory()
-    objective.to(device())
-    optimiser = torch.optim.AdamW(_parameter_groups(objective, settings, learning_rates or {}), fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(step, total, settings))
+def train(course: Course, checkpoints: Checkpoints) -> History:
+    """Goes on from the last checkpoint, if there is one. Leaves the objective in eval mode."""
+    accelerator, objective, settings = devices.accelerator(), course.objective, course.settings
+    model = accelerator.prepare(objective)
+    optimiser = torch.optim.AdamW(_parameter_groups(course), fused=True)
+    history = _restore(checkpoints, objective, optimiser)
+    sizes = [size for epoch in course.steps for size in epoch]
+    ends = [0, *accumulate(map(len, course.steps))]
+    feed, saved, first = course.feed.read(history.position), time.monotonic(), len(history.losses)
+    if first:
+        accelerator.print(f"Resuming after step {first} of {len(sizes)}.", flush=True)
 
-    done = 0
-    with progress(None, "training", "step", total) as bar:
-        for epoch, steps in enumerate(plan, start=1):
-            objective.train()
-            losses = []
-            for batches in steps:
-                losses.append(_accumulate(objective, batches, done / total, settings))
-                norm = float(nn.utils.clip_grad_norm_(objective.parameters(), 1.0))
-                if not np.isfinite(losses[-1] + norm):
-                    fault = f"gradient is {norm}" if np.isfinite(losses[-1]) else f"loss is {losses[-1]}"
-                    raise SortgateError(
-                        f"The {fault} at step {done + 1}. "
-                        "Lower the learning_rate, or set precision to fp32, in params.yaml."
-                    )
-                optimiser.step()
-                schedule.step()
-                optimiser.zero_grad()
-                done += 1
-                bar.set_postfix(epoch=epoch, loss=f"{np.mean(losses[-50:]):.3f}", refresh=False)
-                bar.update()
-            objective.eval()
-            yield float(np.mean(losses))
+    with progress(None, "training", "step", len(sizes), first, show=accelerator.is_main_process) as bar:
+        objective.train()
+        for step in range(first, len(sizes)):
+            batches, positions = zip(*islice(feed, sizes[step]), strict=True)
+            loss = _accumulate(accelerator, model, batches, step / len(sizes), history.batches, settings)
+            shared = torch.tensor([loss, checkpoints.expired], device=accelerator.device)
+            loss, expired = accelerator.reduce(shared, "sum").tolist()  # So that all stop at one step.
+            _check(loss, float(nn.utils.clip_grad_norm_(objective.parameters(), 1.0)), step)
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak"] * rate_factor(step, len(sizes), settings)
+            optimiser.step()
+            optimiser.zero_grad()
+
+            history.losses.append(loss)
+            history.flops += sum(objective.flops(batch, step / len(sizes)) for batch in batches)
+            history.batches, history.position = history.batches + len(batches), positions[-1]
+            bar.set_postfix(loss=f"{np.mean(history.losses[-50:]):.3f}", refresh=False)
+            bar.update()
+            if accelerator.is_main_process:
+                if step + 1 == ends[len(history.curve) + 1]:
+                    _end_epoch(course, checkpoints, history, ends[len(history.curve)])
+                if expired or time.monotonic() - saved >= checkpoints.every_seconds:
+                    state = {"objective": objective.state_dict(), "optimiser": optimiser.state_dict()}
+                    checkpoints.save("state", state | {"history": vars(history)})
+                    saved = time.monotonic()
+            if expired and step + 1 < len(sizes):
+                accelerator.wait_for_everyone()
+                raise OutOfTimeError(f"Time ran out after step {step + 1} of {len(sizes)}, which is saved.")
+    objective.eval()
+    accelerator.end_training()
+    return history
 
 
 def rate_factor(step: int, total: int, settings: LoopSettings) -> float:
@@ -88,46 +117,68 @@ def rate_factor(step: int, total: int, settings: LoopSettings) -> float:
     return min((step + 1) / warmup, (total - step) / (total - warmup + 1))
 
 
-def _accumulate(objective: nn.Module, batches: list[list[T]], done: float, settings: LoopSettings) -> float:
-    examples = sum(map(len, batches))
-    total = 0.0
-    for batch in batches:
-        with autocast(settings):
-            loss = objective(batch, done) * len(batch) / examples
-        loss.backward()
+def _accumulate(
+    accelerator: Accelerator,
+    model: nn.Module,
+    batches: Sequence[Batch],
+    done: float,
+    number: int,
+    settings: LoopSettings,
+) -> float:
+    """This process's part of the step's mean loss. `number` is that of the first batch."""
+    examples, total = sum(map(len, batches)), 0.0
+    own = range(accelerator.process_index, len(batches), accelerator.num_processes)
+    # With no batch left for it, a process must still join in the exchange of gradients.
+    shares = {index: len(batches[index]) for index in own} or {0: 0}
+    for index, share in shares.items():
+        torch.manual_seed(np.random.SeedSequence([settings.seed, number + index]).generate_state(1)[0])
+        with nullcontext() if index == max(shares) else accelerator.no_sync(model):
+            with devices.autocast(settings):
+                loss = model(batches[index], done) * share / examples
+            accelerator.backward(loss * accelerator.num_processes)  # The exchange takes the mean.
         total += loss.item()
     return total
 
 
-def _steps(epochs: Sequence[list[list[T]]], settings: LoopSettings) -> list[list[list[list[T]]]]:
-    """Epoch, then optimiser step, then the batches that it accumulates."""
-    plan, left = [], settings.max_steps
-    for batches in epochs:
-        if steps := _chunks(batches, settings.accumulation)[:left]:
-            plan.append(steps)
-            left = None if left is None else left - len(steps)
-    return plan
+def _check(loss: float, norm: float, step: int) -> None:
+    if not np.isfinite(loss + norm):
+        fault = f"gradient is {norm}" if np.isfinite(loss) else f"loss is {loss}"
+        raise SortgateError(
+            f"The {fault} at step {step + 1}. "
+            "Lower the learning_rate, or set precision to fp32, in params.yaml."
+        )
 
 
-def _parameter_groups(
-    objective: nn.Module, settings: LoopSettings, learning_rates: Mapping[nn.Module, float]
-) -> list[dict[str, Any]]:
-    rates = {parameter: rate for module, rate in learning_rates.items() for parameter in module.parameters()}
+def _end_epoch(course: Course, checkpoints: Checkpoints, history: History, first_step: int) -> None:
+    epoch, loss = len(history.curve) + 1, float(np.mean(history.losses[first_step:]))
+    course.objective.eval()
+    with torch.no_grad(), devices.autocast(course.settings):
+        history.curve.append({"epoch": epoch, "train_loss": loss, **course.after_epoch(epoch, checkpoints)})
+    course.objective.train()
+
+
+def _restore(checkpoints: Checkpoints, objective: Objective, optimiser: torch.optim.Optimizer) -> History:
+    """The main process reads for all, so machines need no disk in common."""
+    own = [checkpoints.folder.name, checkpoints.load("state") if devices.is_main_process() else None]
+    name, state = broadcast_object_list(own)
+    if name != checkpoints.folder.name:
+        raise SortgateError("This machine has other params, code or data than the one with NODE_RANK=0.")
+    if state is None:
+        return History()
+    objective.load_state_dict(state["objective"])
+    optimiser.load_state_dict(state["optimiser"])
+    return History(**state["history"])
+
+
+def _parameter_groups(course: Course) -> list[dict[str, Any]]:
+    rates = {p: rate for module, rate in course.learning_rates.items() for p in module.parameters()}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for parameter in objective.parameters():
+    for parameter in course.objective.parameters():
         if parameter.requires_grad:
-            decay = settings.weight_decay if parameter.ndim > 1 else 0.0  # Not on biases and norms.
-            groups.setdefault((rates.get(parameter, settings.learning_rate), decay), []).append(parameter)
-    return [{"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()]
-
-
-def _chunks(items: list[T], size: int) -> list[list[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def _keep_freed_memory() -> None:
-    """glibc gives large tensors back to the kernel after each step, and pays to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
-        for option in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(option, 2**30)
+            decay = course.settings.weight_decay if parameter.ndim > 1 else 0.0  # Not on biases and norms.
+            groups.setdefault((rates.get(parameter, course.settings.learning_rate), decay), []).append(
+                parameter
+            )
+    return [
+        {"params": params, "peak": rate, "weight_decay": decay} for (rate, decay), params in groups.items()
+    ]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sortgate.settings import OpenShare, Settings, Share
 
@@ -12,8 +12,15 @@ class LoopSettings(Settings):
     max_steps: PositiveInt | None = None
     """Stops early, with the schedule fitted to the steps that are run."""
     batch_size: PositiveInt = 16
+    batch_tokens: PositiveInt | None = None
+    """Fills each training batch up to this many tokens, padding included, in place of `batch_size`."""
     accumulation: PositiveInt = 1
-    """Batches per optimiser step."""
+    """Batches per optimiser step, in each process."""
+    processes: PositiveInt = 1
+    """On each machine, with a GPU each if there are GPUs. Like `accumulation`, it widens a step."""
+    machines: PositiveInt = 1
+    gradient_checkpointing: bool = False
+    """Computes each layer again in the backward pass: a third more work, for far less memory."""
     learning_rate: PositiveFloat = 1e-4
     """AdamW's peak rate, between a linear warm-up and a linear decay."""
     warmup_share: Share = 0.06
@@ -23,7 +30,11 @@ class LoopSettings(Settings):
     """Replaces the encoder's own. On a CPU it is a large part of a step's time."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 where the processor has instructions for it. Weights stay fp32."""
-    seed: int = 42
+    seed: NonNegativeInt = 42
+
+    @property
+    def batches_per_step(self) -> int:
+        return self.accumulation * self.processes * self.machines
 
 
 class MaskingSettings(Settings):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sortgate.kinds.classify.settings import InputSettings
 from sortgate.runtime.classify.inputs import masked, window_starts
 from sortgate.runtime.records import Document
+from sortgate.runtime.text import normalise
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.training.objectives.masking import NO_WORD, Tokens
 
@@ -15,7 +16,7 @@ def tokenise(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: InputSe
     windows = []
     for text in texts:
         encoding = tokenizer.backend.encode(
-            masked(Document(text), settings.mask).text, add_special_tokens=False
+            masked(Document(normalise(text)), settings.mask).text, add_special_tokens=False
         )
         ids, words = encoding.ids, [NO_WORD if word is None else word for word in encoding.word_ids]
         for start in window_starts(len(ids), width, settings.overlap_tokens, settings.max_windows):

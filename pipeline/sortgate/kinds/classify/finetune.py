@@ -18,7 +18,8 @@ from sortgate.runtime.classify.inputs import Windower, Windows
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.stats.calibration import ece
-from sortgate.training.finetune import Curve, Supervision
+from sortgate.training.finetune import Supervision
+from sortgate.training.loop import Curve
 from sortgate.training.objectives.masking import NO_WORD, Tokens
 
 _WEIGHT_POWERS = {"none": 0.0, "sqrt": 0.5, "inverse": 1.0}

@@ -17,7 +17,8 @@ from sortgate.runtime.crf import viterbi
 from sortgate.runtime.tag.inputs import Encoded
 from sortgate.runtime.tag.labels import Labels
 from sortgate.runtime.tokenizer import FrozenTokenizer
-from sortgate.training.finetune import Curve, Supervision
+from sortgate.training.finetune import Supervision
+from sortgate.training.loop import Curve
 from sortgate.training.objectives.masking import Tokens
 
 
@@ -56,7 +57,10 @@ class Finetuning(Supervision[Tagged]):
         self.network = network
         self.inputs = params.inputs.model_dump()
         self._settings = settings = params.finetune
-        examples, self._validation = tagged(train), tagged(validation)
+        rows = [row for row in train if row.split != SYNTHETIC]
+        needed = settings.synthetic_per_epoch and settings.synthetic_per_epoch * settings.epochs
+        rows += [row for row in train if row.split == SYNTHETIC][:needed]
+        examples, self._validation = tagged(rows), tagged(validation)
         self._real = [example for example in examples if not example.synthetic]
         synthetic = [example for example in examples if example.synthetic]
         self._synthetic = cycle(synthetic)

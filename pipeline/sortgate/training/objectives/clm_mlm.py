@@ -32,6 +32,9 @@ class CausalThenMasked(MaskedLanguageModel):
         logits = self.head(self.causal_states(ids)[:, :-1][has_next], embedding_table(self.encoder))
         return token_loss(logits, ids[:, 1:][has_next])
 
+    def predicted_share(self, done: float) -> float:
+        return super().predicted_share(done) if done >= self.causal_share else 1
+
     @torch.no_grad()
     def _refuse_look_ahead(self) -> None:
         """Not every architecture takes a ready-made mask, and one that ignored it would learn to copy."""

@@ -30,22 +30,19 @@ class MaskedBatch:
 
 
 class Masker:
-    def __init__(
-        self, settings: MaskingSettings, mask_id: int | None, vocabulary_size: int, seed: int
-    ) -> None:
+    def __init__(self, settings: MaskingSettings, mask_id: int | None, vocabulary_size: int) -> None:
         if mask_id is None:
             raise SortgateError("The tokenizer has no mask token, which masked objectives need.")
         self.vocabulary_size = vocabulary_size
         self.mask_id = mask_id
-        self._settings = settings
-        self._rng = np.random.default_rng(seed)
+        self.settings = settings
 
     def choose(self, words: Sequence[int]) -> NDArray[np.bool_]:
         """Which tokens to predict. Each word is chosen with probability `rate`, however short the text."""
-        rate, span = self._settings.rate, self._settings.mean_span_words
+        rate, span = self.settings.rate, self.settings.mean_span_words
         index = np.asarray(words)
         index = np.where(index == NO_WORD, NO_WORD, index - index[index != NO_WORD].min(initial=index.max()))
-        draws = self._rng.random(max(index.max() + 1, 1))
+        draws = torch.rand(max(index.max() + 1, 1)).numpy()
         hidden = draws < rate
         if span > 1:  # A two-state chain with the same rate, whose hidden runs have that mean length.
             leave = min(1 / span, 1 - rate)
@@ -58,8 +55,8 @@ class Masker:
         """As in BERT: 80% of the chosen tokens become the mask, 10% a random token, and 10% stay."""
         original = pad([tokens.ids for tokens in batch], device=device)
         chosen = pad([self.choose(tokens.words).tolist() for tokens in batch], device=device).bool()
-        draws = torch.from_numpy(self._rng.random(original.shape)).to(device)
-        random = torch.from_numpy(self._rng.integers(self.vocabulary_size, size=original.shape)).to(device)
+        draws = torch.rand(original.shape).to(device)
+        random = torch.randint(self.vocabulary_size, original.shape).to(device)
         hidden = torch.where(draws < 0.8, self.mask_id, torch.where(draws < 0.9, random, original))
         attention = attention_mask([tokens.ids for tokens in batch], device)
         return MaskedBatch(original, torch.where(chosen, hidden, original), chosen, attention)

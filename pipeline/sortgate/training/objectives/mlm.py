@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
+from sortgate.training.objectives.base import Objective, encoder_flops
 from sortgate.training.objectives.masking import MaskedBatch, Masker, Tokens
 
 
@@ -34,7 +35,7 @@ def token_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     return functional.cross_entropy(logits, targets, reduction="sum") / max(len(targets), 1)
 
 
-class MaskedLanguageModel(nn.Module):
+class MaskedLanguageModel(Objective):
     def __init__(self, encoder: PreTrainedModel, masker: Masker) -> None:
         super().__init__()
         self.encoder = encoder
@@ -49,3 +50,10 @@ class MaskedLanguageModel(nn.Module):
     def forward(self, batch: Sequence[Tokens], done: float) -> torch.Tensor:
         masked = self.masker(batch, self.encoder.device)
         return token_loss(self.predict(masked), masked.original[masked.chosen])
+
+    def flops(self, batch: Sequence[Tokens], done: float) -> float:
+        predicted = self.predicted_share(done) * sum(len(tokens.ids) for tokens in batch)
+        return encoder_flops(self.encoder, batch) + 6 * predicted * embedding_table(self.encoder).numel()
+
+    def predicted_share(self, done: float) -> float:
+        return self.masker.settings.rate

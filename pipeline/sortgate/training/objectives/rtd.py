@@ -8,13 +8,14 @@ from torch.nn import functional
 from transformers import ElectraConfig, ElectraModel, PreTrainedModel
 
 from sortgate.models.encoder import prepare_for_training
+from sortgate.training.objectives.base import Objective, encoder_flops
 from sortgate.training.objectives.masking import Masker, Tokens
 from sortgate.training.objectives.mlm import MaskedLanguageModel, embedding_table, token_loss
 
 _DETECTION_WEIGHT = 50  # As in the paper: a binary loss is small beside one over the vocabulary.
 
 
-class ReplacedTokenDetection(nn.Module):
+class ReplacedTokenDetection(Objective):
     def __init__(self, encoder: PreTrainedModel, masker: Masker, max_tokens: int) -> None:
         super().__init__()
         self.generator = MaskedLanguageModel(_generator(encoder, max_tokens), masker)
@@ -41,6 +42,9 @@ class ReplacedTokenDetection(nn.Module):
             self.detect(filled, masked.attention)[real], replaced
         )
         return token_loss(logits, masked.original[masked.chosen]) + _DETECTION_WEIGHT * detection
+
+    def flops(self, batch: Sequence[Tokens], done: float) -> float:
+        return self.generator.flops(batch, done) + encoder_flops(self.encoder, batch)
 
 
 def _generator(encoder: PreTrainedModel, max_tokens: int) -> PreTrainedModel:

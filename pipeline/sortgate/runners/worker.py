@@ -1,0 +1,4 @@
+"""The remote function's body."""
+
+CHECKPOINTS, DEADLINE = "SORTGATE_CHECKPOINTS", "SORTGATE_DEADLINE"
+OUT_OF_TIME = 75
