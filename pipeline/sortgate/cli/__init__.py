@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from sortgate.cli import arms, compare, evaluate, inspect, predict, serve, shipping, workspace
+from sortgate.cli import arms, compare, evaluate, inspect, predict, serve, shipping, study, workspace
 from sortgate.errors import SortgateError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Use a bundle": [predict.predict, evaluate.evaluate, inspect.inspect, serve.serve],
     "Train on your own data": [workspace.init, workspace.upgrade, workspace.stage],
-    "Try arms": [arms.arms, compare.compare],
+    "Try arms": [arms.arms, compare.compare, study.study],
     "Ship": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
 }
 for panel, commands in _PANELS.items():

@@ -15,7 +15,7 @@ from sortgate.errors import SortgateError
 from sortgate.experiments.dvc import dvc
 from sortgate.experiments.runs import Run, experiments, flatten
 from sortgate.git import git
-from sortgate.task import load_tasks
+from sortgate.task import Task, load_tasks
 
 Arms = dict[str, dict[str, Any]]
 """Each arm's params, by their dotted keys."""
@@ -46,7 +46,7 @@ def read_arms(path: Path, names: Sequence[str] = ()) -> Arms:
         if not re.fullmatch(r"\w[\w-]*", name):
             raise SortgateError(f'"{name}" cannot name an arm. Use letters, digits, "-" and "_".')
         try:
-            _validate(arms[name])
+            validate(arms[name])
         except SortgateError as error:
             raise SortgateError(f"With the arm {name} of {path}, {error}") from error
     return {name: arms[name] for name in names or arms}
@@ -105,7 +105,8 @@ def _has_params(run: Run, params: dict[str, Any]) -> bool:
     return all(recorded.get(key) == value for key, value in params.items())
 
 
-def _validate(params: dict[str, Any]) -> None:
+def validate(params: dict[str, Any]) -> dict[str, Task]:
+    """The tasks as they would be with these params."""
     yaml = YAML(typ="safe")
     load_tasks()
     content = yaml.load(Path("params.yaml"))
@@ -119,7 +120,7 @@ def _validate(params: dict[str, Any]) -> None:
         section[last] = value
     with TemporaryDirectory() as scratch:
         yaml.dump(content, Path(scratch, "params.yaml"))
-        load_tasks(Path(scratch, "params.yaml"))
+        return load_tasks(Path(scratch, "params.yaml"))
 
 
 def _hydra(value: Any) -> str:

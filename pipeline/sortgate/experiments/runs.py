@@ -78,8 +78,21 @@ class Run:
         """A file that DVC keeps, from its cache or else its remote."""
         import dvc.api
 
-        try:
+        with self._from_cache(path):
             return dvc.api.read(path.as_posix(), rev=self.commit, mode="rb")
+
+    def fetch(self, path: Path, folder: Path) -> Path:
+        """A copy, in the folder, of a whole output."""
+        from dvc.api import DVCFileSystem
+
+        with self._from_cache(path):
+            DVCFileSystem(rev=self.commit).get(path.as_posix(), str(folder / path.name), recursive=True)
+        return folder / path.name
+
+    @contextmanager
+    def _from_cache(self, path: Path) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # DVC lets each remote's own errors through.
             raise SortgateError(
                 f"{path} of {self.name} is in neither DVC's cache nor its remote ({error}). "
@@ -126,6 +139,11 @@ def find_run(name: str) -> Run:
             "experiments. An arm that failed leaves none: see `dvc queue status`."
         )
     return Run(name, found[0])
+
+
+def find_experiment(name: str) -> Run | None:
+    """On any commit."""
+    return next((Run(name, commit) for _, known, commit in _experiment_refs() if known == name), None)
 
 
 def experiments(baseline: str) -> dict[str, str]:

@@ -13,7 +13,7 @@ a dependency, so editing one kind or one step reruns nothing else.
 | `network`   | `build(encoder, labels) -> Network`                                               |
 | `finetune`  | `Finetuning`, a `Supervision`, with the `inputs` for the model's spec             |
 | `calibrate` | `fit(model, rows, scores, settings)`: the model's calibration and the baseline's  |
-| `measures`  | `figures`, `details`, `mark_rows` and `HEADLINES`, for the report                 |
+| `measures`  | `figures`, `details`, `mark_rows`, `HEADLINES`; and `STATISTICS`, for a study     |
 
 The serving half of a kind is `sortgate.runtime.<kind>`.
 """

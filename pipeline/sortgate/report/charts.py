@@ -11,7 +11,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sortgate.report.build import Report
 
 _MODEL, _BASELINE, _LIMIT = "#1f5fbf", "#8a8f98", "#b3261e"
-_STYLE = {
+NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "sortgate",
     "font.size": 9,
@@ -64,8 +65,8 @@ def _learning(axes: Axes, report: Report) -> None:
 
 
 def _svg(draw: Callable[[Axes, Report], None], report: Report) -> str:
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure, text = Figure(figsize=(3.6, 2.9), layout="constrained"), io.StringIO()
         draw(figure.subplots(), report)
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        figure.savefig(text, format="svg", metadata=NO_METADATA)
     return "<svg" + text.getvalue().partition("<svg")[2]

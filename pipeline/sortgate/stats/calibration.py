@@ -9,6 +9,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 BINS = 15
+CONFIDENT = 0.9
+"""A wrong answer at this confidence or more is confidently wrong."""
 
 
 @dataclass(frozen=True)

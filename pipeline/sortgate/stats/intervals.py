@@ -22,6 +22,21 @@ class Estimate:
     rows: int
 
 
+def mean(values: ArrayLike) -> Statistic:
+    array = np.asarray(values)
+    return lambda rows: float(array[rows].mean())
+
+
+def ratio(counts: NDArray) -> Statistic:
+    """`counts` is [row, (part, whole)]."""
+
+    def statistic(rows: NDArray[np.int64]) -> float:
+        part, whole = counts[rows].sum(axis=0)
+        return float(part / whole) if whole else np.nan
+
+    return statistic
+
+
 def proportion(hits: ArrayLike) -> Estimate | None:
     """The share of true values with its Wilson interval; None of no rows."""
     hits = np.asarray(hits, bool)
@@ -33,25 +48,25 @@ def proportion(hits: ArrayLike) -> Estimate | None:
 
 def bootstrap(statistic: Statistic, rows: int) -> Estimate | None:
     """A percentile interval over resampled rows; None where the figure is undefined."""
-    return _estimate(_draws(statistic, rows), rows)
+    return estimate(draws(statistic, rows), rows)
 
 
 def paired_bootstrap(a: Statistic, b: Statistic, rows: int) -> tuple[Estimate | None, ...]:
     """A, B, and B minus A, all on the same resamples."""
-    first, second = _draws(a, rows), _draws(b, rows)
-    return tuple(_estimate(draws, rows) for draws in (first, second, second - first))
+    first, second = draws(a, rows), draws(b, rows)
+    return tuple(estimate(values, rows) for values in (first, second, second - first))
 
 
-def _draws(statistic: Statistic, rows: int) -> NDArray[np.float64]:
+def draws(statistic: Statistic, rows: int) -> NDArray[np.float64]:
     """The figure itself, then its value on each resample."""
     if not rows or np.isnan(value := statistic(np.arange(rows))):
-        return np.array([np.nan])
+        return np.full(1 + RESAMPLES, np.nan)
     rng = np.random.default_rng(SEED)
     return np.array([value, *(statistic(rng.integers(rows, size=rows)) for _ in range(RESAMPLES))])
 
 
-def _estimate(draws: NDArray[np.float64], rows: int) -> Estimate | None:
-    if np.isnan(draws[0]):
+def estimate(values: NDArray[np.float64], rows: int) -> Estimate | None:
+    if np.isnan(values[0]):
         return None
-    low, high = np.nanquantile(draws[1:], [0.025, 0.975])
-    return Estimate(float(draws[0]), float(low), float(high), rows)
+    low, high = np.nanquantile(values[1:], [0.025, 0.975])
+    return Estimate(float(values[0]), float(low), float(high), rows)

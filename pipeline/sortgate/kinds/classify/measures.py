@@ -1,11 +1,13 @@
 """What the report says of a classifier."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.data.rows import Row
+from sortgate.export.outcomes import is_correct
 from sortgate.kinds.classify.targets import IGNORED, Targets, head_f1, targets
 from sortgate.report.evaluation import Evaluation, Side
 from sortgate.report.figures import Figure, common_figures, compared, share, share_among
@@ -15,9 +17,9 @@ from sortgate.runtime.classify.decode import Scores, choose_subclass, encoder_al
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, subclass_head
 from sortgate.runtime.decision import UNKNOWN, Decision
 from sortgate.runtime.model import Calibration
-from sortgate.stats.calibration import ece
+from sortgate.stats.calibration import CONFIDENT, ece
 from sortgate.stats.f1 import f1_per_class
-from sortgate.stats.intervals import Statistic, bootstrap, proportion
+from sortgate.stats.intervals import Statistic, bootstrap, proportion, ratio
 
 HEADLINES = (
     "macro_f1",
@@ -34,13 +36,6 @@ _ENOUGH_TO_BE_PERFECT = 30
 def figures(evaluation: Evaluation) -> list[Figure]:
     rows, heads = evaluation.rows, _heads(evaluation)
     truth = targets(rows, heads)
-
-    def end_to_end(depth: int, side: Side) -> Statistic:
-        """Macro-F1 on the first `depth` levels of the label. A class that training lacks counts as missed."""
-        actual = [(row.label, row.sublabel)[:depth] for row in rows]
-        codes = {name: code for code, name in enumerate(dict.fromkeys(actual)) if None not in name}
-        guessed = [(d.guess.label, d.guess.sublabel)[:depth] if d.guess else () for d in side.decisions]
-        return _f1(*(np.array([codes.get(name, IGNORED) for name in names]) for names in (actual, guessed)))
 
     def sublabel_errors(side: Side) -> list[bool]:
         accepted = (o for o, d in zip(side.outcomes, side.decisions, strict=True) if d.sublabel != UNKNOWN)
@@ -60,7 +55,7 @@ def figures(evaluation: Evaluation) -> list[Figure]:
             "sublabel_macro_f1",
             "Subclass macro-F1; a wrong type is a miss",
             evaluation,
-            lambda side: end_to_end(2, side),
+            partial(_end_to_end, 2, evaluation),
         ),
         share(
             "sublabel_coverage",
@@ -73,10 +68,46 @@ def figures(evaluation: Evaluation) -> list[Figure]:
     return [
         *common_figures(evaluation, "Type accuracy"),
         _window_ece(evaluation, truth),
-        compared("macro_f1", "Type macro-F1", evaluation, lambda side: end_to_end(1, side)),
+        compared("macro_f1", "Type macro-F1", evaluation, partial(_end_to_end, 1, evaluation)),
         *(subclasses if len(heads) > 1 else [Figure(f.name, f.meaning, None) for f in subclasses]),
         *(of_head(label) for label in heads[TYPE_HEAD] if subclass_head(label) in heads),
     ]
+
+
+def _end_to_end(depth: int, evaluation: Evaluation, side: Side) -> Statistic:
+    """Macro-F1 on the first `depth` levels of the label. A class that training lacks counts as missed."""
+    actual = [(row.label, row.sublabel)[:depth] for row in evaluation.rows]
+    codes = {name: code for code, name in enumerate(dict.fromkeys(actual)) if None not in name}
+    guessed = [(d.guess.label, d.guess.sublabel)[:depth] if d.guess else () for d in side.decisions]
+    return _f1(*(np.array([codes.get(name, IGNORED) for name in names]) for names in (actual, guessed)))
+
+
+def _uncalibrated(evaluation: Evaluation, side: Side) -> tuple[NDArray, NDArray]:
+    """The encoder alone, as it was trained: its confidence in each type, and whether that is right."""
+    answers = side.bundle.model.assess(evaluation.scores, None)
+    return np.array([a.confidence for a in answers]), np.array(
+        list(map(is_correct, evaluation.rows, answers))
+    )
+
+
+def _uncalibrated_ece(evaluation: Evaluation, side: Side) -> Statistic:
+    confidence, correct = _uncalibrated(evaluation, side)
+    return lambda rows: ece(confidence[rows], correct[rows])
+
+
+def _confident_wrong(confidence: NDArray, correct: NDArray) -> Statistic:
+    return ratio(np.stack([~correct & (confidence >= CONFIDENT), ~correct], axis=1))
+
+
+STATISTICS: dict[str, Callable[[Evaluation, Side], Statistic]] = {
+    "macro_f1": partial(_end_to_end, 1),
+    "sublabel_macro_f1": partial(_end_to_end, 2),
+    "ece_uncalibrated": _uncalibrated_ece,
+    "confident_wrong": lambda _, side: _confident_wrong(side.confidence, side.correct),
+    "confident_wrong_uncalibrated": lambda evaluation, side: _confident_wrong(
+        *_uncalibrated(evaluation, side)
+    ),
+}
 
 
 def details(evaluation: Evaluation, quote: bool) -> Details:

@@ -1,6 +1,7 @@
 """What the report says of a tagger."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,8 @@ from sortgate.runtime.records import Span
 from sortgate.runtime.tag.decode import Scores, assess, chains
 from sortgate.runtime.tag.labels import Labels
 from sortgate.runtime.words import split_words
-from sortgate.stats.calibration import ece
-from sortgate.stats.intervals import Statistic
+from sortgate.stats.calibration import CONFIDENT, ece
+from sortgate.stats.intervals import Statistic, mean, ratio
 
 HEADLINES = (
     "span_f1",
@@ -30,7 +31,7 @@ HEADLINES = (
     "accuracy_no_commas",
 )
 
-CONFIDENT = 0.9
+_UNCALIBRATED = {"temperature": 1}
 
 _VARIANTS: dict[str, tuple[str, Callable[[str], str]]] = {
     "accuracy_no_commas": ("Exact match with commas stripped", lambda text: text.replace(",", " ")),
@@ -40,52 +41,69 @@ _VARIANTS: dict[str, tuple[str, Callable[[str], str]]] = {
 
 
 def figures(evaluation: Evaluation) -> list[Figure]:
-    rows = evaluation.rows
-
-    def span_f1(side: Side) -> Statistic:
-        counts = _span_counts(rows, side.decisions)
-        return lambda picked: _ratio(*counts[picked].sum(axis=0))
-
-    def variant(name: str, meaning: str, change: Callable[[str], str]) -> Figure:
-        texts, truth = [change(row.text) for row in rows], [_content(r.spans or (), change) for r in rows]
-        return share(
-            name,
-            meaning,
-            evaluation,
-            lambda side: [_content(p, change) == t for p, t in zip(side.parse(texts), truth, strict=True)],
-        )
-
-    def confident_wrong(unit: str, calibrated: bool) -> Figure:
-        def statistic(side: Side) -> Statistic:
-            calibration = side.bundle.calibration | ({} if calibrated else {"temperature": 1})
-            counts = confident_wrong_counts(rows, evaluation.scores, _labels(side), calibration)[unit]
-            return lambda picked: _ratio(*counts[picked].sum(axis=0))
-
-        name = f"{unit}_confident_wrong{'' if calibrated else '_uncalibrated'}"
-        when = "after" if calibrated else "before"
-        return compared(
-            name, f"Of wrong {unit}s, those at {CONFIDENT} or more, {when} calibration", evaluation, statistic
-        )
-
-    def raw_ece(side: Side) -> Statistic:
-        parses = side.bundle.model.assess(evaluation.scores, side.bundle.calibration | {"temperature": 1})
-        confidence = np.array([parse.confidence for parse in parses])
-        return lambda picked: ece(confidence[picked], side.correct[picked])
+    def figure(name: str, meaning: str) -> Figure:
+        return compared(name, meaning, evaluation, partial(STATISTICS[name], evaluation))
 
     return [
         *common_figures(evaluation, "Exact match of the whole string"),
-        compared("ece_uncalibrated", "The same, before calibration", evaluation, raw_ece),
-        compared("span_f1", "F1 over all spans", evaluation, span_f1),
-        *(confident_wrong(unit, calibrated) for unit in ("token", "parse") for calibrated in (False, True)),
-        *(variant(name, *how) for name, how in _VARIANTS.items()),
+        figure("ece_uncalibrated", "The same, before calibration"),
+        figure("span_f1", "F1 over all spans"),
+        *(
+            figure(
+                f"{unit}_confident_wrong{suffix}",
+                f"Of wrong {unit}s, those at {CONFIDENT} or more, {when} calibration",
+            )
+            for unit in ("token", "parse")
+            for suffix, when in (("_uncalibrated", "before"), ("", "after"))
+        ),
+        *(
+            share(name, meaning, evaluation, partial(_right_once_changed, change, evaluation))
+            for name, (meaning, change) in _VARIANTS.items()
+        ),
     ]
+
+
+def _span_f1(evaluation: Evaluation, side: Side) -> Statistic:
+    return ratio(_span_counts(evaluation.rows, side.decisions))
+
+
+def _right_once_changed(change: Callable[[str], str], evaluation: Evaluation, side: Side) -> list[bool]:
+    pairs = zip(side.parse([change(row.text) for row in evaluation.rows]), evaluation.rows, strict=True)
+    return [_content(spans, change) == _content(row.spans or (), change) for spans, row in pairs]
+
+
+def _changed_accuracy(change: Callable[[str], str], evaluation: Evaluation, side: Side) -> Statistic:
+    return mean(_right_once_changed(change, evaluation, side))
+
+
+def _confident_wrong(unit: str, changes: Calibration, evaluation: Evaluation, side: Side) -> Statistic:
+    calibration = side.bundle.calibration | changes
+    return ratio(confident_wrong_counts(evaluation.rows, evaluation.scores, _labels(side), calibration)[unit])
+
+
+def _uncalibrated_ece(evaluation: Evaluation, side: Side) -> Statistic:
+    parses = side.bundle.model.assess(evaluation.scores, side.bundle.calibration | _UNCALIBRATED)
+    confidence = np.array([parse.confidence for parse in parses])
+    return lambda picked: ece(confidence[picked], side.correct[picked])
+
+
+STATISTICS: dict[str, Callable[[Evaluation, Side], Statistic]] = {
+    "span_f1": _span_f1,
+    "ece_uncalibrated": _uncalibrated_ece,
+    **{name: partial(_changed_accuracy, change) for name, (_, change) in _VARIANTS.items()},
+    **{
+        f"{unit}_confident_wrong{suffix}": partial(_confident_wrong, unit, changes)
+        for unit in ("token", "parse")
+        for suffix, changes in (("_uncalibrated", _UNCALIBRATED), ("", {}))
+    },
+}
 
 
 def details(evaluation: Evaluation, quote: bool) -> Details:
     rows, side = evaluation.rows, evaluation.model
 
     def f1(of: Side, label: str) -> float:
-        return _ratio(*_span_counts(rows, of.decisions, label).sum(axis=0))
+        return ratio(_span_counts(rows, of.decisions, label))(np.arange(len(rows)))
 
     def describe(item: Row | Decision) -> str:
         return " · ".join(f"{s.label}: {s.text}" if quote else s.label for s in item.spans or ())
@@ -151,10 +169,6 @@ def _span_counts(rows: Sequence[Row], decisions: Sequence[Decision], label: str 
         true, found = ({s for s in item.spans or () if label in (None, s.label)} for item in pair)
         counts.append((2 * len(true & found), len(true) + len(found)))
     return np.array(counts)
-
-
-def _ratio(part: float, whole: float) -> float:
-    return float(part / whole) if whole else np.nan
 
 
 def _content(spans: Iterable[Span], change: Callable[[str], str]) -> list[tuple[str, list[str]]]:
