@@ -111,8 +111,11 @@ def _read_outside(paths: list[Path], task: "Task") -> dict[str, list["Record"]]:
     if len({"test", *names}) <= len(names):
         raise SortgateError('Each --outside file needs a name of its own, and none may be called "test".')
     own = task.params.dataset.columns
-    truth = {"spans": own.spans or "spans"} if task.params.kind == "tag" else {"label": own.label or "label"}
-    sets = {path.stem: list(read(path, Columns(text=own.text, title=own.title, **truth))) for path in paths}
+    if task.params.kind == "tag":
+        columns = Columns(text=own.text, spans=own.spans or "spans")
+    else:
+        columns = Columns(text=own.text, title=own.title, label=own.label or "label")
+    sets = {path.stem: list(read(path, columns)) for path in paths}
     if fault := next((record for records in sets.values() for record in records if record.problem), None):
         raise SortgateError(f"{fault.where} cannot be read: {fault.problem and fault.problem.detail}")
     return sets

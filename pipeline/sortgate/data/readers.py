@@ -66,12 +66,17 @@ def read_unlabelled(sources: dict[str, Path], settings: DatasetSettings) -> Iter
         yield f"{name}/{record.id}", record.text
 
 
+def check_names(settings: DatasetSettings) -> tuple[str, ...]:
+    return () if settings.reader == "table" else getattr(example(settings.reader), "CHECKS", ())
+
+
 def run_checks(
     sources: dict[str, Path], settings: DatasetSettings, parse: examples.Parse
 ) -> list[examples.Check]:
     """The reader's own measures of a tagger, if it has any."""
-    if settings.reader == "table" or not hasattr(reader := example(settings.reader), "checks"):
+    if not check_names(settings):
         return []
+    reader = example(settings.reader)
     return reader.checks(sources, reader.Options(**settings.options), parse)
 
 

@@ -6,6 +6,7 @@
 | `Options`  | its settings, under `dataset.options`                                               |
 | `read`     | `(sources, options) -> Iterable[Row]`: the real, labelled rows                      |
 | `checks`   | optional, `(sources, options, parse) -> list[Check]`: measures of a tagger          |
+| `CHECKS`   | with `checks`: their names                                                          |
 | `reserved` | optional, `(sources, options) -> list[str]`: the texts of those checks, held out    |
 | `augment`  | optional, `(sources, options, train, is_held_out) -> Augmentation`                  |
 | `PIN`      | optional, with `recognises(folder)`: a corpus that `sortgate init` can start from   |

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sortgate.inputs import Record
 from sortgate.progress import progress
 from sortgate.stats.intervals import Estimate
-from sortgate.study.measure import TEST, Measured, measure
+from sortgate.study.measure import TEST, Measured, measure, require_measures
 from sortgate.study.rule import Verdict, difference, pooled, verdict, worst
 from sortgate.study.trials import ArmRuns, Trials
 
@@ -50,6 +50,7 @@ class Results:
 
 def conduct(trials: Trials, outside: Mapping[str, list[Record]], force_stage_b: bool) -> Results:
     study = trials.study
+    require_measures(trials.task, study.measures)
     runs = trials.run_stage(study.stage_a)
     roles = {name: "control" if arm.control else "pre-trained" for name, arm in study.stage_a.arms.items()}
     controls = [name for name, role in roles.items() if role == "control"]
@@ -65,13 +66,7 @@ def conduct(trials: Trials, outside: Mapping[str, list[Record]], force_stage_b: 
 
     measured, contests = measure_all(runs), {}
     for control in controls:
-        gaps = {
-            place: {
-                name: difference(*(_seeds(measured[arm], place, name) for arm in (challenger, control)), rows)
-                for name, rows in counts.items()
-            }
-            for place, counts in measured[control][0].rows.items()
-        }
+        gaps = _differences(measured[challenger], measured[control])
         contests[control] = Contest(verdict=verdict(study.rule, gaps[TEST]), differences=gaps)
     outcome = worst([contest.verdict for contest in contests.values()])
 
@@ -84,6 +79,16 @@ def conduct(trials: Trials, outside: Mapping[str, list[Record]], force_stage_b: 
 
 def _seeds(measured: list[Measured], place: str, name: str) -> NDArray:
     return np.stack([run.draws[place][name] for run in measured])
+
+
+def _differences(arm: list[Measured], control: list[Measured]) -> Figures:
+    return {
+        place: {
+            name: difference(_seeds(arm, place, name), _seeds(control, place, name), rows)
+            for name, rows in counts.items()
+        }
+        for place, counts in control[0].rows.items()
+    }
 
 
 def _result(role: str, arm: ArmRuns, measured: list[Measured]) -> ArmResult:

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from numpy.typing import NDArray
 
-from sortgate.data.readers import run_checks
+from sortgate.data.readers import check_names, run_checks
 from sortgate.data.rows import Row, read_split
 from sortgate.errors import SortgateError
 from sortgate.evaluation.fresh import fresh_rows
@@ -30,6 +30,14 @@ class Measured:
     """By set and measure: the figure, then its value on each resample."""
     rows: dict[str, dict[str, int]]
     graph_bytes: int
+
+
+def require_measures(task: Task, names: Sequence[str]) -> None:
+    known = {*_COMMON, *task.module("measures").STATISTICS, *check_names(task.params.dataset)}
+    if unknown := [name for name in names if name not in known]:
+        raise SortgateError(
+            f"{task.name} has no measure {', '.join(unknown)} (it has: {', '.join(sorted(known))})."
+        )
 
 
 def measure(
@@ -55,11 +63,6 @@ def measure(
             for check in run_checks(folders, task.params.dataset, evaluations[split].model.parse):
                 found[split][check.name] = mean(check.passed), len(check.passed)
         graph_bytes = model_files(folder).graph.stat().st_size
-    if unknown := [name for name in names if name not in found[split]]:
-        known = {*_COMMON, *task.module("measures").STATISTICS, *found[split]}
-        raise SortgateError(
-            f"{task.name} has no measure {', '.join(unknown)} (it has: {', '.join(sorted(known))})."
-        )
     chosen = {place: {n: own[n] for n in names if n in own} for place, own in found.items()}
     return Measured(
         draws={place: {n: draws(*pair) for n, pair in own.items()} for place, own in chosen.items()},

@@ -24,6 +24,7 @@ from sortgate.runtime.records import Span
 from sortgate.settings import OpenShare, Settings
 
 SOURCES = ("usaddress", "points", "zipcodes")
+CHECKS = WITH_ZIP, WITHOUT_ZIP, HARNESS = "resolver_acc1", "resolver_acc1_no_zip", "harness_pass_rate"
 
 
 class Options(Settings):
@@ -86,10 +87,10 @@ def checks(sources: dict[str, Path], options: Options, parse: Parse) -> list[Che
     cases = read_cases()
     texts = [case.text for case in cases]
     return [
-        resolver("resolver_acc1", "in full", with_zip=True),
-        resolver("resolver_acc1_no_zip", "without the ZIP code", with_zip=False),
+        resolver(WITH_ZIP, "in full", with_zip=True),
+        resolver(WITHOUT_ZIP, "without the ZIP code", with_zip=False),
         Check(
-            "harness_pass_rate",
+            HARNESS,
             "Fixed hard cases, model-labelled, whose every span is exactly right.",
             [tuple(spans) == case.spans for spans, case in zip(parse(texts), cases, strict=True)],
             texts,
