@@ -9,13 +9,14 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from sortgate.runtime.model import KINDS
+from sortgate.task import ParamsFile
 
 INTRODUCTION = """\
 # Params
 
-`params.yaml` holds one section per task under `tasks`, each with a `kind`: `classify` or `tag`. The
-keys below are relative to it: `dvc exp run -S tasks.licenses.finetune.learning_rate=1e-4`. To set a key that
-the file lacks, put `+` before it. The top-level `epochs` overrides every task's `finetune.epochs`.
+`params.yaml` holds one section per task under `tasks`, each with a `kind`: `classify` or `tag`. Past the
+top level, keys are relative to a task: `dvc exp run -S tasks.licenses.finetune.learning_rate=1e-4`. To set a
+key that the file lacks, put `+` before it.
 
 The whole file is validated before any stage works, and an unknown key is an error. DVC needs every section,
 so leave one as `{}` rather than deleting it. The defaults here are what a missing key means; the two
@@ -53,9 +54,12 @@ def _section(annotation: Any) -> type[BaseModel] | None:
 def page() -> str:
     by_kind = {kind: list(keys(import_module(f"sortgate.kinds.{kind}.settings").Params)) for kind in KINDS}
     order = "sources dataset encoder tokenizer inputs baseline pretrain finetune graph calibrate sweep report"
-    lines = [INTRODUCTION]
+    header = ["| key | default | meaning |", "|---|---|---|"]
+    top = (row for row in keys(ParamsFile) if row[0] != "tasks")
+    lines = [INTRODUCTION, "## The top level\n", *header]
+    lines += [*(f"| `{key}` | {default} | {meaning.strip()} |" for key, default, meaning in top), ""]
     for section in order.split():
-        lines += [f"## {section}\n", "| key | default | meaning |", "|---|---|---|"]
+        lines += [f"## {section}\n", *header]
         for row in dict.fromkeys(row for rows in by_kind.values() for row in rows):
             key, default, meaning = row
             if key.split(".")[0] == section:

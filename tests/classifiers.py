@@ -13,8 +13,8 @@ from sortgate.kinds.classify.settings import Params
 from sortgate.models.settings import TokenizerSettings
 from sortgate.models.tokenizer import train_tokenizer
 from sortgate.runtime.tokenizer import FrozenTokenizer
-from sortgate.training.finetune import Curve, finetune
-from toy import MASK, MAX_TOKENS
+from sortgate.training.loop import Curve
+from toy import MAX_TOKENS, finetune
 
 TRAIN, VALIDATION = make_rows(96, seed=1), make_rows(40, seed=2)
 HEADS = label_set(TRAIN)
@@ -42,4 +42,4 @@ def make_params(**finetune: Any) -> Params:
 def fit(encoder: PreTrainedModel, tokenizer: FrozenTokenizer, **settings: Any) -> tuple[Finetuning, Curve]:
     params = make_params(**settings)
     supervision = Finetuning(Classifier(encoder, HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params, {})
-    return supervision, finetune(supervision, params.finetune, MASK)
+    return supervision, finetune(supervision, params.finetune)

@@ -4,12 +4,20 @@ A sentence picks one of four topics, and draws all its words from that topic's t
 """
 
 import random
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
 from sortgate.models.encoder import new_bert
+from sortgate.training.batches import batches_by_length, in_memory
+from sortgate.training.checkpoints import Checkpoints
+from sortgate.training.finetune import finetuning, keep_selected
+from sortgate.training.loop import Course, train
 from sortgate.training.objectives.masking import NO_WORD, Tokens
+from sortgate.training.pretrain import pretraining
 
 OPENING, CLOSING, MASK = 2, 3, 4
 TOPICS = [[5, 6, 7], [8, 9, 10], [11, 12, 13], [14, 15, 16]]
@@ -49,3 +57,22 @@ def foreign(architecture: str, vocabulary_size: int = VOCABULARY_SIZE, **overrid
     sizes = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
     config = sizes | {"max_position_embeddings": MAX_TOKENS} | _ARCHITECTURES[architecture] | overrides
     return AutoModel.from_config(AutoConfig.for_model(architecture, vocab_size=vocabulary_size, **config))
+
+
+def run(course: Course) -> list[float]:
+    """Each epoch's loss."""
+    with TemporaryDirectory() as scratch:
+        return [epoch["train_loss"] for epoch in train(course, Checkpoints(Path(scratch))).curve]
+
+
+def pretrain(encoder, corpus, settings):
+    rng = np.random.default_rng(settings.seed)
+    feed = in_memory([batches_by_length(corpus, settings, rng) for _ in range(settings.epochs)])
+    return run(pretraining(encoder, feed, settings, MASK, MAX_TOKENS))
+
+
+def finetune(supervision, settings):
+    with TemporaryDirectory() as scratch:
+        checkpoints = Checkpoints(Path(scratch))
+        history = train(finetuning(supervision, settings, MASK), checkpoints)
+        return keep_selected(supervision, history.curve, checkpoints)

@@ -12,9 +12,8 @@ from sortgate.errors import SortgateError
 from sortgate.export.graph import PARITY_TOLERANCE, check_parity, export_graph
 from sortgate.kinds.classify.network import Classifier
 from sortgate.runtime.graph import Graph
-from sortgate.training.pretrain import pretrain
 from sortgate.training.settings import PretrainSettings
-from toy import MASK, MAX_TOKENS, VOCABULARY_SIZE, bert, foreign, sentences
+from toy import MAX_TOKENS, VOCABULARY_SIZE, bert, foreign, pretrain, sentences
 
 SEQUENCES = [
     {"input_ids": np.random.default_rng(length).integers(5, VOCABULARY_SIZE, length).tolist()}
@@ -77,7 +76,7 @@ def test_modernbert_matches_beyond_its_local_attention_window(tmp_path):
 def test_graph_has_the_same_size_and_shape_whatever_the_objective(exported, tmp_path):
     encoder = bert(exported.network.encoder.config.vocab_size, exported.network.encoder.config.hidden_size)
     for objective in ("mlm", "clm_mlm", "rtd"):  # In turn, as exports are slow. Any trace would show.
-        pretrain(encoder, sentences(32), PretrainSettings(objective=objective), MASK)
+        pretrain(encoder, sentences(32), PretrainSettings(objective=objective))
     supervision, _ = fit(encoder, exported.tokenizer, max_steps=2)
     export_graph(supervision.network, HEADS, tmp_path / "model.onnx")
     assert outline(tmp_path / "model.onnx") == outline(exported.fp32.graph)

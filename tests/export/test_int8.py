@@ -48,6 +48,15 @@ def test_decision_does_not_depend_on_batch_mates(exported, precision):
         assert alone.confidence == pytest.approx(in_batch.confidence, abs=1e-6)
 
 
+def test_int8_logits_of_short_texts_do_not_follow_the_size_of_the_batch(exported):
+    model = open_model(exported.int8)
+    sequences = model.sequences([replace(VALIDATION[0], text="tractor").document])
+    [alone] = model.graph.run(sequences)
+    for copies in (2, 3, 17, 64):
+        for head, logits in model.graph.run(sequences * copies)[-1].items():
+            np.testing.assert_allclose(logits, alone[head], atol=1e-6)
+
+
 def test_int8_that_agrees_on_validation_is_allowed(exported):
     trial = compare(open_model(exported.fp32), open_model(exported.int8), VALIDATION, GraphSettings())
     assert (trial["allowed"], trial["agreement"], trial["rows"]) == (True, 1, len(VALIDATION))

@@ -9,6 +9,11 @@ import pytest
 
 from installs import install
 from own_data import messages, write_csv
+from sortgate.errors import SortgateError
+from sortgate.experiments.runs import find_run
+from sortgate.inputs import Columns, read
+from sortgate.study.measure import measure
+from sortgate.task import load_tasks
 
 pytestmark = [pytest.mark.pipeline, pytest.mark.xdist_group("pipeline")]
 
@@ -135,6 +140,29 @@ def test_an_arm_with_a_stale_lock_is_refused(project):
     project("git commit --all --message Stale")
     refusal = project("sortgate promote HEAD", succeeds=False)
     assert "the param tasks.claims.finetune changed" in refusal
+
+
+def test_a_smoke_run_goes_to_prod_neither_by_promotion_nor_by_rollback(project):
+    """Even one that is a good model: only the lock's word for it is changed."""
+    for name in ("params.yaml", "dvc.lock", "dvc.lock"):
+        project.edit(name, "smoke: false", "smoke: true")
+    project("git commit --all --message Smoke")
+    assert "It fails: claims full run" in project("sortgate promote HEAD", succeeds=False)
+    assert "is a smoke run" in project("sortgate rollback HEAD", succeeds=False)
+    assert project("git tag") == ""
+
+
+def test_a_study_measures_an_experiment_as_its_report_did(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    task, names = load_tasks()["claims"], ["accuracy", "ece", "coverage"]
+    fresh = list(read(Path("../fresh.csv"), Columns(text="Body", label="label")))
+    for run in map(find_run, ("HEAD", "better")):
+        found = measure(run, task, names, {"fresh": fresh})
+        expected = [run.metrics("claims")[name] for name in names]
+        assert [found.draws["test"][name][0] for name in names] == pytest.approx(expected, abs=1e-4)
+        assert 0 < found.rows["fresh"]["accuracy"] <= len(fresh)
+    with pytest.raises(SortgateError, match=r"no measure acuracy \(it has: accuracy"):
+        measure(run, task, ["acuracy"], {})
 
 
 def test_an_arm_may_not_loosen_a_gate(project):

@@ -22,8 +22,7 @@ from sortgate.runtime.files import write_json
 from sortgate.runtime.model import open_model
 from sortgate.runtime.records import Span
 from sortgate.runtime.tokenizer import FrozenTokenizer
-from sortgate.training.finetune import finetune
-from toy import MASK, MAX_TOKENS, bert
+from toy import MAX_TOKENS, bert, finetune
 
 PARAMS = Params.model_validate(
     {
@@ -66,7 +65,7 @@ def tagger(tmp_path_factory):
     tokenizer = FrozenTokenizer(files.tokenizer)
     network = Tagger(bert(tokenizer.backend.get_vocab_size()), labels)
     supervision = Finetuning(network, labels, tokenizer, train, validation, PARAMS, {})
-    curve = finetune(supervision, PARAMS.finetune, MASK)
+    curve = finetune(supervision, PARAMS.finetune)
 
     export_graph(network, labels, files.graph)
     np.savez(

@@ -8,9 +8,8 @@ from sortgate.kinds.classify.network import Classifier
 from sortgate.models.checkpoint import load_checkpoint, save_checkpoint
 from sortgate.models.encoder import initial_encoder, load_encoder
 from sortgate.models.settings import EncoderSettings
-from sortgate.training.pretrain import pretrain
 from sortgate.training.settings import PretrainSettings
-from toy import ARCHITECTURES, MASK, MAX_TOKENS, foreign
+from toy import ARCHITECTURES, MAX_TOKENS, foreign, pretrain
 
 
 @pytest.fixture
@@ -56,7 +55,7 @@ def test_encoder_fine_tunes_and_comes_back_from_its_checkpoint(pinned, tokenizer
 def test_encoder_pre_trains_with_each_objective(pinned, tokenizer, architecture, objective):
     corpus = tokenise([row.text for row in TRAIN[:16]], tokenizer, make_params().inputs)
     settings = PretrainSettings(objective=objective, epochs=4, learning_rate=5e-3, precision="fp32")
-    first, *_, last = pretrain(pinned(architecture), corpus, settings, MASK)
+    first, *_, last = pretrain(pinned(architecture), corpus, settings)
     assert last < first
 
 

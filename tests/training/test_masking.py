@@ -12,8 +12,9 @@ from sortgate.training.settings import MaskingSettings
 from toy import CLOSING, MASK, OPENING, sentences
 
 
-def masker(seed=0, **settings):
-    return Masker(MaskingSettings(**settings), MASK, 10_000, seed)
+def masker(**settings):
+    torch.manual_seed(0)
+    return Masker(MaskingSettings(**settings), MASK, 10_000)
 
 
 @pytest.mark.parametrize("span", [1, 3])
@@ -47,8 +48,7 @@ def test_chosen_tokens_are_masked_randomised_or_kept_as_in_bert_and_no_other_cha
 
 
 def test_masks_are_drawn_afresh_each_time_and_repeat_with_the_seed():
-    first, second = masker(), masker()
-    draws = [[each.choose(range(50)).tolist() for _ in range(2)] for each in (first, second)]
+    draws = [[each.choose(range(50)).tolist() for _ in range(2)] for each in (masker() for _ in range(2))]
     assert draws[0] == draws[1]
     assert draws[0][0] != draws[0][1]
 
@@ -59,7 +59,7 @@ def test_text_without_words_has_nothing_to_mask():
 
 def test_tokenizer_without_a_mask_token_is_refused():
     with pytest.raises(SortgateError, match="no mask token"):
-        Masker(MaskingSettings(), None, 100, 0)
+        Masker(MaskingSettings(), None, 100)
 
 
 def test_pre_training_windows_know_which_pieces_make_one_word(tokenizer):

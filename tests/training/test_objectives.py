@@ -1,13 +1,27 @@
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from sortgate.errors import SortgateError
 from sortgate.models.encoder import prepare_for_training
-from sortgate.training.loop import train
+from sortgate.training.batches import in_memory
+from sortgate.training.loop import Course
 from sortgate.training.objectives.masking import NO_WORD, MaskedBatch, Tokens
-from sortgate.training.pretrain import build_objective, pretrain
+from sortgate.training.pretrain import build_objective
 from sortgate.training.settings import LoopSettings, PretrainSettings
-from toy import ARCHITECTURES, CLOSING, MASK, MAX_TOKENS, OPENING, TOPICS, bert, foreign, sentences
+from toy import (
+    ARCHITECTURES,
+    CLOSING,
+    MASK,
+    MAX_TOKENS,
+    OPENING,
+    TOPICS,
+    bert,
+    foreign,
+    pretrain,
+    run,
+    sentences,
+)
 
 OBJECTIVES = ["mlm", "rtd", "clm_mlm"]
 UNSEEN = torch.tensor([[*tokens.ids[:7], CLOSING] for tokens in sentences(200, seed=1)])
@@ -21,7 +35,7 @@ def build(encoder, objective, **fields):
 
 def learn(objective, steps, learning_rate=5e-3):
     batches = [sentences(32, seed=100 + step) for step in range(steps)]
-    list(train(objective, [batches], LoopSettings(learning_rate=learning_rate, precision="fp32")))
+    run(Course(objective, in_memory([batches]), LoopSettings(learning_rate=learning_rate, precision="fp32")))
 
 
 def on_topic(logits):
@@ -52,7 +66,7 @@ def test_causal_phase_learns_the_next_word_and_does_not_copy_the_current_one():
 
 def test_replaced_token_detection_learns_to_spot_a_word_from_another_topic():
     objective = build(bert(), "rtd")
-    learn(objective, 200, learning_rate=2e-3)
+    learn(objective, 300, learning_rate=2e-3)
     planted = torch.where(THIRD_WORD, UNSEEN.roll(1, 0), UNSEEN)
     suspicion = objective.detect(planted, torch.ones_like(UNSEEN))
     assert (suspicion[:, 1:-1].argmax(1) == 2).float().mean() > 0.9
@@ -114,10 +128,35 @@ def test_generator_fits_an_encoder_of_any_width(width):
 def test_pre_training_repeats_with_its_seed_and_leaves_fp32_weights(name, precision):
     def weights():
         encoder = bert()
-        pretrain(encoder, sentences(32), PretrainSettings(objective=name, precision=precision), MASK)
+        pretrain(encoder, sentences(32), PretrainSettings(objective=name, precision=precision))
         return encoder.get_input_embeddings().weight
 
     first = weights()
     assert first.dtype == torch.float32
     assert torch.equal(first, weights())
     assert not torch.equal(first, bert().get_input_embeddings().weight)
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_counted_arithmetic_is_what_torch_counts(name):
+    encoder = bert(vocabulary_size=2000, width=64)
+    encoder.set_attn_implementation("eager")
+    objective, batch = build(encoder, name), [Tokens([5] * 30, range(30))] * 64
+    with FlopCounterMode(display=False) as counter:
+        objective(batch, 1).backward()
+    assert objective.flops(batch, 1) == pytest.approx(counter.get_total_flops(), rel=0.1)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_gradient_checkpointing_runs_each_layer_twice_and_changes_no_weight(architecture):
+    def train(checkpointing):
+        encoder, calls = foreign(architecture), []
+        norms = [module for module in encoder.modules() if isinstance(module, torch.nn.LayerNorm)]
+        norms[2].register_forward_pre_hook(lambda *_: calls.append(1))
+        settings = PretrainSettings(objective="mlm", dropout=0.1, gradient_checkpointing=checkpointing)
+        pretrain(encoder, sentences(32), settings)
+        return encoder.state_dict(), len(calls)
+
+    (plain, once), (checkpointed, twice) = train(False), train(True)
+    assert twice == 2 * once
+    torch.testing.assert_close(checkpointed, plain)

@@ -41,7 +41,9 @@ def _gates(run: Run, task: str) -> list[Result]:
     paths, gap = Paths(task), run.metrics(task)["parity_max_diff"]
     audit = run.json(paths.manifest)["audit"]
     leaks = [f"{name}: {f['rows']}" for name, f in audit.items() if f["severity"] == "fail" and f["rows"]]
+    smoke = Result(task, "full run", "smoke is false", "a smoke run", False)
     return [
+        *([smoke] if run.is_smoke(task) else []),
         Result(task, "leak audit", "no leak", ", ".join(leaks) or "no leak", not leaks),
         Result(task, "parity", f"≤ {PARITY_TOLERANCE:.0e}", f"{gap:.0e}", gap <= PARITY_TOLERANCE),
         *(Result(task, g["name"], g["needs"], g["found"], g["passed"]) for g in run.json(paths.gates)),

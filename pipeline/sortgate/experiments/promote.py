@@ -75,6 +75,8 @@ def roll_back(run: Run) -> Shipment:
 
 def _ship(run: Run, tasks: list[str], paths: list[str], message: str) -> Shipment:
     for task in tasks:
+        if run.is_smoke(task):
+            raise SortgateError(f"{run.name} is a smoke run of {task}, which can never be put in prod.")
         run.cached(Paths(task).bundle / MANIFEST)  # A tag is no use without the bundle.
     head = find_run("HEAD")
     earlier = [old for task in tasks for old in _current_models(head, task) if task in _differing(run, old)]

@@ -60,6 +60,9 @@ class Run:
         sections = (flatten(values) for stage in own for values in stage.get("params", {}).values())
         return {key: value for section in sections for key, value in section.items()}
 
+    def is_smoke(self, task: str) -> bool:
+        return bool(self.params(task).get("smoke"))
+
     def digest(self, output: Path) -> str | None:
         outs = (out for stage in self.stages.values() for out in stage["outs"])
         return next((out["md5"] for out in outs if out["path"] == output.as_posix()), None)

@@ -5,7 +5,8 @@
 | `job`      | what a stage reads and writes, and the hash of all its inputs    |
 | `launch`   | train here, start several processes, or hand over to `remote`    |
 | `remote`   | estimate, upload, follow and download; knows only a `Cloud`      |
-| `budget`   | prices, the estimate, and the time that a budget buys            |
-| `worker`   | the remote function's body                                       |
+| `budget`   | the estimate, from `prices.yaml`, against the budget             |
+| `worker`   | the remote function's body, and the ledger that caps its cost    |
+| `image`    | the remote image's packages                                      |
 | `modal`    | the one `Cloud`, and all that talks to Modal                     |
 """

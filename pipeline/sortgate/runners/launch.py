@@ -19,6 +19,7 @@ from filelock import FileLock
 from sortgate.errors import SortgateError
 from sortgate.extras import needs
 from sortgate.runners.job import LIBRARY, Job
+from sortgate.runners.remote import run_remotely
 from sortgate.runners.worker import CHECKPOINTS, DEADLINE, OUT_OF_TIME
 from sortgate.task import project_root
 from sortgate.training.checkpoints import Checkpoints, OutOfTimeError
@@ -34,15 +35,14 @@ _CHILD = "SORTGATE_CHILD"
 def launch(job: Job, course: Course, finish: Finish) -> None:
     if CHECKPOINTS in os.environ:
         _run(job, course, finish, Path(os.environ[CHECKPOINTS]))
-    elif job.task.run.runner == "modal":
-        from sortgate.runners.remote import run_remotely
-
+        return
+    with _resume_folder(job) as folder:
+        if job.task.run.runner == "local":
+            _run(job, course, finish, folder)
+            return
         with needs("modal", "runner: modal"):
             from sortgate.runners.modal import Modal
         run_remotely(job, course, Modal())
-    else:
-        with _resume_folder(job) as folder:
-            _run(job, course, finish, folder)
 
 
 def _run(job: Job, course: Course, finish: Finish, folder: Path) -> None:
@@ -91,18 +91,15 @@ def _start_processes(job: Job, folder: Path) -> None:
         )
         for i in range(processes)
     ]
+    sound = {None, 0, OUT_OF_TIME}
     try:
-        while None in (codes := [child.poll() for child in children]) and set(codes) <= {
-            None,
-            0,
-            OUT_OF_TIME,
-        }:
+        while None in (codes := {child.poll() for child in children}) and codes <= sound:
             time.sleep(0.1)
     finally:
         for child in children:
             child.kill()
             child.wait()
-    if failed := set(codes) - {None, 0, OUT_OF_TIME}:
+    if failed := codes - sound:
         raise SortgateError(f"A training process ended with code {min(map(str, failed))}. See above for why.")
     if OUT_OF_TIME in codes:
         sys.exit(OUT_OF_TIME)
@@ -113,10 +110,10 @@ def _meeting_point(job: Job) -> tuple[int, dict[str, str]]:
     if (machines := job.settings.machines) == 1:
         with socket.create_server(("127.0.0.1", 0)) as free:
             return 0, {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    rank = os.environ.get("NODE_RANK")
+    rank = os.environ.get("NODE_RANK", "")
     if rank not in map(str, range(machines)) or not {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         raise SortgateError(
             f"{job.stage}.machines is {machines}. On each machine, set NODE_RANK to its number, from 0, "
             "and MASTER_ADDR and MASTER_PORT to a free port of machine 0."
         )
-    return int(str(rank)), {}
+    return int(rank), {}

@@ -11,8 +11,9 @@ SMOKE_STEPS = 8
 
 class Gpu(Settings):
     usd_per_hour: PositiveFloat | None = None
-    peak_tflops: PositiveFloat | None = None
-    """In dense bf16, or in fp32 for a GPU that has no bf16."""
+    fp32_tflops: PositiveFloat | None = None
+    bf16_tflops: PositiveFloat | None = None
+    """Dense. Leave it out for a GPU that has no bf16."""
 
 
 class Prices(Settings):

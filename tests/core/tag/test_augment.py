@@ -4,8 +4,9 @@ import pytest
 
 from sortgate.data import augment
 from sortgate.data.build import Cleaned, build_dataset
-from sortgate.data.rows import Row, read_split, read_training_rows, read_training_text
+from sortgate.data.rows import Row, read_split, read_training_rows
 from sortgate.data.settings import DatasetSettings
+from sortgate.data.text import TrainingText
 from sortgate.errors import SortgateError
 from sortgate.examples import Augmentation
 
@@ -53,6 +54,6 @@ def test_extra_rows_reach_training_and_no_held_out_split(tmp_path, monkeypatch):
     account = build(tmp_path, monkeypatch, make)
     train = {row.text for row in read_split(tmp_path, "train")}
     assert account["extra_rows"] == {"synthetic": 1, "unlabelled": len(train)}
-    assert {row.text for row in read_training_rows(tmp_path)} == set(read_training_text(tmp_path))
-    assert set(read_training_text(tmp_path)) == train | {"made up"}
+    assert {row.text for row in read_training_rows(tmp_path)} == set(TrainingText(tmp_path))
+    assert set(TrainingText(tmp_path)) == train | {"made up"}
     assert sum(split["rows"] for split in account["splits"].values()) == len(ROWS)
