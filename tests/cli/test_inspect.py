@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 from sortgate.runtime.files import sha256_file
 
 
@@ -19,3 +21,7 @@ def test_damaged_file_is_named(cli, damaged_bundle):
     result = cli("inspect", damaged_bundle)
     assert (result.code, result.out) == (1, "")
     assert "model.onnx does not match its sha256" in result.err
+
+
+def test_version_is_the_installed_one(cli):
+    assert cli("--version").out == f"sortgate {version('sortgate')}\n"

@@ -7,11 +7,11 @@ from typing import Any
 
 from sortgate.data.audit import Finding
 from sortgate.data.duplicates import DuplicateIndex
+from sortgate.data.extension import Augmentation
 from sortgate.data.readers import example, read_unlabelled
 from sortgate.data.rows import HELD_OUT, SYNTHETIC, UNLABELLED, Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.data.text import write_shards
-from sortgate.examples import Augmentation
 from sortgate.progress import progress
 
 

@@ -15,7 +15,7 @@ from sortgate.data.settings import DuplicateSettings
 from sortgate.progress import progress
 from sortgate.runtime.text import Hashes, hash_ngrams, hash_strings, words
 
-_PERMUTATIONS = 256
+_MAX_PERMUTATIONS = 300
 _MISS_RATE = 1e-4
 
 
@@ -42,14 +42,16 @@ class DuplicateIndex:
     def __init__(self, texts: Sequence[str], settings: DuplicateSettings) -> None:
         self._settings = settings
         self._shingles = [shingles(t, settings.shingle_words) for t in progress(texts, "duplicates", "text")]
-        self._lsh = RMinHashLSH(settings.min_jaccard, _PERMUTATIONS, _bands(settings.min_jaccard))
-        self._sketches = [_sketch(hashes) for hashes in self._shingles]
+        bands, rows = _banding(settings.min_jaccard)
+        self._permutations = bands * rows
+        self._lsh = RMinHashLSH(settings.min_jaccard, self._permutations, bands)
+        self._sketches = [self._sketch(hashes) for hashes in self._shingles]
         for position, sketch in enumerate(self._sketches):
             self._lsh.insert(position, sketch)
 
     def matches(self, text: str) -> Iterator[int]:
         hashes = shingles(text, self._settings.shingle_words)
-        return (other for other in sorted(self._lsh.query(_sketch(hashes))) if self._near(hashes, other))
+        return (other for other in sorted(self._lsh.query(self._sketch(hashes))) if self._near(hashes, other))
 
     def neighbours(self, position: int, among: set[int]) -> Iterator[int]:
         """The same for one of the fixed texts, which is not read again."""
@@ -73,14 +75,13 @@ class DuplicateIndex:
         least = self._settings.min_jaccard
         return len(short) / len(long) >= least and jaccard(short, long) >= least
 
+    def _sketch(self, hashes: Hashes) -> RMinHash:
+        sketch = RMinHash(self._permutations, 42)
+        sketch.update(hashes.view("V8").tolist())
+        return sketch
 
-def _sketch(hashes: Hashes) -> RMinHash:
-    sketch = RMinHash(_PERMUTATIONS, 42)
-    sketch.update(hashes.view("V8").tolist())
-    return sketch
 
-
-def _bands(min_jaccard: float) -> int:
-    """The fewest bands, and so the fewest false candidates, that keep the miss rate."""
-    options = (2**power for power in range(9))
-    return next(b for b in options if (1 - min_jaccard ** (_PERMUTATIONS // b)) ** b < _MISS_RATE)
+def _banding(min_jaccard: float) -> tuple[int, int]:
+    """Bands, and rows in each: the most rows, and so the fewest false candidates, that keep the miss rate."""
+    options = ((_MAX_PERMUTATIONS // rows, rows) for rows in range(_MAX_PERMUTATIONS, 0, -1))
+    return next((bands, rows) for bands, rows in options if (1 - min_jaccard**rows) ** bands < _MISS_RATE)

@@ -7,12 +7,14 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from sortgate import examples, inputs
+from sortgate import inputs
+from sortgate.data.extension import Check, Parse
 from sortgate.data.rows import SPLITS, Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
 
-_EXAMPLES = [module.name for module in pkgutil.iter_modules(examples.__path__)]
+_PACKAGE = "sortgate.examples"  # Readers build on this package, so they are found by name.
+_EXAMPLES = [module.name for module in pkgutil.iter_modules(import_module(_PACKAGE).__path__)]
 _SPLIT_NAMES = {"": "", "training": "train", "val": "validation", "valid": "validation", "dev": "validation"}
 _SPLIT_NAMES |= {split: split for split in SPLITS}
 
@@ -23,7 +25,7 @@ def example(name: str) -> ModuleType:
         raise SortgateError(
             f'dataset.reader is "{name}", which is none of: {", ".join(["table", *_EXAMPLES])}.'
         )
-    return import_module(f"{examples.__name__}.{name}")
+    return import_module(f"{_PACKAGE}.{name}")
 
 
 def known_corpora() -> dict[str, ModuleType]:
@@ -70,9 +72,7 @@ def check_names(settings: DatasetSettings) -> tuple[str, ...]:
     return () if settings.reader == "table" else getattr(example(settings.reader), "CHECKS", ())
 
 
-def run_checks(
-    sources: dict[str, Path], settings: DatasetSettings, parse: examples.Parse
-) -> list[examples.Check]:
+def run_checks(sources: dict[str, Path], settings: DatasetSettings, parse: Parse) -> list[Check]:
     """The reader's own measures of a tagger, if it has any."""
     if not check_names(settings):
         return []

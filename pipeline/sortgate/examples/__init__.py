@@ -11,39 +11,8 @@
 | `augment`  | optional, `(sources, options, train, is_held_out) -> Augmentation`                  |
 | `PIN`      | optional, with `recognises(folder)`: a corpus that `sortgate init` can start from   |
 
+The types are in `sortgate.data.extension`.
+
 `sources` maps each source's name to its folder. `is_held_out(text)` is true of a near-duplicate of any
 held-out or reserved text, and is all that `augment` gets to know of them.
 """
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-
-from sortgate.data.rows import Row
-from sortgate.runtime.records import Span
-
-Parse = Callable[[Sequence[str]], list[tuple[Span, ...]]]
-"""A tagger's best spans for each text, whether or not its gate accepts them."""
-
-
-@dataclass(frozen=True)
-class Augmentation:
-    """More to train on. The leak audit checks all three lists against the held-out texts."""
-
-    synthetic: list[Row] = field(default_factory=list)
-    unlabelled: list[str] = field(default_factory=list)
-    """Real text for the tokenizer and pre-training."""
-    pooled: list[str] = field(default_factory=list)
-    """The real texts from whose parts the synthetic rows were built."""
-
-
-@dataclass(frozen=True)
-class Check:
-    """A pass rate on cases that the example supplies."""
-
-    name: str
-    """The key in the metrics."""
-    meaning: str
-    passed: list[bool]
-    cases: list[str]
-    guides_choices: bool = False
-    """It counts as a validation figure, which a quality gate may read. Otherwise it is a test figure."""

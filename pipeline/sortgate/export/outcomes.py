@@ -50,16 +50,16 @@ def judge(rows: Iterable[Row], assessments: Iterable[Assessment]) -> list[Outcom
     return outcomes
 
 
-def score_rows(model: Model, rows: Sequence[Row]) -> list[Any]:
+def score_rows(model: Model, rows: Sequence[Row], calibration: Calibration | None = None) -> list[Any]:
     return [
         scores
         for chunk in in_chunks(rows, "scoring")
-        for scores in model.score([row.document for row in chunk])
+        for scores in model.score([row.document for row in chunk], calibration)
     ]
 
 
 def assess_rows(model: Model, rows: Sequence[Row], calibration: Calibration | None) -> list[Assessment]:
-    return model.assess(score_rows(model, rows), calibration)
+    return model.assess(score_rows(model, rows, calibration), calibration)
 
 
 def write_outcomes(path: Path, outcomes: Iterable[Outcome]) -> None:

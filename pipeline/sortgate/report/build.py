@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sortgate.examples import Check
+from sortgate.data.extension import Check
 from sortgate.export.sweep import answer_sample
 from sortgate.report import tables
 from sortgate.report.evaluation import Evaluation

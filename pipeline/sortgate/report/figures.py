@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sortgate.examples import Check
+from sortgate.data.extension import Check
 from sortgate.export.outcomes import is_correct
 from sortgate.report.evaluation import Evaluation, Side
 from sortgate.stats.calibration import ece

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sortgate.data.extension import Check
 from sortgate.data.rows import Row
-from sortgate.examples import Check
 from sortgate.report.evaluation import Evaluation
 from sortgate.runtime.decision import Decision
 from sortgate.stats.intervals import Estimate

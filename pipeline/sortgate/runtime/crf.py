@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 
 Paths = NDArray[np.int64]
 
+_NEGLIGIBLE = -600.0  # Below the best tag's score. Raising a score to it can only lower a confidence.
+
 
 def viterbi(emissions: NDArray, transitions: NDArray) -> Paths:
     """The best path of each sequence."""
-    best, pointers = transitions[-1, :-1] + emissions[:, 0], []
-    for position in range(1, emissions.shape[1]):
-        steps = best[:, :, None] + transitions[:-1, :-1]
-        pointers.append(steps.argmax(axis=1))
-        best = steps.max(axis=1) + emissions[:, position]
-    path, sequences = [(best + transitions[:-1, -1]).argmax(axis=1)], np.arange(len(emissions))
-    for pointer in reversed(pointers):
-        path.append(pointer[sequences, path[-1]])
-    return np.stack(path[::-1], axis=1)
+    first, *rest = np.ascontiguousarray(emissions.transpose(1, 2, 0))  # Sequences last, for long inner loops.
+    bests = [transitions[-1, :-1, None] + first]
+    for emission in rest:
+        bests.append((bests[-1][:, None] + transitions[:-1, :-1, None]).max(axis=0) + emission)
+    path = [np.full(len(emissions), -1)]
+    for best in reversed(bests):  # Finding again the one step that was taken is cheaper than noting them all.
+        path.append((best + transitions[:-1, path[-1]]).argmax(axis=0))
+    return np.stack(path[:0:-1], axis=1)
 
 
 def path_score(emissions: NDArray, transitions: NDArray, paths: Paths) -> NDArray:
@@ -42,9 +43,13 @@ def marginals(emissions: NDArray, transitions: NDArray) -> NDArray:
 
 
 def _forward(emissions: NDArray, transitions: NDArray) -> NDArray:
-    alphas = [transitions[-1, :-1] + emissions[:, 0]]
+    """Each log-sum-exp is a matrix product. It is einsum's, as BLAS rounds by the size of the batch."""
+    peak = transitions[:-1, :-1].max(axis=0)
+    odds, alphas = np.exp(transitions[:-1, :-1] - peak), [transitions[-1, :-1] + emissions[:, 0]]
     for position in range(1, emissions.shape[1]):
-        alphas.append(_log_sum_exp(alphas[-1][:, :, None] + transitions[:-1, :-1]) + emissions[:, position])
+        top = alphas[-1].max(axis=1, keepdims=True)
+        reach = np.einsum("sf,ft->st", np.exp(np.maximum(alphas[-1] - top, _NEGLIGIBLE)), odds)
+        alphas.append(np.log(reach) + top + peak + emissions[:, position])
     return np.stack(alphas, axis=1)
 
 

@@ -1,6 +1,6 @@
 """From a model's assessment to a route. The sweep, the report and serving all call `decide`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from sortgate.runtime.records import Reading, Span
@@ -53,15 +53,17 @@ class Decision:
     reasons: tuple[str, ...] = ()
     """Why the input escalates or, if it is accepted, why its subclass is unknown."""
     read: Reading | None = None
+    """None if the lexical model answered alone."""
     detail: str | None = None
     """What was wrong with an input or a bundle that could not be read."""
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, without the fields that do not apply."""
-        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        fields = {name: value for name, value in vars(self).items() if value is not None}
+        fields |= {name: {**vars(fields[name])} for name in ("guess", "read") if name in fields}
         fields["reasons"] = list(self.reasons)
         if self.spans is not None:
-            fields["spans"] = list(fields["spans"])
+            fields["spans"] = [{**vars(span)} for span in self.spans]
             del fields["label"], fields["sublabel"]
         return fields
 

@@ -8,8 +8,8 @@ from sortgate.runtime.bundle import Bundle
 from sortgate.runtime.decision import Decision, decide
 from sortgate.runtime.records import Document
 
-_CHUNK_ROWS = 128
-_CHUNK_CHARS = 500_000
+_CHUNK_ROWS = 1024
+_CHUNK_CHARS = 100_000
 
 
 class _Titled(Protocol):
@@ -47,7 +47,9 @@ class Gate:
         ids = [str(document.id) for document in documents]
         if (bundle := self._bundle) is None:
             return [self.escalate(id, "bundle_unavailable") for id in ids]
-        assessments = bundle.model.assess(bundle.model.score(documents), bundle.calibration)
+        assessments = bundle.model.assess(
+            bundle.model.score(documents, bundle.calibration), bundle.calibration
+        )
         return [decide(id, item, bundle.thresholds) for id, item in zip(ids, assessments, strict=True)]
 
 
@@ -65,7 +67,7 @@ def chunks(items: Iterable[T], cut_now: Callable[[], bool] = lambda: False) -> I
 
 
 def _document(text: str | Document, position: int) -> Document:
-    document = text if isinstance(text, Document) else Document(text)
+    document = text if isinstance(text, Document) else Document(text, "", str(position))
     for part in (document.text, document.title):
         if not isinstance(part, str):
             raise TypeError(f"Input {position} holds {type(part).__name__}, not str.")

@@ -5,6 +5,7 @@ and nothing that a sequence's neighbours could change about its scores.
 """
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ Inputs = Mapping[str, Sequence[int]]
 Outputs = dict[str, NDArray[np.float32]]
 
 _BATCH_TOKENS = 2048
+_SLOWER_FUSED = ["SkipLayerNormFusion"]  # On a CPU, its kernel takes four times as long as its two parts.
 
 
 class Graph:
@@ -26,7 +28,12 @@ class Graph:
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Or idle threads burn a core.
+        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+            options.intra_op_num_threads = int(threads)
+        self._session = onnxruntime.InferenceSession(
+            str(path), options, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSED
+        )
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._outputs = [node.name for node in self._session.get_outputs()]
         self.labels: Any = json.loads(self._session.get_modelmeta().custom_metadata_map["labels"])

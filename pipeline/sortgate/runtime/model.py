@@ -30,8 +30,11 @@ class Model(Protocol):
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
         """What the graph is given for these documents."""
 
-    def score(self, documents: Sequence[Document]) -> list[Any]:
-        """The raw scores of both the encoder and the lexical model, one item per document."""
+    def score(self, documents: Sequence[Document], calibration: Calibration | None = None) -> list[Any]:
+        """The raw scores of both the encoder and the lexical model, one item per document.
+
+        Given a calibration, it may leave out what `assess` will not read under that one.
+        """
 
     def assess(self, scores: Sequence[Any], calibration: Calibration | None) -> list[Assessment]:
         """Without a calibration: the encoder alone, as it was trained."""

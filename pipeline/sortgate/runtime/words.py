@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sortgate.runtime.text import INVISIBLE, normalise
 
 # On a string of the same length with one letter per character: see `_character_class`.
-_WORD = re.compile(r"a(?:i*[am])*|[sm]m*")
+_WORD = re.compile(r"(?<![ i])([ i]*+)(a(?:i*[am])*|[sm]m*)")
 
 
 class Word(NamedTuple):
@@ -25,12 +25,11 @@ class Word(NamedTuple):
 
 def split_words(text: str) -> list[Word]:
     """A word is a run of letters and digits, or any other one character, with its combining marks."""
-    classes = "".join(map(_character_class, text))
-    words: list[Word] = []
-    for match in _WORD.finditer(classes):
-        start, end = match.span()
-        attached = bool(words) and " " not in classes[words[-1].end : start]
-        word = text[start:end]
+    classes = text.translate(_ASCII_CLASSES) if text.isascii() else "".join(map(_character_class, text))
+    words, end = [], 0
+    for gap, letters in _WORD.findall(classes):
+        attached, start = end > 0 and " " not in gap, end + len(gap)
+        word = text[start : (end := start + len(letters))]
         words.append(Word(word if word.isascii() else normalise(word), start, end, attached))
     return words
 
@@ -58,3 +57,6 @@ def _character_class(character: str) -> str:
         return "m"
     unspaced_script = unicodedata.east_asian_width(character) == "W"  # A span may end anywhere in these.
     return "a" if character.isalnum() and not unspaced_script else "s"
+
+
+_ASCII_CLASSES = {code: _character_class(chr(code)) for code in range(128)}

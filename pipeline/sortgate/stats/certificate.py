@@ -130,6 +130,8 @@ def _explain(rows: int, accepted: int, errors: int, risk_budget: float) -> str:
         f"which certifies {certified:.1%}, not {risk_budget:.1%}."
     )
     needed = rows_needed(errors / max(accepted, 1), risk_budget)
+    if needed is None and binom.sf(errors - 1, accepted, risk_budget) > 1 - CONFIDENCE:
+        return f"{found} These rows do not show whether the model meets the budget. Label more, or raise it."
     if needed is None:
         return f"{found} At that error rate more rows will not help: improve the model or raise the budget."
     more = max(int(np.ceil(needed * rows / accepted if accepted else needed)) - rows, 1)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -6,14 +7,14 @@ import pytest
 from sortgate.data.rows import Row
 from sortgate.kinds.classify import calibrate
 from sortgate.kinds.classify.settings import CalibrateSettings
-from sortgate.runtime.classify.decode import Scores
+from sortgate.runtime.classify.decode import Scores, assess, needs_encoder
 from sortgate.runtime.records import Reading
 
 HEADS = {"type": {"mail": 9, "deed": 9}, "subclass.mail": {"a": 9, "b": 9}, "subclass.deed": {"a": 9, "b": 9}}
 ENCODER_SKILL = {"type": 0, "subclass.mail": 2, "subclass.deed": 0}
 
 
-def fit(**settings):
+def validation():
     """The lexical model knows a little of every head, and the encoder only the subclass of mail."""
     rng, rows, scores = np.random.default_rng(0), [], []
     for i in range(400):
@@ -22,7 +23,11 @@ def fit(**settings):
         encoder = {head: ENCODER_SKILL[head] * truth[head] + rng.normal(size=(1, 2)) for head in HEADS}
         lexical = {head: truth[head] + rng.normal(size=2) for head in HEADS}
         scores.append(Scores(encoder, lexical, i / 399, Reading(1, 1, 1)))
-    return calibrate.fit(SimpleNamespace(heads=HEADS), rows, scores, CalibrateSettings(**settings))
+    return rows, scores
+
+
+def fit(**settings):
+    return calibrate.fit(SimpleNamespace(heads=HEADS), *validation(), CalibrateSettings(**settings))
 
 
 def test_the_encoder_joins_only_the_heads_that_it_helps():
@@ -38,3 +43,25 @@ def test_without_fusion_the_encoder_answers_alone():
 def test_the_novelty_cut_off_is_a_percentile_of_validation_or_off():
     assert fit(novelty_percentile=10)["model"]["min_known_pairs"] == pytest.approx(0.1)
     assert fit(novelty_percentile=0)["model"]["min_known_pairs"] is None
+
+
+@pytest.mark.parametrize("least", [0, 0.8, 0.95])
+def test_cascade_spares_the_encoder_and_loses_no_answer_on_validation(least):
+    cascade, always = (fit(cascade_confidence=value)["model"] for value in (least, None))
+    assert cascade["heads"]["subclass.mail"]["cascade"]["min_confidence"] >= least
+    spared = 0
+    for row, scores in zip(*validation(), strict=True):
+        fast, slow = (assess(scores, HEADS, c | {"prior_shift": 0}) for c in (cascade, always))
+        if (slow.guess.label, slow.guess.sublabel) == (row.label, row.sublabel):
+            assert fast.guess.sublabel == row.sublabel
+        assert (slow.read is not None) == (slow.guess.label == "mail")
+        spared += fast.read != slow.read
+    assert 0 < spared < 200
+
+
+def test_decision_is_the_same_whether_or_not_an_unneeded_encoder_ran():
+    calibration = fit()["model"]
+    for scores in validation()[1]:
+        unread, full = replace(scores, encoder={}, read=None), assess(scores, HEADS, calibration)
+        assert needs_encoder(unread, HEADS, calibration) == (full.read is not None)
+        assert full.read or assess(unread, HEADS, calibration) == full

@@ -144,3 +144,8 @@ def test_supported_budget_is_the_tightest_that_usually_passes():
     at_budget, tighter = (np.mean([passes(300, e, b) for e in errors]) for b in (budget, budget - 0.01))
     assert tighter < 0.8 <= at_budget
     assert supported_budget(validation, 3) is None
+
+
+def test_one_error_in_a_few_rows_does_not_condemn_the_model():
+    rows = Sample(np.ones(20), np.arange(20) == 0)
+    assert "do not show whether the model meets the budget" in certify(rows, rows, 0.02).failure

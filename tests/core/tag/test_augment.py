@@ -4,11 +4,11 @@ import pytest
 
 from sortgate.data import augment
 from sortgate.data.build import Cleaned, build_dataset
+from sortgate.data.extension import Augmentation
 from sortgate.data.rows import Row, read_split, read_training_rows
 from sortgate.data.settings import DatasetSettings
 from sortgate.data.text import TrainingText
 from sortgate.errors import SortgateError
-from sortgate.examples import Augmentation
 
 SETTINGS = DatasetSettings(reader="toy", duplicates={"shingle_words": 1})
 ROWS = [Row(id=f"r{n}", text=" ".join(f"{letter}{n}" for letter in "abcdef"), spans=()) for n in range(40)]

@@ -6,8 +6,8 @@ from random import Random
 
 from pydantic import NonNegativeInt, PositiveFloat
 
+from sortgate.data.extension import Augmentation, Check, Parse
 from sortgate.data.rows import Row
-from sortgate.examples import Augmentation, Check, Parse
 from sortgate.examples.addresses.archives import (
     Point,
     read_points,

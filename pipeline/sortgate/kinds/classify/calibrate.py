@@ -6,6 +6,7 @@ the heads where validation shows that it helps.
 """
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,10 +23,19 @@ from sortgate.runtime.model import Calibration
 from sortgate.stats.calibration import fit_scales
 
 _MIN_SCALE = 1e-3
+_CLEARANCE = 1e-9  # Above the rounding of a probability.
 _MIN_GAIN = 2.0  # In log-likelihood: about what one useless weight would gain by chance once in twenty.
 
-Weights = dict[str, dict[str, float]]
-"""Per head: the weight of each part of its logits, and the temperature."""
+Weights = dict[str, dict[str, Any]]
+"""Per head: the weight of each part of its logits, the temperature, and perhaps a cascade."""
+
+
+class _Verdicts(NamedTuple):
+    """Of one head, on each row that it has a label for."""
+
+    confidence: NDArray
+    log_likelihood: NDArray
+    right: NDArray
 
 
 def fit(
@@ -45,6 +55,8 @@ def fit(
         if settings.fuse
         else _fit_weights(scored, truth, heads, ("encoder",))
     )
+    if settings.fuse and settings.cascade_confidence is not None:
+        weights = _add_cascades(scored, truth, heads, weights, baseline, settings.cascade_confidence)
     return {
         name: _calibrate(scored, truth, heads, fitted, settings)
         for name, fitted in (("model", weights), ("baseline", baseline))
@@ -52,19 +64,36 @@ def fit(
 
 
 def _fuse(scores: Sequence[Scores], truth: Targets, heads: Heads, lexical: Weights) -> Weights:
-    def log_likelihood(head: str, weights: Weights) -> float:
-        return sum(
-            log_softmax(window_logits(item, head, heads, {"heads": weights}).mean(axis=0))[code]
-            for item, code in zip(scores, truth[head], strict=True)
-            if code != IGNORED
-        )
-
     weights = dict(lexical)
     for head, classes in heads.items():
         fused = _fit_weights(scores, truth, {head: classes}, ("encoder", "lexical"))
-        if log_likelihood(head, fused) - log_likelihood(head, lexical) > _MIN_GAIN:
+        before, after = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
+        if (after.log_likelihood - before.log_likelihood).sum() > _MIN_GAIN:
             weights |= fused
     return weights
+
+
+def _add_cascades(
+    scores: Sequence[Scores], truth: Targets, heads: Heads, fused: Weights, lexical: Weights, least: float
+) -> Weights:
+    """The lexical model answers alone where it is surer than on any row that the encoder put right."""
+    weights = dict(fused)
+    for head in (head for head in heads if fused[head]["encoder"]):
+        alone, both = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
+        corrected = alone.confidence[both.right & ~alone.right] + _CLEARANCE
+        weights[head] = fused[head] | {
+            "cascade": lexical[head] | {"min_confidence": float(corrected.max(initial=least))}
+        }
+    return weights
+
+
+def _verdicts(
+    scores: Sequence[Scores], truth: Targets, head: str, heads: Heads, weights: Weights
+) -> _Verdicts:
+    rows = np.flatnonzero(truth[head] != IGNORED).tolist()
+    logits = [window_logits(scores[i], head, heads, {"heads": weights}).mean(axis=0) for i in rows]
+    log_p, codes = log_softmax(np.reshape(logits, (-1, len(heads[head]))), axis=1), truth[head][rows]
+    return _Verdicts(np.exp(log_p.max(axis=1)), log_p[range(len(rows)), codes], log_p.argmax(1) == codes)
 
 
 def _fit_weights(scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[str, ...]) -> Weights:

@@ -27,6 +27,7 @@ HEADLINES = (
     "baseline_sublabel_macro_f1",
     "sublabel_coverage",
     "sublabel_risk",
+    "encoder_share",
 )
 
 _ENOUGH_TO_SUSPECT = 10
@@ -68,6 +69,12 @@ def figures(evaluation: Evaluation) -> list[Figure]:
     return [
         *common_figures(evaluation, "Type accuracy"),
         _window_ece(evaluation, truth),
+        share(
+            "encoder_share",
+            "Read by the encoder; the linear model answers the rest alone",
+            evaluation,
+            lambda side: [d.read is not None for d in side.decisions],
+        ),
         compared("macro_f1", "Type macro-F1", evaluation, partial(_end_to_end, 1, evaluation)),
         *(subclasses if len(heads) > 1 else [Figure(f.name, f.meaning, None) for f in subclasses]),
         *(of_head(label) for label in heads[TYPE_HEAD] if subclass_head(label) in heads),

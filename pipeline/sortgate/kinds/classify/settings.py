@@ -97,6 +97,8 @@ class ClassifierFinetuneSettings(FinetuneSettings):
 class CalibrateSettings(Settings):
     fuse: bool = True
     """Weigh both models' logits on validation, head by head. False leaves the encoder to answer alone."""
+    cascade_confidence: Share | None = 0.8
+    """From here up, the lexical model answers alone. Validation may raise it. Null turns the cascade off."""
     prior_shifts: Annotated[tuple[float, ...], Field(min_length=1)] = (-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5)
     """The decode sweep: multiples of the log prior to try on the subclass logits."""
     ood_percentile: Annotated[float, Field(ge=0, lt=100)] = 5

@@ -59,4 +59,4 @@ def fit(
 
 def _example(row: Row, labels: Labels) -> Example:
     words = split_words(row.text)
-    return features(words).astype(str).tolist(), list(map(str, to_tags(row, words, labels)))
+    return features([words]).astype(str).tolist(), list(map(str, to_tags(row, words, labels)))

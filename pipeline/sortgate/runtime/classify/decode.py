@@ -1,5 +1,10 @@
-"""From the two models' logits to a calibrated guess, and the guards that it trips."""
+"""From the two models' logits to a calibrated guess, and the guards that it trips.
 
+A head may have a `cascade`: weights for the lexical model alone, which answer wherever they are confident
+enough. The choice is made here, from the scores, so calibration, the certificate and serving see one rule.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +19,12 @@ from sortgate.runtime.records import Reading
 @dataclass(frozen=True)
 class Scores:
     encoder: dict[str, NDArray]
-    """Per head, [window, class]."""
+    """Per head, [window, class]. Empty if the encoder was not run."""
     lexical: dict[str, NDArray]
     """Per head, [class]."""
     known_pairs: float
     """The share of its word pairs that training had. A foreign text can resemble one type strongly."""
-    read: Reading
+    read: Reading | None
 
     @property
     def familiarity(self) -> float:
@@ -43,9 +48,31 @@ def encoder_alone(heads: Heads) -> Calibration:
 
 def window_logits(scores: Scores, head: str, heads: Heads, calibration: Calibration) -> NDArray:
     """[window, class]: each window's vote, fused with the lexical model's view of the whole text."""
-    weight = calibration["heads"][head]
-    fused = weight["encoder"] * scores.encoder[head].astype(float) + weight["lexical"] * scores.lexical[head]
-    return (fused + weight["prior"] * log_prior(heads[head])) / weight["temperature"]
+    return _fuse(scores, head, heads, _weights(scores, head, heads, calibration))
+
+
+def needs_encoder(scores: Scores, heads: Heads, calibration: Calibration) -> bool:
+    """Whether `assess` reads the encoder's logits. This reads only the lexical model's."""
+    if (weights := _weights(scores, TYPE_HEAD, heads, calibration))["encoder"]:
+        return True
+    head = subclass_head(
+        list(heads[TYPE_HEAD])[softmax(_fuse(scores, TYPE_HEAD, heads, weights)[0]).argmax()]
+    )
+    return head in heads and bool(_weights(scores, head, heads, calibration)["encoder"])
+
+
+def _weights(scores: Scores, head: str, heads: Heads, calibration: Calibration) -> Mapping[str, float]:
+    weights = calibration["heads"][head]
+    alone = weights.get("cascade")
+    clear = alone and softmax(_fuse(scores, head, heads, alone)).max() >= alone["min_confidence"]
+    return alone if clear else weights
+
+
+def _fuse(scores: Scores, head: str, heads: Heads, weights: Mapping[str, float]) -> NDArray:
+    fused = weights["lexical"] * scores.lexical[head][None]
+    if weights["encoder"]:
+        fused = fused + weights["encoder"] * scores.encoder[head].astype(float)
+    return (fused + weights["prior"] * log_prior(heads[head])) / weights["temperature"]
 
 
 def softmax(logits: NDArray) -> NDArray:
@@ -89,5 +116,5 @@ def assess(scores: Scores, heads: Heads, calibration: Calibration) -> Assessment
         guards=tuple(name for name, tripped in guards.items() if tripped),
         guess=guess,
         sublabel_guards=tuple(name for name, tripped in sublabel_guards.items() if tripped),
-        read=scores.read,
+        read=scores.read if needs_encoder(scores, heads, calibration) else None,
     )

@@ -1,14 +1,16 @@
 """An encoder over a bounded number of windows, beside a lexical model that reads everything."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from itertools import islice
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate, islice, pairwise, starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime.classify.decode import Scores, assess, encoder_alone
+from sortgate.runtime.classify.decode import Scores, assess, encoder_alone, needs_encoder
+from sortgate.runtime.classify.excerpts import Excerpter
 from sortgate.runtime.classify.inputs import Windower, Windows
 from sortgate.runtime.classify.labels import Heads
 from sortgate.runtime.classify.lexical import read_lexically
@@ -28,30 +30,36 @@ class Model:
         self.heads: Heads = spec["labels"]
         self.graph = graph
         self._windower = Windower(**spec["inputs"])
-        self._cut = partial(
-            self._windower.cut, tokenizer=tokenizer, excerpter=self._windower.excerpter(lexical, self.heads)
-        )
+        self._tokenizer = tokenizer
         self._lexical = lexical
-        self._head_ends = np.cumsum([len(classes) for classes in self.heads.values()])[:-1]
+        ends = accumulate(map(len, self.heads.values()), initial=0)
+        self._parts = dict(zip(self.heads, starmap(slice, pairwise(ends)), strict=True))
 
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
         readable = [item for item in map(self._prepare, documents) if isinstance(item, Document)]
         return _sequences(list(map(self._cut, readable)))
 
-    def score(self, documents: Sequence[Document]) -> list[Scores | str]:
-        prepared = [self._prepare(document) for document in documents]
-        readable = [item for item in prepared if isinstance(item, Document)]
-        cuts = list(map(self._cut, readable))
-        outputs = iter(self.graph.run(_sequences(cuts)))
-        scores = []
-        for document, windows in zip(readable, cuts, strict=True):
+    def score(
+        self, documents: Sequence[Document], calibration: Calibration | None = None
+    ) -> list[Scores | str]:
+        scores: list[Scores | str] = []
+        unclear: list[tuple[int, Scores, Windows]] = []
+        for item in map(self._prepare, documents):
+            if isinstance(item, str):
+                scores.append(item)
+                continue
+            joined, known_pairs = read_lexically(item, self._lexical)
+            lexical = {head: joined[part] for head, part in self._parts.items()}
+            scores.append(alone := Scores({}, lexical, known_pairs, None))
+            if calibration is None or needs_encoder(alone, self.heads, calibration):
+                unclear.append((len(scores) - 1, alone, self._cut(item)))
+
+        outputs = iter(self.graph.run(_sequences([windows for *_, windows in unclear])))
+        for position, alone, windows in unclear:
             logits = list(islice(outputs, len(windows.ids)))
             encoder = {head: np.stack([window[head] for window in logits]) for head in self.heads}
-            joined, known_pairs = read_lexically(document, self._lexical)
-            lexical = dict(zip(self.heads, np.split(joined, self._head_ends), strict=True))
-            scores.append(Scores(encoder, lexical, known_pairs, windows.read))
-        scored = iter(scores)
-        return [next(scored) if isinstance(item, Document) else item for item in prepared]
+            scores[position] = replace(alone, encoder=encoder, read=windows.read)
+        return scores
 
     def assess(self, scores: Sequence[Scores | str], calibration: Calibration | None) -> list[Assessment]:
         calibration = calibration or encoder_alone(self.heads)
@@ -59,6 +67,13 @@ class Model:
 
     def unread(self, reason: str) -> Assessment:
         return Assessment(guards=(reason,))
+
+    @cached_property
+    def _excerpter(self) -> Excerpter | None:
+        return self._windower.excerpter(self._lexical, self.heads)
+
+    def _cut(self, document: Document) -> Windows:
+        return self._windower.cut(document, self._tokenizer, self._excerpter)
 
     def _prepare(self, document: Document) -> Document | str:
         if max(len(document.text), len(document.title)) > self._windower.max_characters:

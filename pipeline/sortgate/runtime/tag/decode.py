@@ -41,7 +41,7 @@ def chains(
     for position, item in enumerate(scores):
         by_length[len(item.encoded.words)].append(position)
     for positions in by_length.values():
-        emissions = fuse(*np.stack([scores[i].emissions for i in positions], axis=1))
+        emissions = fuse(*np.array([scores[i].emissions for i in positions]).swapaxes(0, 1))
         transitions = fuse(*scores[positions[0]].transitions)
         yield positions, emissions, np.where(forbidden(emissions.shape[-1]), -np.inf, transitions)
 

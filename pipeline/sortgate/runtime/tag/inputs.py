@@ -26,16 +26,19 @@ def encode(texts: Sequence[str], tokenizer: FrozenTokenizer, max_tokens: int) ->
     """Or, for a text that cannot be read whole, the reason."""
     split = [None if len(t) > max_tokens * _MAX_CHARACTERS_PER_TOKEN else split_words(t) for t in texts]
     distinct = list({word.text for words in split for word in words or ()} | {"?"})
-    pieces = dict(zip(distinct, tokenizer.encode([f" {word}" for word in distinct]), strict=True))
+    found = dict(zip(distinct, tokenizer.encode([f" {word}" for word in distinct]), strict=True))
+    # A tokenizer may strip a word to nothing.
+    pieces = {word: (tokens or found["?"], 1 + 3 * shape(word)) for word, tokens in found.items()}
 
     def assemble(text: str, words: list[Word]) -> Encoded | str:
         ids, shape_ids, firsts = [*tokenizer.opening], [0] * len(tokenizer.opening), []
-        for word in words:
-            tokens = pieces[word.text] or pieces["?"]  # A tokenizer may strip a word to nothing.
-            base = 1 + 3 * shape(word.text)
+        for word, _, _, attached in words:
+            tokens, base = pieces[word]
             firsts.append(len(ids))
             ids += tokens
-            shape_ids += [base + word.attached] + [base + 2] * (len(tokens) - 1)
+            shape_ids.append(base + attached)
+            if len(tokens) > 1:
+                shape_ids += [base + 2] * (len(tokens) - 1)
         if len(ids) + len(tokenizer.closing) > max_tokens:
             return "oversized"
         return Encoded(text, words, ids + tokenizer.closing, shape_ids + [0] * len(tokenizer.closing), firsts)

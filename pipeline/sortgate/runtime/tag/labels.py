@@ -25,11 +25,11 @@ def forbidden(tags: int) -> NDArray[np.bool_]:
 
 def to_spans(text: str, words: Sequence[Word], tags: Iterable[int], labels: Labels) -> tuple[Span, ...]:
     """Takes valid BIO."""
-    found: list[tuple[int, int, int]] = []
-    for word, tag in zip(words, tags, strict=True):
+    found: list[list[int]] = []
+    for (_, start, end, _), tag in zip(words, tags, strict=True):
         if tag % 2:
-            found.append((tag // 2, word.start, word.end))
+            found.append([tag // 2, start, end])
         elif tag:
-            found[-1] = (*found[-1][:2], word.end)
+            found[-1][2] = end
     order = list(labels)
-    return tuple(Span(order[label], start, end, text[start:end]) for label, start, end in found)
+    return tuple([Span(order[label], start, end, text[start:end]) for label, start, end in found])

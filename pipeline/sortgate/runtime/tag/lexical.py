@@ -1,4 +1,7 @@
-"""The feature CRF's emissions. Features are kept as hashes in a sorted table, so a bundle holds no text."""
+"""The feature CRF's emissions. Features are kept as hashes in a sorted table, so a bundle holds no text.
+
+Each function takes many strings, and gives one row for each of their words, end to end.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,36 +18,52 @@ _REACH = 2
 _MAX_DISTANCE = 6
 
 
-def features(words: Sequence[Word]) -> Hashes:
+def features(strings: Sequence[Sequence[Word]]) -> Hashes:
     """[word, feature]. The first `_TRAITS` are the word's own; the rest are its context."""
-    count = len(words)
-    own = hash_strings(trait for word in words for trait in _traits(word)).reshape(count, _TRAITS)
-    padded = np.pad(own, [(_REACH, _REACH), (0, 0)]).T
+    distinct: dict[tuple[str, bool], int] = {}
+    codes = [distinct.setdefault((w.text, w.attached), len(distinct)) for words in strings for w in words]
+    traits = hash_strings(trait for word in distinct for trait in _traits(*word)).reshape(-1, _TRAITS)
+    lengths = np.array([len(words) for words in strings], int)
+    owners = np.repeat(np.arange(len(strings)), lengths)
+    places = np.arange(len(codes)) + _REACH * (owners + 1)  # Blanks part each string from the next.
+    padded = np.zeros((_TRAITS, len(codes) + _REACH * (len(strings) + 1)), np.uint64)
+    padded[:, places] = traits[codes].T
 
     def at(trait: int, offset: int, size: int = 1) -> Hashes:
-        return hash_ngrams(padded[trait], size, salt=trait * 8 + offset + _REACH)[_REACH + offset :][:count]
+        return hash_ngrams(padded[trait], size, salt=trait * 8 + offset + _REACH)[places + offset]
+
+    def distance(words: NDArray, salt: int) -> Hashes:
+        return hash_ngrams(np.minimum(words, _MAX_DISTANCE).astype(np.uint64), 1, salt)
 
     spelling, form = 0, 1
-    distance = np.minimum(np.arange(count, dtype=np.uint64), _MAX_DISTANCE)
+    to_end = lengths.cumsum()[owners] - 1 - np.arange(len(codes))
     columns = [
         *(at(trait, offset) for offset in (0, -1, 1) for trait in range(_TRAITS)),
         *(at(trait, offset) for offset in (-2, 2) for trait in (spelling, form)),
         *(at(trait, offset, size=2) for offset in (-1, 0) for trait in (spelling, form)),
-        hash_ngrams(distance, 1, salt=100),
-        hash_ngrams(distance[::-1], 1, salt=101),
-        np.zeros(count, np.uint64),  # The bias.
+        distance(lengths[owners] - 1 - to_end, salt=100),
+        distance(to_end, salt=101),
+        np.zeros(len(codes), np.uint64),  # The bias.
     ]
-    return np.stack(columns, axis=1)
+    return np.stack(columns).T
 
 
-def lexical_emissions(words: Sequence[Word], model: Mapping[str, NDArray]) -> tuple[NDArray, float]:
-    """[word, tag], and how familiar the string is: the share of its features that training saw."""
-    hashes, table = features(words), model["table"]
-    found = np.minimum(table.searchsorted(hashes), len(table) - 1)
-    known = table[found] == hashes
-    return (model["weights"][found] * known[..., None]).sum(axis=1), float(known.mean())
+class FeatureCrf:
+    def __init__(self, arrays: Mapping[str, NDArray]) -> None:
+        self.transitions, self._table = arrays["transitions"], arrays["table"]
+        self._weights = np.pad(arrays["weights"], [(0, 1), (0, 0)])  # The last row is for unseen features.
+
+    def score(self, strings: Sequence[Sequence[Word]]) -> tuple[NDArray, NDArray]:
+        """[word, tag], and how familiar each string is: the share of its features that training saw."""
+        hashes = features(strings).T
+        found = self._table.searchsorted(hashes)
+        known = self._table.take(found, mode="clip") == hashes
+        emissions = sum(self._weights.take(rows, axis=0) for rows in np.where(known, found, -1))
+        lengths = np.array([len(words) for words in strings], int)
+        seen = np.add.reduceat(known.sum(axis=0), lengths.cumsum() - lengths)
+        return np.asarray(emissions), seen / (lengths * len(hashes))
 
 
-def _traits(word: Word) -> tuple[str, ...]:
-    folded = _DIGIT.sub("0", word.text.casefold())
-    return folded, f"{shape(word.text)} {word.attached}", folded[:3], folded[-3:], str(min(len(folded), 8))
+def _traits(word: str, attached: bool) -> tuple[str, ...]:
+    folded = _DIGIT.sub("0", word.casefold())
+    return folded, f"{shape(word)} {attached}", folded[:3], folded[-3:], str(min(len(folded), 8))

@@ -1,19 +1,19 @@
 """An encoder with a CRF on top, beside a CRF on word features."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.runtime.decision import Assessment
-from sortgate.runtime.graph import Graph, Inputs, Outputs
+from sortgate.runtime.graph import Graph, Inputs
 from sortgate.runtime.model import Calibration
 from sortgate.runtime.records import Document
 from sortgate.runtime.tag.decode import ENCODER_ALONE, Scores, assess
 from sortgate.runtime.tag.inputs import Encoded, encode
 from sortgate.runtime.tag.labels import Labels
-from sortgate.runtime.tag.lexical import lexical_emissions
+from sortgate.runtime.tag.lexical import FeatureCrf
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
 
@@ -27,15 +27,17 @@ class Model:
         self.graph = graph
         self._max_tokens = spec["inputs"]["max_tokens"]
         self._tokenizer = tokenizer
-        self._lexical = lexical
+        self._lexical = FeatureCrf(lexical)
 
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
         return _sequences(self._encode(documents))
 
-    def score(self, documents: Sequence[Document]) -> list[Scores | str]:
+    def score(
+        self, documents: Sequence[Document], calibration: Calibration | None = None
+    ) -> list[Scores | str]:
         encoded = self._encode(documents)
-        outputs = iter(self.graph.run(_sequences(encoded)))
-        return [item if isinstance(item, str) else self._scores(item, next(outputs)) for item in encoded]
+        scores = self._scores([item for item in encoded if isinstance(item, Encoded)])
+        return [item if isinstance(item, str) else next(scores) for item in encoded]
 
     def assess(self, scores: Sequence[Scores | str], calibration: Calibration | None) -> list[Assessment]:
         scored = [item for item in scores if isinstance(item, Scores)]
@@ -48,14 +50,14 @@ class Model:
     def _encode(self, documents: Sequence[Document]) -> list[Encoded | str]:
         return encode([document.text for document in documents], self._tokenizer, self._max_tokens)
 
-    def _scores(self, encoded: Encoded, outputs: Outputs) -> Scores:
-        lexical, familiarity = lexical_emissions(encoded.words, self._lexical)
-        return Scores(
-            encoded,
-            emissions=np.stack([outputs["emissions"][encoded.firsts], lexical]),
-            transitions=np.stack([outputs["transitions"], self._lexical["transitions"]]),
-            familiarity=familiarity,
-        )
+    def _scores(self, encoded: list[Encoded]) -> Iterator[Scores]:
+        outputs = self.graph.run(_sequences(encoded))
+        lexical, familiarity = self._lexical.score([item.words for item in encoded])
+        neural = [out["emissions"].take(item.firsts, 0) for item, out in zip(encoded, outputs, strict=True)]
+        emissions, end = np.stack([np.concatenate(neural), lexical]), 0
+        transitions = np.stack([outputs[0]["transitions"], self._lexical.transitions])
+        for item, share in zip(encoded, familiarity.tolist(), strict=True):
+            yield Scores(item, emissions[:, end : (end := end + len(item.words))], transitions, share)
 
 
 def _sequences(encoded: Sequence[Encoded | str]) -> list[Inputs]:

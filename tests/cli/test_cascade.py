@@ -1,0 +1,29 @@
+from dataclasses import replace
+
+import numpy as np
+
+from bundles import make_rows
+from sortgate.runtime.bundle import open_bundle
+from sortgate.runtime.decision import decide
+from sortgate.runtime.gate import Gate
+
+
+def test_gate_runs_the_encoder_only_on_unclear_texts_and_decides_as_was_certified(bundle, monkeypatch):
+    opened, documents = open_bundle(bundle), [row.document for row in make_rows(40, 99)]
+    model, alone = opened.model, {"encoder": 0, "lexical": 1, "prior": 0, "temperature": 1}
+    scores, calibration = (
+        model.score(documents),
+        opened.calibration | {"heads": dict.fromkeys(model.heads, alone)},
+    )
+    middle = float(np.median([item.confidence for item in model.assess(scores, calibration)]))
+    calibration["heads"]["type"] = alone | {"encoder": 1, "cascade": alone | {"min_confidence": middle}}
+    certified = [
+        decide(document.id, item, opened.thresholds)
+        for document, item in zip(documents, model.assess(scores, calibration), strict=True)
+    ]
+
+    run, windows = model.graph.run, []
+    monkeypatch.setattr(model.graph, "run", lambda sequences: run(windows.extend(sequences) or sequences))
+    assert Gate(replace(opened, calibration=calibration)).predict(documents) == certified
+    read = [decision.read.windows for decision in certified if decision.read]
+    assert (len(read), sum(read)) == (20, len(windows))
