@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC runs each stage with the `python` on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro check test lint install docs
+.PHONY: repro check test lint install docs bench
 
 repro: install .git ## Build every task. To build one: make repro TARGET=report@licenses
 	.venv/bin/python -m sortgate.task
@@ -18,6 +18,10 @@ lint: install
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+bench: install ## After make repro: speed and quality beside the peers. Some of them: make bench ARGS=cold_start
+	.venv/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
+	.venv/bin/python -m benchmarks.peers $(ARGS)
 
 docs: install ## Rewrite docs/params.md from the settings classes.
 	.venv/bin/python docs/params.py > docs/params.md

@@ -1,6 +1,6 @@
 """How often is the certificate wrong? A simulation in which the true risk of every threshold is known.
 
-python benchmarks/certificate.py
+python -m benchmarks.certificate
 """
 
 from dataclasses import dataclass

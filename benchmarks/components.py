@@ -1,6 +1,6 @@
 """Exact match of a tagger on outside data that names each field, ignoring case and punctuation.
 
-python benchmarks/components.py BUNDLE FILE.jsonl...     # {"text": ..., "components": {"street": ...}}
+python -m benchmarks.components BUNDLE FILE.jsonl...     # {"text": ..., "components": {"street": ...}}
 """
 
 import argparse

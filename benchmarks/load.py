@@ -1,6 +1,6 @@
 """Does `sortgate serve` answer concurrent clients without error, and as `sortgate predict` does?
 
-python benchmarks/load.py BUNDLE
+python -m benchmarks.load BUNDLE
 """
 
 import json
@@ -17,7 +17,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from workload import SORTGATE, parser, texts, write_texts
+
+from benchmarks.workload import SORTGATE, parser, texts, write_texts
 
 POOL_TEXTS = 500
 MAX_REQUEST_TEXTS = 8
@@ -53,17 +54,8 @@ def server(bundle: Path) -> Iterator[int]:
                 process.terminate()
 
 
-def answer(decision: dict) -> dict:
-    """Without its confidences: some of ONNX Runtime's kernels round differently in another size of batch."""
-    return {
-        key: answer(value) if isinstance(value, dict) else value
-        for key, value in decision.items()
-        if not key.endswith("confidence")
-    }
-
-
-def client(port: int, pool: list[Case], deadline: float, seed: int) -> tuple[Counter[str], list, list]:
-    rng, counts, seconds, gaps = random.Random(seed), Counter[str](), [], []
+def client(port: int, pool: list[Case], deadline: float, seed: int) -> tuple[Counter[str], list[float]]:
+    rng, counts, seconds = random.Random(seed), Counter[str](), []
     with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
         while (start := time.perf_counter()) < deadline:
             inputs, expected = zip(*rng.sample(pool, rng.randint(1, MAX_REQUEST_TEXTS)), strict=True)
@@ -73,14 +65,13 @@ def client(port: int, pool: list[Case], deadline: float, seed: int) -> tuple[Cou
                 )
                 decisions = json.load(connection.getresponse())["decisions"]
                 for served, given in zip(decisions, expected, strict=True):
-                    counts["different"] += answer(served) != answer(given)
-                    gaps.append(abs(served["confidence"] - given["confidence"]))
+                    counts["different"] += served != given
                 counts["decisions"] += len(decisions)
             except (OSError, HTTPException, ValueError, KeyError):
                 counts["errors"] += 1
                 connection.close()
             seconds.append(time.perf_counter() - start)
-    return counts, seconds, gaps
+    return counts, seconds
 
 
 def main() -> None:
@@ -98,8 +89,6 @@ def main() -> None:
     median, slow = np.percentile(seconds, [50, 99]) * 1000
     print(f"{len(results)} clients, {elapsed:.0f} s: {len(seconds):,} requests, {counts['errors']:,} errors")
     print(f"{counts['decisions']:,} decisions, {counts['different']:,} answered unlike the command line")
-    gaps = np.concatenate([r[2] for r in results])
-    print(f"{np.count_nonzero(gaps):,} confidences differ, by {gaps.max(initial=0):.0e} at most")
     print(f"{counts['decisions'] / elapsed:,.0f} decisions/s; median {median:.0f} ms, p99 {slow:.0f} ms")
     sys.exit(bool(counts["errors"] or counts["different"]))
 

@@ -1,6 +1,6 @@
 """Train the mailroom preset on a corpus, once for each split seed, and pool the held-out figures.
 
-python benchmarks/mailroom.py CORPUS.parquet FOLDER --unrelated TABLE.parquet
+python -m benchmarks.mailroom CORPUS.parquet FOLDER --unrelated TABLE.parquet
 
 The corpus has the columns text, doc_type, subclass and group. Its titles are not read, and its file names
 are only audited. Each run is a workspace in FOLDER, and one that is finished is not run again. One more
@@ -8,9 +8,7 @@ run, on the first seed, masks exhibit numbers.
 """
 
 import argparse
-import os
 import subprocess
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,9 +17,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 from ruamel.yaml import YAML
-from unrelated import escalated
 
 import sortgate
+from benchmarks.processes import cost
+from benchmarks.unrelated import escalated
 from sortgate.experiments.statistics import MACRO_F1, statistics
 from sortgate.report.scorecard import Entry, read_scorecard
 from sortgate.runtime.files import read_json, write_json
@@ -42,13 +41,8 @@ def train(corpus: Path, workspace: Path, seed: int, mask: Sequence[str] = ()) ->
         params["tasks"]["mailroom"]["inputs"]["mask"].extend(mask)
         yaml.dump(params, workspace / "params.yaml")
     if not (workspace / "cost.json").exists():
-        start = time.perf_counter()
-        with subprocess.Popen(["dvc", "repro", "--force"], cwd=workspace) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"error: dvc repro failed in {workspace}.")
-        gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-        write_json(workspace / "cost.json", {"minutes": (time.perf_counter() - start) / 60, "GB": gigabytes})
+        seconds, gigabytes = cost(["dvc", "repro", "--force"], cwd=workspace)
+        write_json(workspace / "cost.json", {"minutes": seconds / 60, "GB": gigabytes})
     return workspace
 
 

@@ -1,6 +1,6 @@
 """A smoke run of the modernbert preset with its real weights: two steps, the graph, parity, a prediction.
 
-python benchmarks/modernbert.py FOLDER
+python -m benchmarks.modernbert FOLDER
 
 The documents are generated, and each split has one of over 1,024 tokens. It says nothing of accuracy.
 """

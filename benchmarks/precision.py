@@ -1,6 +1,6 @@
 """The int8 graph against the fp32 one: agreement, size and speed on a built task's validation rows.
 
-python benchmarks/precision.py TASK     # from the folder that holds dvc.yaml
+python -m benchmarks.precision TASK     # from the folder that holds dvc.yaml
 """
 
 import argparse

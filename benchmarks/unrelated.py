@@ -1,6 +1,6 @@
 """Does a classifier escalate documents of no trained type?
 
-python benchmarks/unrelated.py BUNDLE TABLE.parquet     # with the columns text and kind
+python -m benchmarks.unrelated BUNDLE TABLE.parquet     # with the columns text and kind
 """
 
 import argparse
