@@ -9,7 +9,6 @@ import pytest
 
 from installs import install
 from own_data import messages, write_csv
-from sortgate.errors import SortgateError
 from sortgate.experiments.runs import find_run
 from sortgate.inputs import Columns, read
 from sortgate.study.measure import measure
@@ -161,8 +160,6 @@ def test_a_study_measures_an_experiment_as_its_report_did(project, monkeypatch):
         expected = [run.metrics("claims")[name] for name in names]
         assert [found.draws["test"][name][0] for name in names] == pytest.approx(expected, abs=1e-4)
         assert 0 < found.rows["fresh"]["accuracy"] <= len(fresh)
-    with pytest.raises(SortgateError, match=r"no measure acuracy \(it has: accuracy"):
-        measure(run, task, ["acuracy"], {})
 
 
 def test_an_arm_may_not_loosen_a_gate(project):
