@@ -145,3 +145,14 @@ def test_a_data_set_goes_to_a_private_hub_repository_with_its_manifest(cli, monk
 
     (dataset / "train.parquet").write_bytes(b"edited")
     assert "not the file that its manifest lists" in cli("publish", dataset, "hf://datasets/acme/claims").err
+
+
+def test_a_data_set_keeps_its_folder_of_shards(cli):
+    (dataset := Path("data/claims/dataset")).joinpath("unlabelled").mkdir(parents=True)
+    for name in ("train.parquet", "unlabelled/00000.parquet"):
+        (dataset / name).write_text(name)
+    manifest = Path("data/claims/manifest.json")
+    manifest.write_text(json.dumps({"files": sha256_files(dataset)}))
+    assert cli("publish", dataset, "shelf").code == 0
+    [published] = Path("shelf").iterdir()
+    assert sha256_files(published).keys() == {*json.loads(manifest.read_text())["files"], "manifest.json"}

@@ -68,6 +68,12 @@ def read_unlabelled(sources: dict[str, Path], settings: DatasetSettings) -> Iter
         yield f"{name}/{record.id}", record.text
 
 
+def content(folder: Path) -> Path:
+    """What is read of a source: its one file, or else the whole folder."""
+    first, *others = folder.iterdir()
+    return first if first.is_file() and not others else folder
+
+
 def check_names(settings: DatasetSettings) -> tuple[str, ...]:
     return () if settings.reader == "table" else getattr(example(settings.reader), "CHECKS", ())
 
@@ -82,8 +88,7 @@ def run_checks(sources: dict[str, Path], settings: DatasetSettings, parse: Parse
 
 def _records(sources: dict[str, Path], columns: inputs.Columns) -> Iterator[tuple[str, inputs.Record]]:
     for name, folder in sources.items():
-        first, *others = folder.iterdir()
-        for record in inputs.read(first if first.is_file() and not others else folder, columns):
+        for record in inputs.read(content(folder), columns):
             yield name, record
 
 

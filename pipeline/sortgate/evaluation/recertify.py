@@ -38,9 +38,8 @@ def recertify(evaluation: Evaluation, target: Path) -> dict[str, Any]:
                 (new / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(old / name, new / name)
             write_json(new / CERTIFICATE, certificate)
-            write_seen(
-                new, rows, evidence.dataset, evidence.seen
-            )  # They chose the threshold: no longer fresh.
+            # These rows chose the threshold, so they are no longer fresh.
+            write_seen(new, rows, evidence.dataset, evidence.seen)
             seal(new, provenance | {"recertified": [*provenance.get("recertified", []), renewal]})
             new.rename(target)
     except OSError as error:

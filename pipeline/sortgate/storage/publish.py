@@ -19,19 +19,20 @@ def publish(folder: Path, location: str) -> str:
     """Returns the pinned location. A file that is already there, and sound, is not written again."""
     manifest, hashes = _contents(folder)
     revision, location = sha256_file(manifest), location.rstrip("/") or "/"
-    files = [*((folder / name, sha256) for name, sha256 in hashes.items()), (manifest, revision)]
+    files = {name: (folder / name, sha256) for name, sha256 in hashes.items()}
+    files[manifest.name] = manifest, revision
     with reach(location, "could not be written, so nothing was published") as (filesystem, root):
         if location.startswith("hf://"):
             _create_repository(location)
-        filesystem.makedirs(f"{root}/{revision}", exist_ok=True)
-        for file, sha256 in progress(files, "publishing", "file"):
-            target = f"{root}/{revision}/{file.name}"
+        for name, (file, sha256) in progress(files.items(), "publishing", "file"):
+            target = f"{root}/{revision}/{name}"
             if filesystem.exists(target) and _read_back(filesystem, target) == sha256:
                 continue
+            filesystem.makedirs(target.rpartition("/")[0], exist_ok=True)
             filesystem.put_file(str(file), target)
             if _read_back(filesystem, target) != sha256:
                 raise SortgateError(
-                    f"{file.name} reads back from {without_login(location)} with another sha256, "
+                    f"{name} reads back from {without_login(location)} with another sha256, "
                     "so nothing was published. Run the command again."
                 )
     return f"{without_login(location)}@{revision}"

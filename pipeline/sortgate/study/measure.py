@@ -40,10 +40,8 @@ def require_measures(task: Task, names: Sequence[str]) -> None:
         )
 
 
-def measure(
-    run: Run, task: Task, names: Sequence[str], outside: Mapping[str, list[Record]], split: str = TEST
-) -> Measured:
-    """The reader's checks bring their own cases, and count with the split."""
+def measure(run: Run, task: Task, names: Sequence[str], outside: Mapping[str, list[Record]]) -> Measured:
+    """The reader's checks bring their own cases, and count with the test split."""
     with TemporaryDirectory() as scratch:
         folder = run.fetch(task.paths.bundle, Path(scratch))
         bundle, evidence, spec = (
@@ -51,17 +49,17 @@ def measure(
             read_evidence(folder),
             read_json(model_files(folder).spec),
         )
-        rows = read_split(run.fetch(task.paths.dataset, Path(scratch)), split)
-        sets = {split: rows} | {
+        rows = read_split(run.fetch(task.paths.dataset, Path(scratch)), TEST)
+        sets = {TEST: rows} | {
             name: fresh_rows(found, spec, evidence).sampled for name, found in outside.items()
         }
         evaluations = {name: evaluate(_some(name, rows), bundle, bundle) for name, rows in sets.items()}
         found = {name: _statistics(task, evaluation, names) for name, evaluation in evaluations.items()}
-        if set(names) - set(found[split]):
+        if set(names) - set(found[TEST]):
             sources = run.fetch(task.paths.sources, Path(scratch))
             folders = {name: sources / name for name in task.sources}
-            for check in run_checks(folders, task.params.dataset, evaluations[split].model.parse):
-                found[split][check.name] = mean(check.passed), len(check.passed)
+            for check in run_checks(folders, task.params.dataset, evaluations[TEST].model.parse):
+                found[TEST][check.name] = mean(check.passed), len(check.passed)
         graph_bytes = model_files(folder).graph.stat().st_size
     chosen = {place: {n: own[n] for n in names if n in own} for place, own in found.items()}
     return Measured(

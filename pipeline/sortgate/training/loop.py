@@ -176,9 +176,8 @@ def _parameter_groups(course: Course) -> list[dict[str, Any]]:
     for parameter in course.objective.parameters():
         if parameter.requires_grad:
             decay = course.settings.weight_decay if parameter.ndim > 1 else 0.0  # Not on biases and norms.
-            groups.setdefault((rates.get(parameter, course.settings.learning_rate), decay), []).append(
-                parameter
-            )
+            rate = rates.get(parameter, course.settings.learning_rate)
+            groups.setdefault((rate, decay), []).append(parameter)
     return [
         {"params": params, "peak": rate, "weight_decay": decay} for (rate, decay), params in groups.items()
     ]

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
 
 from sortgate.data.pins import Pin
-from sortgate.data.readers import known_corpora
+from sortgate.data.readers import content, known_corpora
 from sortgate.errors import SortgateError
 from sortgate.git import has_identity
 from sortgate.params import Name
@@ -23,7 +23,7 @@ from sortgate.workspace.columns import Choices, find_columns
 from sortgate.workspace.duration import expected_seconds
 from sortgate.workspace.source import default_name, pin_source
 from sortgate.workspace.summary import summarise
-from sortgate.workspace.survey import content, fetched, locate, survey
+from sortgate.workspace.survey import fetched, locate, survey
 
 
 def init(folder: Path, data: str | None, name: str | None, preset: str | None, choices: Choices) -> str:

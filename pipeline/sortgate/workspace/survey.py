@@ -53,12 +53,6 @@ def locate(path: str, workspace: Path) -> Path:
     return Path(os.path.normpath(workspace.resolve() / path))
 
 
-def content(folder: Path) -> Path:
-    """What the `dataset` stage reads of a source: its one file, or else the whole folder."""
-    first, *others = folder.iterdir()
-    return first if first.is_file() and not others else folder
-
-
 def survey(source: Path, kind: str, settings: DatasetSettings) -> Survey:
     module = import_module(f"sortgate.kinds.{kind}.dataset")
     with tempfile.TemporaryDirectory() as scratch:

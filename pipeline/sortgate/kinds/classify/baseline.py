@@ -102,9 +102,7 @@ def _tune(
         svm = LinearSVC(
             C=c, tol=1e-2, dual=True, class_weight="balanced" if balanced else None, random_state=0
         )
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # Of few rows a class, and of the last digits' convergence.
+        with warnings.catch_warnings(action="ignore"):  # Of few rows a class, and of slow convergence.
             svm.fit(train[0] @ sparse.diags(scale), train[1])
         fitted = np.vstack([(svm.coef_ * scale).T, svm.intercept_]).astype(np.float32)
         return np.hstack([-fitted, fitted]) if classes == 2 else fitted

@@ -60,9 +60,7 @@ def _temperature(scored: Scored, labels: Labels, weights: Calibration) -> float:
             [item for _, item in scored], labels, weights | {"temperature": np.exp(log_temperature)}
         )
         right = np.array([parse.spans == row.spans for (row, _), parse in zip(scored, parses, strict=True)])
-        target = (right * len(right) + 0.5) / (
-            len(right) + 1
-        )  # As in Platt scaling: one row's worth of doubt.
+        target = (right * len(right) + 0.5) / (len(right) + 1)  # Platt's: one row's worth of doubt.
         p = np.clip([parse.confidence for parse in parses], 1e-12, 1 - 1e-12)
         return float(-(target * np.log(p) + (1 - target) * np.log1p(-p)).sum())
 

@@ -31,9 +31,8 @@ class Excerpter:
         lengths = np.array([len(tokens) for tokens in ids], int)
         ranked = np.argsort(-self._scores(sentences) / (lengths + _SHORT_TOKENS), kind="stable")
         room = np.maximum(budget - (lengths[ranked].cumsum() - lengths[ranked]), 0)[ranked.argsort()]
-        return [token for tokens, n in zip(ids, room, strict=True) for token in tokens[:n]], int(
-            lengths.sum()
-        )
+        kept = [token for tokens, n in zip(ids, room, strict=True) for token in tokens[:n]]
+        return kept, int(lengths.sum())
 
     def _scores(self, sentences: Sequence[str]) -> NDArray[np.float64]:
         split = [words(sentence) for sentence in sentences]

@@ -32,9 +32,8 @@ def chains(
     """For each number of words: the positions of those strings, their emissions, and the transitions."""
 
     def fuse(encoder: NDArray, lexical: NDArray) -> NDArray:
-        fused = calibration["encoder"] * encoder.astype(float) + calibration["lexical"] * lexical.astype(
-            float
-        )
+        encoder, lexical = encoder.astype(float), lexical.astype(float)
+        fused = calibration["encoder"] * encoder + calibration["lexical"] * lexical
         return fused / calibration["temperature"]
 
     by_length = defaultdict(list)
