@@ -15,7 +15,7 @@ from benchmarks.peers.timing import Line
 from benchmarks.processes import run_stage
 from sortgate.runtime.files import sha256_file
 
-SIZES, VOCABULARY, FORMS = (10_000, 100_000), 50_000, 20
+SIZES, VOCABULARY, FORMS, ROUNDS = (10_000, 100_000), 50_000, 20, 3
 
 
 def documents(count: int) -> Iterator[dict[str, str]]:
@@ -37,22 +37,25 @@ def documents(count: int) -> Iterator[dict[str, str]]:
         yield {"text": " ".join(text), "label": label}
 
 
-def build(count: int) -> tuple[float, float]:
-    with TemporaryDirectory() as scratch:
-        with (table := Path(scratch, "rows.jsonl")).open("w") as file:
-            file.writelines(f"{json.dumps(document)}\n" for document in documents(count))
-        task = {
-            "kind": "classify",
-            "sources": {"data": {"path": table.name, "sha256": sha256_file(table)}},
-            "dataset": {"columns": {"label": "label"}},
-            "encoder": {"layers": 1, "width": 32},
-        }
-        Path(scratch, "params.yaml").write_text(json.dumps({"tasks": {"generated": task}}))
-        run_stage("sources", "generated", Path(scratch))
-        return run_stage("dataset", "generated", Path(scratch))
+def prepare(count: int, project: Path) -> Path:
+    project.mkdir()
+    with (table := project / "rows.jsonl").open("w") as file:
+        file.writelines(f"{json.dumps(document)}\n" for document in documents(count))
+    task = {
+        "kind": "classify",
+        "sources": {"data": {"path": table.name, "sha256": sha256_file(table)}},
+        "dataset": {"columns": {"label": "label"}},
+        "encoder": {"layers": 1, "width": 32},
+    }
+    (project / "params.yaml").write_text(json.dumps({"tasks": {"generated": task}}))
+    run_stage("sources", "generated", project)
+    return project
 
 
 def measure() -> Iterator[Line]:
-    small, large = map(build, SIZES)
+    with TemporaryDirectory() as scratch:
+        projects = [prepare(count, Path(scratch, str(count))) for count in SIZES]
+        costs = [[run_stage("dataset", "generated", project) for project in projects] for _ in range(ROUNDS)]
+    small, large = np.median(costs, axis=0)
     yield Line("seconds of dataset: 100,000 documents, beside 10,000", large[0], small[0])
     yield Line("the same, in GB at the peak", large[1], small[1])
