@@ -13,8 +13,8 @@ no-cascade: # The encoder reads every document. Nothing is trained again.
 six-layers:
   tasks.licenses.encoder.layers: 6
 
-from-scratch:
-  tasks.addresses.pretrain.objective: none
+pre-trained:
+  tasks.addresses.pretrain.objective: mlm
 
 continued-mlm: # One more epoch of masked words, on the licence texts, before fine-tuning.
   tasks.licenses.pretrain: {objective: mlm, epochs: 1, learning_rate: 0.0001, masking: {rate: 0.15}}

@@ -124,7 +124,7 @@ tasks:
     baseline:
       l2_values: [0.01, 0.1, 1]
     pretrain:
-      objective: mlm
+      objective: none # The verdict of studies/pretraining.yaml. The keys below are for arms that pre-train.
       epochs: 1
       batch_size: 64
     finetune:
