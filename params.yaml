@@ -146,7 +146,7 @@ tasks:
       gates:
         accuracy: {min: 0.8}
         harness_pass_rate: {min: 0.8}
-      note: So few rows put 2% out of this model's reach, and the budget is the tightest that they support.
+      note: The budget is 7% because so few rows put 2% out of this model's reach.
       credit: >-
         usaddress's rows, labelled by DataMade and contributors (MIT); OpenAddresses points (public domain);
         the zipcodes package's ZIP codes. The synthetic rows and the harness are model-labelled.
