@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,9 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from sortgate.errors import SortgateError
+from sortgate.experiments import arms
 from sortgate.experiments.arms import override, read_arms
+from sortgate.git import git
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,6 +59,27 @@ def test_a_mistake_shows_before_anything_is_queued(read, text, names, message):
 def test_dvcs_parser_reads_back_the_value_that_was_written(value):
     parsed = OverridesParser.create().parse_override(override("a.b", value))
     assert (parsed.key_or_group, parsed.value(), parsed.is_sweep_override()) == ("a.b", value, False)
+
+
+def test_an_arm_is_done_even_if_a_commit_was_made_while_it_ran(read, monkeypatch):
+    def commit():
+        git("-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "--allow-empty", "--message=x")
+        return git("rev-parse", "HEAD")
+
+    git("init")
+    baseline, queued = commit(), []
+
+    def dvc(*arguments, show=False):
+        if "--queue" in arguments:
+            queued.append({"name": "a", "executor": {"state": "queued"}})
+        if "--run-all" in arguments:
+            git("update-ref", f"refs/exps/{baseline[:2]}/{baseline[2:]}/{queued.pop()['name']}", baseline)
+            commit()
+        return json.dumps([{"experiments": queued}])
+
+    monkeypatch.setattr(arms, "dvc", dvc)
+    assert [arm.state for arm in arms.launch(read("a: {epochs: 4}"), run=True)] == ["done"]
+    assert git("rev-parse", "HEAD") != baseline
 
 
 def test_a_stage_in_a_copy_of_the_repository_runs_the_copys_code(tmp_path):

@@ -21,15 +21,11 @@ def arms(
 ) -> None:
     """Queue the arms of a file as DVC experiments, and run them. Exit code 1 if one fails."""
     with needs("experiments", "sortgate arms"):
-        from sortgate.experiments.arms import queue, read_arms, run_queue, status
+        from sortgate.experiments.arms import launch, read_arms
         from sortgate.experiments.runs import require_project
 
     require_project()
-    chosen = read_arms(file, names or ())
-    queue(chosen)
-    if run:
-        run_queue()
-    statuses = status(chosen)
+    statuses = launch(read_arms(file, names or ()), run)
     header = ["arm", "state", "task", "gates", *(f"validation {name}" for name in _FIGURES)]
     Page(markdown=False).table(
         header, [row + [""] * (len(header) - len(row)) for s in statuses for row in _rows(s)]

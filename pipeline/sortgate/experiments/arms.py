@@ -52,9 +52,18 @@ def read_arms(path: Path, names: Sequence[str] = ()) -> Arms:
     return {name: arms[name] for name in names or arms}
 
 
-def queue(arms: Arms) -> None:
+def launch(arms: Arms, run: bool) -> list[ArmStatus]:
+    """DVC exits with 0 even if an arm fails, so ask afterwards, when HEAD may have moved."""
+    baseline = git("rev-parse", "HEAD")
+    _queue(arms, baseline)
+    if run and "queued" in _queue_states(baseline).values():
+        dvc("exp", "run", "--run-all", show=True)
+    return _status(arms, baseline)
+
+
+def _queue(arms: Arms, baseline: str) -> None:
     """An arm that has run on this commit, or is waiting to, is left as it is. A failed one is tried again."""
-    statuses = status(arms)
+    statuses = _status(arms, baseline)
     for arm in statuses:
         if arm.run and not _has_params(arm.run, arms[arm.name]):
             raise SortgateError(
@@ -62,21 +71,15 @@ def queue(arms: Arms) -> None:
                 f"Rename the arm, or run `dvc exp remove {arm.name}`."
             )
     for name in (arm.name for arm in statuses if arm.state == "failed"):
-        if name in _queue_states():
+        if name in _queue_states(baseline):
             dvc("queue", "remove", name)
         overrides = (f"--set-param=params.yaml:{override(*param)}" for param in arms[name].items())
         dvc("exp", "run", "--queue", f"--name={name}", *overrides)
 
 
-def run_queue() -> None:
-    """DVC exits with 0 even if an arm fails, so ask `status` afterwards."""
-    if "queued" in _queue_states().values():
-        dvc("exp", "run", "--run-all", show=True)
-
-
-def status(arms: Arms) -> list[ArmStatus]:
+def _status(arms: Arms, baseline: str) -> list[ArmStatus]:
     """An arm that left no experiment, and is not in the queue, counts as failed."""
-    done, states = experiments(git("rev-parse", "HEAD")), _queue_states()
+    done, states = experiments(baseline), _queue_states(baseline)
     return [
         ArmStatus(name, "done", Run(name, done[name]))
         if name in done
@@ -90,12 +93,12 @@ def override(key: str, value: Any) -> str:
     return f"++{key}={_hydra(value)}"
 
 
-def _queue_states() -> dict[str, str]:
-    """Of the arms on HEAD that have not finished well."""
-    *_, head = json.loads(dvc("exp", "show", "--json", "--rev=HEAD"))
+def _queue_states(baseline: str) -> dict[str, str]:
+    """Of the arms on that commit that have not finished well."""
+    *_, commit = json.loads(dvc("exp", "show", "--json", f"--rev={baseline}"))
     return {
         arm["name"]: state
-        for arm in head["experiments"] or ()
+        for arm in commit["experiments"] or ()
         if (state := (arm["executor"] or {}).get("state", "success")) != "success"
     }
 
