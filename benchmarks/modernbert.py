@@ -48,6 +48,7 @@ def main() -> None:
     yaml = YAML()
     params = yaml.load(workspace / "params.yaml")
     params["tasks"]["smoke"]["finetune"]["max_steps"] = 2
+    params["tasks"]["smoke"]["calibrate"]["fuse"] = False  # Or the lexical model would answer alone.
     yaml.dump(params, workspace / "params.yaml")
     subprocess.run(["dvc", "repro"], cwd=workspace, check=True)
 
