@@ -46,6 +46,9 @@ stages:
         - data/${key}/dataset
         - data/${key}/manifest.json:
             cache: false
+        - splits/${key}.csv: # The stage reads it too, so that a row keeps its split as the data grows.
+            cache: false
+            persist: true
 
   tokenizer:
     foreach: ${tasks}

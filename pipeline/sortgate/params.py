@@ -32,9 +32,13 @@ class TaskParams(Settings):
     """The validation figures that `report.gates` may name, as globs. A kind adds its own."""
 
     @model_validator(mode="after")
-    def _unlabelled_names_sources(self) -> Self:
-        if not set(self.dataset.unlabelled) < set(self.sources):
-            raise ValueError(f"dataset.unlabelled may name some, but not all, of: {', '.join(self.sources)}")
+    def _roles_name_sources(self) -> Self:
+        named = [*self.dataset.unlabelled, *self.dataset.train_only]
+        if not set(named) < set(self.sources) or len(set(named)) < len(named):
+            raise ValueError(
+                "dataset.unlabelled and dataset.train_only may name some, but not all, of these, "
+                f"once each: {', '.join(self.sources)}"
+            )
         return self
 
     @model_validator(mode="after")

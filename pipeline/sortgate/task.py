@@ -36,6 +36,7 @@ class Paths:
         self.dataset = data / "dataset"
         self.labels = self.dataset / "labels.json"
         self.manifest = data / "manifest.json"
+        self.ledger = Path("splits", f"{task}.csv")
         self.tokenizer = data / "tokenizer" / "tokenizer.json"
         self.special_ids = data / "tokenizer" / "special_ids.json"
         self.lexical = data / "baseline" / "lexical.npz"
@@ -66,8 +67,8 @@ class Task:
 
     @property
     def sources(self) -> dict[str, Path]:
-        """Each source's folder, by name."""
-        return {name: self.paths.sources / name for name in sorted(self.params.sources)}
+        """Each source's folder, by name, in the order of params.yaml."""
+        return {name: self.paths.sources / name for name in self.params.sources}
 
     def module(self, name: str) -> Any:
         """One step of this task's kind; see `sortgate.kinds`."""

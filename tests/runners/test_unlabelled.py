@@ -39,5 +39,5 @@ def test_unreadable_line_is_named():
 
 def test_name_that_is_no_source_is_refused():
     set_params("dataset", unlabelled=["mroe"])
-    with pytest.raises(SortgateError, match="may name some, but not all, of: data"):
+    with pytest.raises(SortgateError, match="may name some, but not all, of these, once each: data"):
         run_stage("dataset")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -45,16 +46,24 @@ def augment(
 
 
 def add_unlabelled(
-    sources: dict[str, Path], rows: Sequence[Row], settings: DatasetSettings, folder: Path
+    sources: dict[str, Path],
+    rows: Sequence[Row],
+    blank: Sequence[Row],
+    settings: DatasetSettings,
+    folder: Path,
 ) -> tuple[int, dict[str, Any]]:
-    """Stream the unlabelled sources into shards. Returns the number kept, and those left out by reason."""
+    """Stream the rows with a blank label, and the unlabelled sources, into shards.
+
+    Returns the number kept, and those left out by reason.
+    """
     index = DuplicateIndex([text for _, text in _held_out(sources, rows, settings)], settings.duplicates)
     dropped: dict[str, Any] = {}
     kept = 0
 
     def texts() -> Iterator[str]:
         nonlocal kept
-        for id, text in progress(read_unlabelled(sources, settings), UNLABELLED, "text"):
+        own = sorted((row.id, row.text) for row in blank if row.split not in HELD_OUT)
+        for id, text in progress(chain(own, read_unlabelled(sources, settings)), UNLABELLED, "text"):
             if text.strip() and text not in index:
                 kept += 1
                 yield text

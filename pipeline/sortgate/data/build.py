@@ -7,7 +7,8 @@ from typing import Any
 
 from sortgate.data.audit import Finding, audit, refuse_leaks
 from sortgate.data.augment import add_unlabelled, augment
-from sortgate.data.rows import SPLITS, UNLABELLED, Row, write_rows
+from sortgate.data.ledger import read_ledger, write_ledger
+from sortgate.data.rows import HELD_OUT, SPLITS, UNLABELLED, Row, write_rows
 from sortgate.data.settings import DatasetSettings
 from sortgate.data.splits import assign_splits
 from sortgate.errors import SortgateError
@@ -20,6 +21,8 @@ class Cleaned:
     """Normalised rows, and an account of every row and spelling that did not survive as it was."""
 
     rows: list[Row] = field(default_factory=list)
+    unlabelled: list[Row] = field(default_factory=list)
+    """Those whose label is blank. Their text still serves the tokenizer and pre-training."""
     dropped: dict[str, list[str]] = field(default_factory=dict)
     """Ids by reason."""
     merged_spellings: dict[str, list[str]] = field(default_factory=dict)
@@ -31,14 +34,20 @@ class Cleaned:
 
 
 def build_dataset(
-    cleaned: Cleaned, settings: DatasetSettings, folder: Path, sources: dict[str, Path] | None = None
+    cleaned: Cleaned,
+    settings: DatasetSettings,
+    folder: Path,
+    sources: dict[str, Path] | None = None,
+    ledger: Path | None = None,
 ) -> dict[str, Any]:
-    """Write the four splits, unless they leak, and return the manifest's account of them."""
+    """Write the four splits, unless they leak, and their ledger. Returns the manifest's account of them."""
     _check_rows(cleaned)
-    splits = assign_splits(cleaned.rows, settings)
+    splits = assign_splits(cleaned.rows, settings, read_ledger(ledger, settings) if ledger else None)
     by_split = {split: [row for row in splits.rows if row.split == split] for split in SPLITS}
     findings = audit(splits.rows, settings.duplicates)
     refuse_leaks(findings)
+    if sources and len(set(sources) - {*settings.unlabelled, *settings.train_only}) > 1:
+        findings.append(_carved_from_train(cleaned.rows, splits.rows))
     _check_sizes(by_split)
     extra, leaks = augment(sources, splits.rows, settings) if sources else ({}, [])
     refuse_leaks(leaks, advice=f"The {settings.reader} reader must leave out all that is held out.")
@@ -46,11 +55,15 @@ def build_dataset(
         write_rows(folder / f"{name}.parquet", rows)
     extra_rows = {name: len(rows) for name, rows in extra.items()}
     unused: dict[str, Any] = {}
-    if sources and settings.unlabelled:
-        kept, unused = add_unlabelled(sources, splits.rows, settings, folder)
+    if cleaned.unlabelled or (sources and settings.unlabelled):
+        kept, unused = add_unlabelled(sources or {}, splits.rows, cleaned.unlabelled, settings, folder)
         extra_rows[UNLABELLED] = extra_rows.get(UNLABELLED, 0) + kept
 
-    dropped = cleaned.dropped | {"duplicates a held-out row": splits.dropped}
+    if ledger:
+        write_ledger(ledger, splits.ledger, settings)
+
+    blank = [row.id for row in cleaned.unlabelled if row.split in HELD_OUT]
+    dropped = cleaned.dropped | splits.dropped | {"held out, with no label": blank}
     return {
         "rules": settings.model_dump(mode="json"),
         "merged_spellings": cleaned.merged_spellings,
@@ -66,9 +79,18 @@ def build_dataset(
     }
 
 
+def _carved_from_train(rows: list[Row], placed: list[Row]) -> Finding:
+    marked = {row.id for row in rows if row.split == "train"}
+    meaning = "a row marked train is held out; list a source that is no random sample in dataset.train_only"
+    return Finding(
+        "train_rows_held_out", meaning, False, [r.id for r in placed if r.id in marked and r.split != "train"]
+    )
+
+
 def _check_rows(cleaned: Cleaned) -> None:
     if not cleaned.rows:
         reasons = "".join(f" {len(ids)} dropped: {why}." for why, ids in cleaned.dropped.items())
+        reasons += f" {len(cleaned.unlabelled)} have no label." if cleaned.unlabelled else ""
         raise SortgateError(f"The sources hold no usable row.{reasons}")
     if repeated := [id for id, count in Counter(row.id for row in cleaned.rows).items() if count > 1]:
         raise SortgateError(

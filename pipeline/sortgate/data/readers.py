@@ -9,7 +9,7 @@ from types import ModuleType
 
 from sortgate import inputs
 from sortgate.data.extension import Check, Parse
-from sortgate.data.rows import SPLITS, Row
+from sortgate.data.rows import SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
 
@@ -34,22 +34,29 @@ def known_corpora() -> dict[str, ModuleType]:
 
 
 def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
-    """`sources` maps each source's name to its folder."""
-    sources = {name: folder for name, folder in sources.items() if name not in settings.unlabelled}
+    """`sources` maps each source's name to its folder. Any that an example does not read are tables."""
+    tables = {name: folder for name, folder in sources.items() if name not in settings.unlabelled}
+    prefixed, rows, problems = len(tables) > 1, [], []
     if settings.reader != "table":
         reader = example(settings.reader)
-        if missing := [name for name in reader.SOURCES if name not in sources]:
+        if missing := [name for name in reader.SOURCES if name not in tables]:
             raise SortgateError(f"The {settings.reader} reader needs the sources {', '.join(missing)}.")
-        return list(reader.read(sources, reader.Options(**settings.options)))
+        if own := sorted(set(reader.SOURCES) & set(settings.train_only)):
+            raise SortgateError(f"The {settings.reader} reader splits {own[0]}, so it cannot be train_only.")
+        rows += reader.read(tables, reader.Options(**settings.options))
+        tables = {name: folder for name, folder in tables.items() if name not in reader.SOURCES}
 
-    columns = inputs.Columns(**settings.columns.model_dump())
-    rows, problems = [], []
-    for name, record in _records(sources, columns):
-        if record.problem:
-            problems.append(f"  {record.where}: {record.problem.detail}")
-        else:
-            row = _row(record)
-            rows.append(row if len(sources) == 1 else replace(row, id=f"{name}/{row.id}"))
+    for position, (name, folder) in enumerate(tables.items()):
+        columns = inputs.Columns(**settings.columns.model_dump())
+        if position or settings.reader != "table":
+            columns = _later_columns(settings)
+        for record in inputs.read(content(folder), columns):
+            if record.problem:
+                problems.append(f"  {record.where}: {record.problem.detail}")
+            else:
+                row = _row(replace(record, split="") if name in settings.train_only else record)
+                row = replace(row, split=TRAIN_ONLY) if name in settings.train_only else row
+                rows.append(replace(row, id=f"{name}/{row.id}") if prefixed else row)
     if problems:
         raise SortgateError(
             "\n".join([f"{len(problems)} inputs cannot be read. Repair or remove them:", *problems[:10]])
@@ -57,15 +64,26 @@ def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
     return rows
 
 
+def _later_columns(settings: DatasetSettings) -> inputs.Columns:
+    """A source after the first may call a column by its field's name, and lack those that are extras."""
+    names = settings.columns.model_dump(exclude_none=True)
+    optional = {"sublabel", "filename", "group", "split", "id"}
+    if not settings.columns.label and not settings.columns.spans:  # An example's reader has no columns.
+        names |= {field: field for field in ("label", "sublabel", "spans")}
+        optional |= {"label", "spans"}
+    return inputs.Columns(**names, guessed=frozenset(names), optional=frozenset(optional))
+
+
 def read_unlabelled(sources: dict[str, Path], settings: DatasetSettings) -> Iterator[tuple[str, str]]:
     """Each text, after where it stands."""
-    columns = inputs.Columns(text=settings.columns.text)
-    for name, record in _records({name: sources[name] for name in settings.unlabelled}, columns):
-        if record.problem:
-            raise SortgateError(
-                f"{record.where} cannot be read: {record.problem.detail} Repair or remove it."
-            )
-        yield f"{name}/{record.id}", record.text
+    columns = inputs.Columns(text=settings.columns.text, guessed=frozenset({"text"}))
+    for name in settings.unlabelled:
+        for record in inputs.read(content(sources[name]), columns):
+            if record.problem:
+                raise SortgateError(
+                    f"{record.where} cannot be read: {record.problem.detail} Repair or remove it."
+                )
+            yield f"{name}/{record.id}", record.text
 
 
 def content(folder: Path) -> Path:
@@ -84,12 +102,6 @@ def run_checks(sources: dict[str, Path], settings: DatasetSettings, parse: Parse
         return []
     reader = example(settings.reader)
     return reader.checks(sources, reader.Options(**settings.options), parse)
-
-
-def _records(sources: dict[str, Path], columns: inputs.Columns) -> Iterator[tuple[str, inputs.Record]]:
-    for name, folder in sources.items():
-        for record in inputs.read(content(folder), columns):
-            yield name, record
 
 
 def _row(record: inputs.Record) -> Row:

@@ -11,6 +11,8 @@ from sortgate.runtime.records import Document, Span
 
 HELD_OUT = ("validation", "certification", "test")
 SPLITS = ("train", *HELD_OUT)
+TRAIN_ONLY = "train_only"
+"""In place of a split, on a row from a source that may only train."""
 SYNTHETIC, UNLABELLED = "synthetic", "unlabelled"
 """Files beside the splits, if the reader makes them."""
 

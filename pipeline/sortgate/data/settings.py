@@ -61,11 +61,13 @@ class DatasetSettings(Settings):
     """The example reader's own settings."""
     unlabelled: tuple[str, ...] = ()
     """The names of sources that hold only text, for the tokenizer and pre-training. They are streamed."""
+    train_only: tuple[str, ...] = ()
+    """The names of sources that are no random sample, such as an LLM's answers to escalations."""
     labels: LabelRules = LabelRules()
     """Rules for the types, or for the labels of spans."""
     sublabels: LabelRules = LabelRules()
     duplicates: DuplicateSettings = DuplicateSettings()
     split: SplitSettings = SplitSettings()
-    """The share of the groups in each split, and the seed that places them."""
+    """The share of the groups in each split, and the seed that places them. A change splits afresh."""
     max_train_rows_per_group: PositiveInt | None = None
     """Keeps a large cluster of near-duplicates from dominating training. Null trains on every row."""

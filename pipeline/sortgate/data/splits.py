@@ -1,7 +1,10 @@
-"""Whole groups go to one of four splits, stratified by type.
+"""Whole groups go to one of four splits, and stay there.
 
-Within a type, groups are ordered by a seeded hash of their content and cut at the split shares. The
-order of the input does not matter, and new rows move only the old groups that lie next to a cut.
+At first, the groups of a type are ordered by a seeded hash of their content and cut at the split shares. A
+group that comes later is placed by its hash alone. The order of the input never matters.
+
+Training-only rows have no say in the others' splits. A model may have picked them, so letting them pull their
+near-duplicates into training would leave a certification split that is no random sample.
 """
 
 import hashlib
@@ -10,26 +13,77 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from sortgate.data.duplicates import DuplicateIndex, fingerprint
-from sortgate.data.rows import HELD_OUT, SPLITS, Row
-from sortgate.data.settings import DatasetSettings, SplitSettings
+from sortgate.data.ledger import Ledger
+from sortgate.data.rows import HELD_OUT, SPLITS, TRAIN_ONLY, Row
+from sortgate.data.settings import DatasetSettings, DuplicateSettings, SplitSettings
+
+DUPLICATE, BRIDGE = "duplicates a held-out row", "would join two splits"
 
 
 @dataclass(frozen=True)
 class Splits:
     rows: list[Row]
     """Sorted by id, with `group`, `split` and `sampled` filled in."""
-    dropped: list[str]
-    """Ids of given training rows that duplicate a given held-out row."""
+    dropped: dict[str, list[str]]
+    """Ids by reason."""
+    ledger: Ledger
+    """The earlier one, with these rows but for those that only train."""
 
 
-def assign_splits(rows: Sequence[Row], settings: DatasetSettings) -> Splits:
-    """Honour the rows' own splits, and carve the missing ones from the rest.
+def assign_splits(rows: Sequence[Row], settings: DatasetSettings, ledger: Ledger | None = None) -> Splits:
+    """Honour the rows' own splits, then the ledger, and carve the missing splits from the other rows.
 
     A group that straddles the given splits is left as it is, for the audit to refuse.
     """
-    clusters = DuplicateIndex([row.text for row in rows], settings.duplicates).clusters()
+    ledger, population = ledger or Ledger(), [row for row in rows if row.split != TRAIN_ONLY]
+    given = {row.split for row in rows} & set(HELD_OUT)
+    # Beside a test set, "train" means the rest. Beside unmarked rows alone, it means what it says.
+    fixed = given or ({"train"} if any(not row.split for row in rows) else set())
+
+    def earlier(row: Row) -> str:
+        recorded = "" if row.split in given else ledger.split_of(row)
+        if recorded and not (row.split == "train" and recorded in given):  # Unless the user has moved it.
+            return recorded
+        return row.split if row.split in fixed else ""
+
+    groups, duplicates = group_rows(population, settings.duplicates)
+    bridges: list[Row] = []
+    for name, group in list(groups.items()):
+        if len(set(map(earlier, group)) - {""}) > 1 and not any(row.split in given for row in group):
+            kept = _untangled(group, {row.id: earlier(row) for row in group}, settings.duplicates)
+            bridges += [row for row in group if row.id not in kept]
+            del groups[name]
+            groups |= group_rows([row for row in group if row.id in kept], settings.duplicates)[0]
+
+    marked = {name for name, group in groups.items() if any(row.split in given for row in group)}
+    free = {name: group for name, group in groups.items() if name not in marked}
+    known = {name: split for name, group in free.items() if (split := max(map(earlier, group)))}
+    carved = _carve(free, known, [split for split in SPLITS if split not in given], settings.split)
+    placed = [
+        replace(row, group=name, split=carved.get(name) or row.split or "train")
+        for name, group in groups.items()
+        for row in group
+    ]
+    only = [row for row in rows if row.split == TRAIN_ONLY]
+    added, clashing = _add_train_only(only, placed, population, settings.duplicates) if only else ([], [])
+    sampled = sorted(_sample([*placed, *added], settings, ledger), key=lambda row: row.id)
+    ids = {row.id for row in placed}
+    return Splits(
+        rows=sampled,
+        dropped={
+            DUPLICATE: sorted(row.id for row in (*duplicates, *clashing)),
+            BRIDGE: sorted(row.id for row in bridges),
+        },
+        ledger=ledger.with_rows(row for row in sampled if row.id in ids),
+    )
+
+
+def group_rows(rows: Sequence[Row], settings: DuplicateSettings) -> tuple[dict[str, list[Row]], list[Row]]:
+    """The groups by name; and the rows that are in none, since they duplicate a row marked as held out."""
+    clusters = DuplicateIndex([row.text for row in rows], settings).clusters()
     held_out = {clusters[i] for i, row in enumerate(rows) if row.split in HELD_OUT}
     dropped = {i for i, row in enumerate(rows) if row.split not in HELD_OUT and clusters[i] in held_out}
 
@@ -39,22 +93,43 @@ def assign_splits(rows: Sequence[Row], settings: DatasetSettings) -> Splits:
             clusters.merge(i, first_with_key.setdefault(row.group, i))
     members = ([rows[i] for i in subset - dropped] for subset in clusters.subsets())
     groups = {min(fingerprint(row.text) for row in group): group for group in members if group}
-
-    given = {row.split for row in rows} & set(HELD_OUT)
-    free = {name: group for name, group in groups.items() if not any(row.split in given for row in group)}
-    carved = _carve(free, [split for split in SPLITS if split not in given], settings.split)
-    placed = [
-        replace(row, group=name, split=carved.get(name) or row.split or "train")
-        for name, group in groups.items()
-        for row in group
-    ]
-    return Splits(
-        rows=sorted(_sample(placed, settings), key=lambda row: row.id),
-        dropped=sorted(rows[i].id for i in dropped),
-    )
+    return groups, [rows[i] for i in dropped]
 
 
-def _carve(groups: dict[str, list[Row]], splits: list[str], settings: SplitSettings) -> dict[str, str]:
+def _untangled(group: list[Row], earlier: dict[str, str], settings: DuplicateSettings) -> set[str]:
+    """The ids that stay. Held-out rows come first and new ones last, each unless it joins two splits."""
+    order = [*reversed(SPLITS), ""]
+    rows = sorted(group, key=lambda row: (order.index(earlier[row.id]), row.text, row.id))
+    index, parts = DuplicateIndex([row.text for row in rows], settings), DisjointSet()
+    split_of: dict[int, str] = {}
+    with_key: dict[str, int] = {}
+    for i, row in enumerate(rows):
+        linked = [*index.neighbours(i, set(parts)), *([with_key[row.group]] if row.group in with_key else [])]
+        if len(splits := {earlier[row.id], *(split_of[parts[other]] for other in linked)} - {""}) <= 1:
+            parts.add(i)
+            for other in linked:
+                parts.merge(i, other)
+            split_of[parts[i]] = max(splits, default="")
+            with_key |= {row.group: i} if row.group else {}
+    return {rows[i].id for i in parts}
+
+
+def _add_train_only(
+    rows: list[Row], placed: list[Row], unplaced: list[Row], settings: DuplicateSettings
+) -> tuple[list[Row], list[Row]]:
+    """Those that train, each in its group; and those that share a text or a key with a held-out row."""
+    held_out = {row.id: row.text for row in placed if row.split in HELD_OUT}
+    index = DuplicateIndex(list(held_out.values()), settings)
+    keys = {row.group for row in unplaced if row.id in held_out} - {""}
+    clashing = {row.id: row for row in rows if row.group in keys or row.text in index}
+    groups, _ = group_rows([row for row in rows if row.id not in clashing], settings)
+    added = [replace(row, group=name, split="train") for name, group in groups.items() for row in group]
+    return added, list(clashing.values())
+
+
+def _carve(
+    groups: dict[str, list[Row]], known: dict[str, str], splits: list[str], settings: SplitSettings
+) -> dict[str, str]:
     strata = defaultdict(list)
     for name, group in groups.items():
         votes = Counter(row.label or "" for row in group)
@@ -62,17 +137,22 @@ def _carve(groups: dict[str, list[Row]], splits: list[str], settings: SplitSetti
 
     shares = np.array([getattr(settings, split) for split in splits])
     cuts = shares.cumsum() / shares.sum()
-    assigned = {}
+    assigned = dict(known)
     for names in strata.values():
-        for rank, name in enumerate(sorted(names, key=lambda name: _draw(settings.seed, name))):
-            # However rare a type is, its first group trains.
-            assigned[name] = splits[cuts.searchsorted((rank + 0.5) / len(names))] if rank else "train"
+        new = sorted((name for name in names if name not in known), key=lambda n: _draw(settings.seed, n))
+        for rank, name in enumerate(new):
+            if len(new) < len(names):  # By rank, rows that arrive a few at a time would all train.
+                assigned[name] = splits[
+                    cuts.searchsorted(int.from_bytes(_draw(settings.seed, name)[:6]) / 2**48)
+                ]
+            else:  # However rare a type is, its first group trains.
+                assigned[name] = splits[cuts.searchsorted((rank + 0.5) / len(new))] if rank else "train"
     return assigned
 
 
-def _sample(rows: list[Row], settings: DatasetSettings) -> Iterable[Row]:
+def _sample(rows: list[Row], settings: DatasetSettings, ledger: Ledger) -> Iterable[Row]:
     taken: Counter[str] = Counter()
-    for row in sorted(rows, key=lambda row: (_draw(settings.split.seed, row.text), row.id)):
+    for row in sorted(rows, key=lambda r: (not ledger.scores(r), _draw(settings.split.seed, r.text), r.id)):
         cap = settings.max_train_rows_per_group if row.split == "train" else 1
         taken[row.group] += 1
         yield replace(row, sampled=cap is None or taken[row.group] <= cap)

@@ -45,6 +45,7 @@ def fresh_rows(records: Iterable[Record], spec: dict[str, Any], evidence: Eviden
         [_row(record) for record in records if not record.problem], evidence.dataset.model_copy(update=rules)
     )
     left_out = Counter(unreadable=len(faults)) + Counter({k: len(ids) for k, ids in cleaned.dropped.items()})
+    left_out += Counter({"no label": len(cleaned.unlabelled)})
     if not cleaned.rows:
         reasons = "".join(f" Left out, {reason}: {count}." for reason, count in left_out.items())
         remedy = (

@@ -99,7 +99,8 @@ def _check_outputs(folder: Path, name: str, pin: Pin) -> None:
     """DVC deletes an output before each run, and one written among the data would break its pin."""
     paths = Paths(name)
     for output in (
-        folder / path for path in (paths.manifest.parent, paths.metrics, paths.gates, paths.plots)
+        folder / path
+        for path in (paths.manifest.parent, paths.ledger, paths.metrics, paths.gates, paths.plots)
     ):
         if output.exists():
             raise SortgateError(

@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from sortgate.data.rows import SPLITS, Row
+from sortgate.data.rows import SPLITS, UNLABELLED, Row
 from sortgate.workspace.budget import DEFAULT, Budget, certification_rows_for
 from sortgate.workspace.columns import Layout
 from sortgate.workspace.survey import Survey
@@ -84,6 +84,8 @@ def _notes(survey: Survey) -> Iterator[str]:
         yield f"Under {_FEW_GROUPS} distinct rows, too few to learn or to measure: {_some(few)}. Add more."
     for label, spellings in survey.account["merged_spellings"].items():
         yield f'Read as "{label}": {_some(spellings)}.'
+    if blank := survey.account["extra_rows"].get(UNLABELLED):
+        yield f"Kept as unlabelled text: {_rows(blank)} with a blank label."
     for reason, dropped in survey.account["dropped"].items():
         yield f"Left out: {_rows(dropped['rows'])} ({reason})."
     for finding in survey.account["audit"].values():

@@ -12,6 +12,7 @@ from own_data import write_csv
 from sortgate.data.build import Cleaned, build_dataset
 from sortgate.data.rows import SPLITS, read_split
 from sortgate.data.settings import DatasetSettings
+from sortgate.data.text import TrainingText
 from sortgate.errors import SortgateError
 from sortgate.runtime.files import sha256_files
 from texts import distinct_rows, near_copy
@@ -50,7 +51,7 @@ def test_manifest_is_byte_identical_in_another_process_folder_and_row_order(tmp_
     assert run_stage(tmp_path / "second", records[::-1], "2") == manifest
     manifest = json.loads(manifest)
     assert manifest["files"] == sha256_files(tmp_path / "second/data/claims/dataset")
-    assert manifest["dropped"]["no label"]["rows"] == 3
+    assert manifest["extra_rows"]["unlabelled"] + sum(d["rows"] for d in manifest["dropped"].values()) == 3
     assert manifest["merged_spellings"] == {"claim": ["CLAIM"]}
     assert sum(split["rows"] for split in manifest["splits"].values()) == 49
     assert sum(split["groups"] for split in manifest["splits"].values()) == 40
@@ -87,3 +88,48 @@ def test_group_across_the_given_splits_fails_the_build_before_anything_is_writte
 def test_rows_that_cannot_be_split_are_explained(tmp_path, rows, message):
     with pytest.raises(SortgateError, match=message):
         build(rows, tmp_path)
+
+
+def built_splits(folder):
+    return {
+        row.text: split
+        for split in SPLITS
+        for row in read_split(folder / "data/claims/dataset", split, all_rows=True)
+    }
+
+
+def test_stage_keeps_every_split_when_the_data_grows(tmp_path):
+    records = [{"id": row.id, "text": row.text, "label": row.label} for row in ROWS]
+    run_stage(tmp_path, records, "1")
+    before = built_splits(tmp_path)
+    run_stage(
+        tmp_path, records + [r | {"id": f"c{r['id']}", "text": near_copy(r["text"])} for r in records], "1"
+    )
+    assert before.items() < built_splits(tmp_path).items()
+
+
+def test_rows_with_a_blank_label_become_unlabelled_text(tmp_path):
+    records = [{"id": row.id, "text": row.text, "label": row.label} for row in ROWS]
+    manifest = json.loads(
+        run_stage(tmp_path, [*records, {"id": "u", "text": "Not labelled yet", "label": " "}], "1")
+    )
+    assert (manifest["extra_rows"], manifest["dropped"]) == ({"unlabelled": 1}, {})
+    assert "Not labelled yet" in list(TrainingText(tmp_path / "data/claims/dataset"))
+
+
+def test_another_seed_splits_afresh_and_a_damaged_ledger_is_refused(tmp_path):
+    def rebuild(seed, ledger):
+        build_dataset(Cleaned(ROWS), DatasetSettings(split={"seed": seed}), tmp_path / "out", ledger=ledger)
+        return sha256_files(tmp_path / "out")
+
+    ledger = tmp_path / "splits.csv"
+    assert rebuild(1, ledger) != rebuild(2, ledger) == rebuild(2, None)
+    ledger.write_text(ledger.read_text() + "<<<<<<< HEAD\n")
+    with pytest.raises(SortgateError, match="is damaged"):
+        rebuild(2, ledger)
+
+
+def test_train_rows_that_are_held_out_beside_another_source_are_pointed_out(tmp_path):
+    rows = [replace(row, split="train" if i else "test") for i, row in enumerate(ROWS)]
+    account = build_dataset(Cleaned(rows), DatasetSettings(), tmp_path, dict.fromkeys("ab", tmp_path))
+    assert account["audit"]["train_rows_held_out"]["rows"] == 39 - account["splits"]["train"]["rows"] > 0

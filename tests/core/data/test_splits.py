@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from sortgate.data.rows import HELD_OUT, SPLITS, Row
+from sortgate.data.rows import HELD_OUT, SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings
-from sortgate.data.splits import assign_splits
+from sortgate.data.splits import BRIDGE, DUPLICATE, assign_splits
 from texts import distinct_rows, near_copy, text
 
 
@@ -58,11 +58,79 @@ def test_another_seed_gives_another_split():
     assert len(places(split(rows)).items() - places(split(rows, split={"seed": 1})).items()) > 80
 
 
+def grow(*stages, **settings):
+    """The splits after each stage's rows are added."""
+    rows, results = [], []
+    for added in stages:
+        rows += added
+        results.append(
+            assign_splits(rows, DatasetSettings(**settings), results[-1].ledger if results else None)
+        )
+    return results
+
+
 @pytest.mark.parametrize("seed", range(4))
-def test_five_percent_more_rows_move_under_five_percent_of_the_old(seed):
-    rows = distinct_rows(400, prefix=f"old{seed}-")
-    grown = rows + distinct_rows(20, prefix=f"new{seed}-")
-    assert len(places(split(rows)).items() - places(split(grown)).items()) < 20
+def test_no_row_moves_or_stops_being_scored_when_copies_and_new_rows_arrive(seed):
+    rows = tangled(seed)
+    near = [copy for row in rows for copy in copies(replace(row, id=f"{row.id}+"), 1)]
+    shouted = [replace(row, id=f"{row.id}!", text=f"{row.text.upper()}!") for row in rows]
+    first, *later = grow(rows, near + shouted, distinct_rows(100, prefix="new"), [])
+    for result in later:
+        assert places(first.rows).items() <= places(result.rows).items()
+        assert {r.text for r in first.rows if r.sampled} <= {r.text for r in result.rows if r.sampled}
+    assert later[-1] == later[-2], "a rebuild changes nothing"
+
+
+def test_rows_that_arrive_one_at_a_time_fill_every_split():
+    rows = distinct_rows(20) + distinct_rows(150, prefix="new")
+    counts = Counter(row.split for row in grow(rows[:20], *([row] for row in rows[20:]))[-1].rows)
+    assert [counts[name] / 170 for name in SPLITS] == pytest.approx([0.55, 0.1, 0.2, 0.15], abs=0.09)
+
+
+def test_row_that_leaves_and_comes_back_returns_to_its_split():
+    rows, settings = distinct_rows(60), DatasetSettings()
+    first = assign_splits(rows, settings)
+    fewer = assign_splits(rows[:20], settings, first.ledger)
+    assert assign_splits(rows, settings, fewer.ledger).rows == first.rows
+
+
+def test_new_row_that_would_join_two_splits_is_left_out_and_its_neighbours_stay():
+    rows = [replace(row, group=row.id) for row in distinct_rows(40)]
+    before = places(split(rows))
+    trained, tested = (next(row for row in rows if before[row.id] == name) for name in ("train", "test"))
+    bridge = replace(tested, id="bridge", text=near_copy(tested.text), group=trained.group)
+    friend = Row(id="friend", text=text("friend"), label="claim", group=trained.group)
+    _, after, again = grow(rows, [bridge, friend], [])
+    assert after.dropped[BRIDGE] == ["bridge"]
+    assert places(after.rows) == before | {"friend": "train"}
+    assert again == after
+
+
+def test_row_that_the_user_marks_anew_follows_its_mark():
+    rows = [replace(row, split="test" if i < 5 else "train") for i, row in enumerate(distinct_rows(40))]
+    first = assign_splits(rows, DatasetSettings())
+    rows[0], rows[9] = replace(rows[0], split="train"), replace(rows[9], split="test")
+    after = places(assign_splits(rows, DatasetSettings(), first.ledger).rows)
+    assert (after["r9"], after["r0"] == "test") == ("test", False)
+
+
+@pytest.mark.parametrize("mark", ["train", TRAIN_ONLY])
+def test_escalations_marked_for_training_are_never_held_out(mark):
+    escalations = [replace(row, split=mark) for row in distinct_rows(200, prefix="e")]
+    placed = split(distinct_rows(100) + escalations)
+    assert {row.split for row in placed if row.id.startswith("e")} == {"train"}
+    assert {row.split for row in placed} == set(SPLITS)
+
+
+def test_training_only_rows_change_no_other_split_and_give_way_to_held_out_ones():
+    rows = [replace(row, group=row.id) for row in distinct_rows(40)]
+    only = [replace(row, id=f"near-{row.id}", text=near_copy(row.text), group="") for row in rows]
+    only += [replace(row, id=f"key-{row.id}", text=text(f"key{row.id}")) for row in rows]
+    before, splits = places(split(rows)), grow(rows + [replace(row, split=TRAIN_ONLY) for row in only])[0]
+    assert before.items() <= places(splits.rows).items()
+    assert splits.dropped[DUPLICATE] == sorted(
+        r.id for r in only if before[r.id.partition("-")[2]] != "train"
+    )
 
 
 def test_each_type_is_split_by_the_shares():
@@ -111,5 +179,5 @@ def test_training_row_that_duplicates_a_held_out_one_is_dropped_and_counted(give
     exact = replace(held_out, id="exact", text=held_out.text.upper(), split=given)
     near = replace(held_out, id="near", text=near_copy(held_out.text), split=given)
     splits = assign_splits([exact, held_out, near, *distinct_rows(20)], DatasetSettings())
-    assert splits.dropped == ["exact", "near"]
+    assert splits.dropped[DUPLICATE] == ["exact", "near"]
     assert places(splits.rows).keys() == {"held", *places(distinct_rows(20))}

@@ -77,7 +77,7 @@ def test_a_span_inside_a_word_is_reported_and_its_row_kept():
 def test_unlabelled_and_empty_rows_are_counted_but_a_row_with_nothing_to_tag_stays():
     rows = [Row(id="none", text="x"), Row(id="blank", text=" \u200b", spans=()), row("x")]
     cleaned = clean(rows, DatasetSettings())
-    assert cleaned.dropped == {"no label": ["none"], "empty text": ["blank"]}
+    assert (cleaned.dropped, [row.id for row in cleaned.unlabelled]) == ({"empty text": ["blank"]}, ["none"])
     with pytest.raises(SortgateError, match="No training row has a span"):
         label_set(cleaned.rows)
 

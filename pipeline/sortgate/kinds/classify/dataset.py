@@ -23,7 +23,7 @@ def clean(rows: Sequence[Row], settings: DatasetSettings) -> Cleaned:
         if not (text := normalise(row.text)):
             cleaned.drop(row, "empty text")
         elif not row.label:
-            cleaned.drop(row, "no label")
+            cleaned.unlabelled.append(replace(row, text=text))
         elif not label or (row.sublabel and not sublabel):
             cleaned.drop(row, "dropped by a label rule")
         else:

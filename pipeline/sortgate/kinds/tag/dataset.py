@@ -24,7 +24,7 @@ def clean(rows: Sequence[Row], settings: DatasetSettings) -> Cleaned:
         if not (words := split_words(row.text)):
             cleaned.drop(row, "empty text")
         elif row.spans is None:
-            cleaned.drop(row, "no label")
+            cleaned.unlabelled.append(row)
         else:
             spans = tuple(
                 _trimmed(span, label)
