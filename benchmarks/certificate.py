@@ -1,13 +1,19 @@
-"""How often is the certificate wrong? A simulation in which the true risk of every threshold is known.
+"""How often is a stated bound wrong? Simulations in which the true risk of every threshold is known.
 
 python -m benchmarks.certificate
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
+from sortgate.evaluation.verdict import check
+from sortgate.stats.binomial import ANYTIME, EXACT, BinomialTest
 from sortgate.stats.certificate import Sample, candidate_thresholds, certify
+
+BUDGET = 0.02
+SIZES = (300, 2000, 20_000)
 
 
 @dataclass(frozen=True)
@@ -28,54 +34,72 @@ class Population:
 
 @dataclass(frozen=True)
 class Record:
+    certified: float
     violated: float
     """The share of draws whose threshold has a true risk over the budget."""
     coverage: float
     """The mean true share accepted. A draw that picks no threshold counts as zero."""
 
 
+JUST_OVER = Population(floor=0.0205, slope=0.0)
 POPULATIONS = {
     "90% accurate": Population(floor=0.0, slope=0.5),
     "96% accurate": Population(floor=0.002, slope=0.19),
-    "2.1% wrong at any score": Population(floor=0.021, slope=0.0),
+    "2.05% wrong at any score": JUST_OVER,
 }
 
 
-def naive_threshold(validation: Sample, certification: Sample, risk_budget: float) -> float | None:
+def naive_threshold(validation: Sample, certification: Sample) -> float | None:
     """The loosest threshold whose observed error is within the budget."""
     for threshold in reversed(candidate_thresholds(validation)):
         accepted, errors = certification.count(threshold)
-        if accepted and errors <= risk_budget * accepted:
+        if accepted and errors <= BUDGET * accepted:
             return threshold
     return None
 
 
 def simulate(
-    population: Population, draws: int, rows: int = 1500, risk_budget: float = 0.02, seed: int = 42
-) -> dict[str, Record]:
-    """Each draw has `rows` certification rows and, as in the default split, half as many for validation."""
-    rng = np.random.default_rng(seed)
-    certified, naive = [], []
+    population: Population, draws: int, rows: int, test: BinomialTest | None = EXACT, drift: float = 1
+) -> Record:
+    """`drift` multiplies the errors after the 750 validation rows. No test stands for the naive choice."""
+    rng, later = np.random.default_rng(42), Population(population.floor * drift, population.slope * drift)
+    samples = ((population.draw(750, rng), later.draw(rows, rng)) for _ in range(draws))
+    found = (certify(*pair, BUDGET, test).threshold if test else naive_threshold(*pair) for pair in samples)
+    picked = [threshold for threshold in found if threshold is not None]
+    violations = sum(later.risk(threshold) > BUDGET for threshold in picked)
+    return Record(len(picked) / draws, violations / draws, sum(1 - t for t in picked) / draws)
+
+
+def false_passes(draws: int, step: int, recertify: bool = False) -> float:
+    """How often a model just over budget passes any of ten looks, with `step` more rows for each."""
+    rng, passed = np.random.default_rng(42), 0
     for _ in range(draws):
-        samples = population.draw(rows // 2, rng), population.draw(rows, rng)
-        certified.append(certify(*samples, risk_budget).threshold)
-        naive.append(naive_threshold(*samples, risk_budget))
-
-    def record(thresholds: list[float | None]) -> Record:
-        picked = [threshold for threshold in thresholds if threshold is not None]
-        violations = sum(population.risk(threshold) > risk_budget for threshold in picked)
-        return Record(violations / draws, sum(1 - threshold for threshold in picked) / draws)
-
-    return {"certified": record(certified), "naive": record(naive)}
+        validation, rows = JUST_OVER.draw(750, rng), JUST_OVER.draw(10 * step, rng)
+        looks = (Sample(rows.scores[:n], rows.wrong[:n]) for n in range(step, 11 * step, step))
+        if recertify:
+            passed += any(certify(validation, look, BUDGET, ANYTIME).threshold is not None for look in looks)
+        else:
+            passed += any(check(look, 0, BUDGET).verdict == "holds" for look in looks)
+    return passed / draws
 
 
 def main() -> None:
-    draws, rows, risk_budget = 2000, 1500, 0.02
-    print(f"{draws} draws of {rows} certification rows, at a risk budget of {risk_budget:.0%}\n")
-    print(f"{'model':<25}{'threshold':<11}{'violated':>9}{'mean coverage':>15}")
-    for name, population in POPULATIONS.items():
-        for method, record in simulate(population, draws, rows, risk_budget).items():
-            print(f"{name:<25}{method:<11}{record.violated:>9.1%}{record.coverage:>15.1%}")
+    draws = 1000
+    print(f"{draws} draws at a budget of {BUDGET:.0%}: certified / violated / mean coverage\n")
+    print(f"{'':42}" + "".join(f"{f'{rows:,} rows':>24}" for rows in SIZES))
+    methods = {
+        "naive": (None, 1),
+        "sweep": (EXACT, 1),
+        "recertify": (ANYTIME, 1),
+        "errors doubled": (ANYTIME, 2),
+    }
+    for name, method in product(POPULATIONS, methods):
+        records = (simulate(POPULATIONS[name], draws, rows, *methods[method]) for rows in SIZES)
+        cells = (f"{r.certified:.1%} / {r.violated:.1%} / {r.coverage:.0%}" for r in records)
+        print(f"{name:26}{method:16}" + "".join(f"{cell:>24}" for cell in cells), flush=True)
+    for command, recertify in (("evaluate", False), ("recertify", True)):
+        cells = (f"{false_passes(draws, rows // 10, recertify):>24.1%}" for rows in SIZES)
+        print(f"{'ten looks, false passes':26}{command:16}" + "".join(cells), flush=True)
 
 
 if __name__ == "__main__":

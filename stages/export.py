@@ -2,9 +2,9 @@
 
 import shutil
 
-from sortgate.data.rows import read_split
+from sortgate.data.rows import SPLITS, read_split
 from sortgate.data.settings import DatasetSettings
-from sortgate.export.evidence import USED_SPLITS, write_evidence
+from sortgate.export.evidence import write_evidence
 from sortgate.export.graph import check_parity
 from sortgate.export.outcomes import read_outcomes
 from sortgate.models.checkpoint import load_checkpoint
@@ -34,7 +34,8 @@ def main(task: Task) -> None:
         paths.bundle,
         DatasetSettings(**manifest["rules"]),
         task.params.sweep,
-        seen=(row for split in USED_SPLITS for row in read_split(paths.dataset, split, all_rows=True)),
+        # Test rows too: a study, or whoever read the report, may have chosen this model by them.
+        seen=(row for split in SPLITS for row in read_split(paths.dataset, split, all_rows=True)),
         validation=read_outcomes(paths.calibrate / "model" / "validation.parquet"),
     )
     provenance = {

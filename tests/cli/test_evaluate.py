@@ -6,9 +6,14 @@ import pytest
 
 import sortgate
 from bundles import SPLIT_SEEDS, build_bundle, make_addresses, make_rows, write_table
-from sortgate.evaluation.verdict import check
+from sortgate.data.duplicates import jaccard, shingles
+from sortgate.data.settings import DatasetSettings
+from sortgate.evaluation.verdict import check, selection
+from sortgate.export.evidence import Evidence, write_seen
+from sortgate.export.settings import SweepSettings
 from sortgate.runtime.files import sha256_files
 from sortgate.stats.certificate import Sample
+from texts import distinct_rows, text
 
 ROWS = make_rows(240, 9, titles=True)
 MISLABELLED = [replace(r, label="letter", sublabel=None) if i % 5 == 0 else r for i, r in enumerate(ROWS)]
@@ -26,14 +31,14 @@ def evaluate(cli):
 @pytest.mark.parametrize(
     ("accepted", "errors", "verdict"),
     [
-        (149, 0, "holds"),  # 0.98 ** 149 = 0.0493
-        (148, 0, "too_few_rows"),
-        (100, 5, "too_few_rows"),  # P(5 or more) = 0.0508
-        (100, 6, "violated"),
+        (250, 0, "holds"),
+        (149, 0, "too_few_rows"),  # Enough for one look, but not for any number of them.
+        (100, 5, "too_few_rows"),
+        (100, 12, "violated"),
         (0, 0, "too_few_rows"),
     ],
 )
-def test_verdict_turns_where_the_exact_test_does(accepted, errors, verdict):
+def test_verdict_follows_the_bounds(accepted, errors, verdict):
     rejected = 10  # And all wrong, which must not count.
     sample = Sample(
         np.repeat([0.1, 0.9], [rejected, accepted]), np.arange(rejected + accepted) < rejected + errors
@@ -157,3 +162,44 @@ def test_recertifying_on_the_certification_rows_repeats_the_pipelines_certificat
 def test_recertifying_on_data_that_the_model_gets_wrong_escalates_everything(evaluate, bundle):
     assert evaluate(bundle, MISLABELLED, "--recertify", "new").code == 4
     assert sortgate.load("new").predict([ROWS[2].text])[0].reasons == ("not_certified",)
+
+
+def test_subclass_is_not_violated_because_few_rows_have_one(evaluate, bundle):
+    """One type in thirty is wrong, whether or not its row has a subclass."""
+    rows = [replace(r, sublabel=r.sublabel if i % 7 == 0 else None) for i, r in enumerate(make_rows(2400, 9))]
+    invoices = [replace(r, label="contract") if i % 30 == 0 else r for i, r in enumerate(rows[2::4])]
+    swapped = [
+        replace(r, label="invoice", sublabel=None) if i % 30 == 0 else r for i, r in enumerate(rows[::4])
+    ]
+    result = evaluate(bundle, [*invoices, *swapped, *rows[1::4]]).json["sublabel"]
+    assert result["risk"] > 0.05
+    assert result["verdict"] == "too_few_rows"
+
+
+def test_escalations_alone_are_called_no_random_sample_and_cannot_recertify(evaluate, bundle):
+    rows = [replace(row, text=text(row.id)) for row in ROWS[:60]]
+    result = evaluate(bundle, rows)
+    assert (result.code, result.json["verdict"]) == (4, "not_random")
+    assert "look like escalated inputs" in result.err
+    assert "Only a random sample" in evaluate(bundle, rows, "--recertify", "new").err
+    assert not Path("new").exists()
+
+
+def test_accepted_rows_alone_cannot_loosen_a_threshold():
+    claim = {"threshold": 0.8, "rows": 500, "accepted": 350}
+    found = [
+        check(Sample(np.full(300, 0.9) - (np.arange(300) < n), np.zeros(300, bool)), 0.8, 0.05)
+        for n in (0, 80)
+    ]
+    assert [selection(each, {"answer": claim}) for each in found] == ["accepted", None]
+
+
+@pytest.mark.parametrize("sketch_bytes", [256, 64])
+def test_texts_that_are_only_just_near_duplicates_of_seen_rows_are_recognised(tmp_path, sketch_bytes):
+    rows, dataset = distinct_rows(500), DatasetSettings()
+    write_seen(tmp_path, rows, dataset)
+    evidence = Evidence(dataset, SweepSettings(), np.load(tmp_path / "seen.npy")[:, :sketch_bytes], [])
+    near, far = ([replace(r, text=f"{r.text} {text(f'+{r.id}', n)}") for r in rows] for n in (14, 84))
+    assert jaccard(shingles(rows[0].text, 5), shingles(near[0].text, 5)) == 0.8
+    assert sum(map(evidence.has_seen, near)) >= 497
+    assert not any(map(evidence.has_seen, far))

@@ -23,13 +23,14 @@ class Arm:
     seed: int = 1
     rows: range = range(ROWS)
     settings: dict = field(default_factory=dict)
-    gates_passed: bool = True
+    failing: str = ""
+    threshold: float = 0.7
 
     def __post_init__(self):
         rng = np.random.default_rng(self.seed)
         self.confidence = rng.uniform(2 * self.skill - 1, 1, ROWS)
         self.guess = np.where(rng.random(ROWS) < self.confidence, TRUTH, rng.choice(list("abcde"), ROWS))
-        self.correct, self.accepted = self.guess == TRUTH, self.confidence > 0.7
+        self.correct, self.accepted = self.guess == TRUTH, self.confidence > self.threshold
 
     def scorecard(self, task, split):
         return [
@@ -66,8 +67,11 @@ class Arm:
         return str(sorted(self.rows))
 
     def metrics(self, task):
-        validation = {"accuracy": self.skill, "coverage": 0}
-        return {"risk_budget": 0.05, "gates_passed": self.gates_passed, "validation": validation}
+        validation = {"accuracy": self.correct.mean(), "coverage": self.accepted.mean()}
+        return {"risk_budget": 0.05, "gates_passed": not self.failing, "validation": validation}
+
+    def json(self, path):
+        return [{"name": name, "passed": name != self.failing} for name in ("certificate", "coverage", "ece")]
 
 
 def test_an_arm_against_itself_differs_by_exactly_zero_in_any_row_order():
@@ -130,6 +134,17 @@ def test_an_override_of_epochs_is_set_beside_the_tasks_own():
     ]
 
 
-def test_an_arm_that_fails_a_gate_ranks_last_however_accurate():
-    arms = [Arm("fails", 0.99, gates_passed=False), Arm("weak", 0.6), Arm("strong", 0.9)]
+def test_an_arm_that_fails_a_quality_check_ranks_last_however_accurate():
+    arms = [Arm("fails", 0.99, failing="ece"), Arm("weak", 0.6), Arm("strong", 0.9)]
     assert ranking(arms, "task") == ["strong", "weak", "fails"]
+
+
+@pytest.mark.parametrize("failing", ["certificate", "coverage"])
+def test_ranking_ignores_whether_an_arm_was_certified(failing):
+    assert ranking([Arm("weak", 0.6), Arm("strong", 0.9, failing=failing)], "task") == ["strong", "weak"]
+
+
+def test_of_equally_accurate_arms_the_one_that_knows_its_errors_wins_whatever_its_threshold():
+    blind, knowing = Arm("blind", 0.8, threshold=0), Arm("knowing", 0.8, threshold=0.9)
+    blind.confidence = blind.confidence[::-1]
+    assert ranking([blind, knowing], "task") == ["knowing", "blind"]

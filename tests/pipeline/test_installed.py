@@ -5,6 +5,7 @@ import json
 import pytest
 
 from own_data import messages, write_csv
+from sortgate.data.rows import read_split
 
 pytestmark = [pytest.mark.pipeline, pytest.mark.xdist_group("pipeline")]
 
@@ -67,3 +68,12 @@ def test_the_base_install_has_no_heavy_package(base, home):
 )
 def test_a_command_names_the_extra_that_it_needs(runs, base, home, command, extra):
     assert f"sortgate[{extra}]" in base.run("sortgate", *command.split(), cwd=home, succeeds=False).stderr
+
+
+def test_rows_of_the_test_split_are_not_fresh(runs, full, home):
+    rows = read_split(home / "one/data/claims/dataset", "test")
+    data = write_csv(home / "test.csv", [{"Body": row.text, "label": row.label} for row in rows])
+    result = full.run(
+        "sortgate", "evaluate", "one/data/claims/bundle", data, "--json", cwd=home, succeeds=False
+    )
+    assert json.loads(result.stdout)["rows"]["left_out"] == {"seen in training": len(rows)}

@@ -49,7 +49,7 @@ def compare(
         _show(page, comparison)
     if len(rest) > 1:
         for name, order in rankings.items():
-            page.line(f"{name}, ranked on validation by gates, accuracy and coverage: {', '.join(order)}")
+            page.line(f"{name}, ranked on validation alone: {', '.join(order)}")
 
 
 def _show(page: Page, found: "Comparison") -> None:

@@ -17,7 +17,7 @@ from sortgate.storage.download import local_bundle
 if TYPE_CHECKING:
     from sortgate.inputs import Record
 
-EXIT_CODES = {"holds": 0, "violated": 3, "too_few_rows": 4, "not_certified": 4}
+EXIT_CODES = {"holds": 0, "violated": 3, "too_few_rows": 4, "not_random": 4, "not_certified": 4}
 
 
 def evaluate(

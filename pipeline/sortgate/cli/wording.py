@@ -3,7 +3,12 @@
 from typing import Any
 
 GATES = {"answer": "answers", "sublabel": "subclasses"}
-_VERDICTS = {"holds": "HOLDS", "violated": "VIOLATED", "too_few_rows": "TOO FEW ROWS TO TELL"}
+_VERDICTS = {
+    "holds": "HOLDS",
+    "violated": "VIOLATED",
+    "too_few_rows": "TOO FEW ROWS TO TELL",
+    "not_random": "NO RANDOM SAMPLE",
+}
 SCOPE = (
     "This covers new, distinct inputs drawn like the certification rows. It says nothing of other "
     "populations, or of a stream in which one input repeats often. It holds for one attempt: trying models "
@@ -54,7 +59,13 @@ def _describe_check(check: dict[str, Any], things: str) -> list[str]:
     else:
         lines.append("  None was accepted.")
     if check["more_rows"]:
-        lines.append(f"  About {check['more_rows']:,} more new, distinct rows could show that it holds.")
+        lines.append(
+            f"  About {check['more_rows']:,} more distinct rows, added to these, could show that it holds."
+        )
+    elif check["verdict"] == "not_random":
+        lines.append(
+            "  More such rows will not help. Label a random sample of all inputs, accepted ones too."
+        )
     elif check["verdict"] == "violated":
         lines.append("  Use --recertify for thresholds that fit this data, or train again with it.")
     elif check["verdict"] == "too_few_rows" and check["accepted"]:

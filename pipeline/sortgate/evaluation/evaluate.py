@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sortgate.evaluation.fresh import FreshRows, fresh_rows
-from sortgate.evaluation.verdict import Check, Verdict, check_gate, worst
+from sortgate.evaluation.verdict import Check, Verdict, check_gate, selection, worst
 from sortgate.export.evidence import Evidence, read_evidence
 from sortgate.export.outcomes import Outcome, assess_rows, judge
 from sortgate.inputs import Record
@@ -23,6 +23,8 @@ class Evaluation:
     answer: Check
     sublabel: Check | None
     warnings: list[str]
+    picked: str | None
+    """Why the rows look like no random sample."""
 
     @property
     def verdict(self) -> Verdict:
@@ -50,4 +52,12 @@ def evaluate(folder: Path, records: Iterable[Record]) -> Evaluation:
     warnings = list(fresh.warnings)
     if outcomes and sublabel is None and bundle.thresholds.sublabel is not None:
         warnings.append("No row has a subclass, so that certificate is not tested. Give --sublabel-column.")
-    return Evaluation(folder, evidence, fresh, outcomes, answer, sublabel, warnings)
+    picked = None
+    if route := selection(answer, certificate):
+        share = certificate["answer"]["accepted"] / certificate["answer"]["rows"]
+        picked = (
+            f"The gate accepts {answer.accepted:,} of these {answer.rows:,} rows, against {share:.0%} "
+            f"when it was certified, so they look like {route} inputs and no random sample."
+        )
+        warnings.append(picked)
+    return Evaluation(folder, evidence, fresh, outcomes, answer, sublabel, warnings, picked)

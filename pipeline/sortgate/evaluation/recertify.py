@@ -14,6 +14,7 @@ from sortgate.export.evidence import write_seen
 from sortgate.export.sweep import certify_gate
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, seal
 from sortgate.runtime.files import read_json, sha256_file, write_json
+from sortgate.stats.binomial import ANYTIME
 
 
 def recertify(evaluation: Evaluation, target: Path) -> dict[str, Any]:
@@ -21,7 +22,13 @@ def recertify(evaluation: Evaluation, target: Path) -> dict[str, Any]:
     old, evidence, rows = evaluation.bundle, evaluation.evidence, evaluation.fresh.rows
     if not rows:
         raise SortgateError("Every row was seen in training, so none can certify. Label new inputs.")
-    certificate = certify_gate(evidence.validation, evaluation.outcomes, evidence.sweep)
+    if evaluation.picked:
+        raise SortgateError(
+            f"{evaluation.picked} Only a random sample can certify. If this is one, the inputs have "
+            "changed too much for this model: train again with `sortgate add`."
+        )
+    # Whoever fails here labels more and tries again, so the test must allow for that.
+    certificate = certify_gate(evidence.validation, evaluation.outcomes, evidence.sweep, ANYTIME)
     manifest = read_json(old / MANIFEST)
     digests = sorted(_sha256(asdict(row) | {"id": ""}) for row in evaluation.fresh.sampled)
     renewal = {

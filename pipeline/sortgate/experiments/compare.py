@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from sortgate.errors import SortgateError
 from sortgate.experiments.runs import Run
 from sortgate.experiments.statistics import LOWER_IS_BETTER, statistics
+from sortgate.report.scorecard import Entry
 from sortgate.stats.intervals import Estimate, paired_bootstrap
 from sortgate.task import Paths
 
 Verdict = Literal["better", "worse", "no clear difference", "not measured"]
+
+_READ_CERTIFICATION = ("certificate", "coverage", "risk", "sublabel_coverage")
 
 
 @dataclass(frozen=True)
@@ -93,13 +98,21 @@ def common_tasks(runs: list[Run], wanted: str | None) -> list[str]:
 
 
 def ranking(runs: list[Run], task: str) -> list[str]:
-    """Best first, on validation: passing the gates, then accuracy, then coverage."""
+    """Best first, by quality checks, accuracy, and then how well confidence sorts the right from the wrong.
 
-    def merit(run: Run) -> tuple[float, ...]:
-        metrics = run.metrics(task)
-        return metrics["gates_passed"], metrics["validation"]["accuracy"], metrics["validation"]["coverage"]
+    The certified threshold plays no part, since the certification rows chose it.
+    """
+    cards = [{entry.key: entry for entry in run.scorecard(task, "validation")} for run in runs]
+    shared = set(cards[0]).intersection(*cards)
 
-    return [run.name for run in sorted(runs, key=merit, reverse=True)]
+    def merit(run: Run, card: dict[str, Entry]) -> tuple[float, ...]:
+        checks = (c for c in run.json(Paths(task).gates) if c["name"] not in _READ_CERTIFICATION)
+        entries = sorted((card[key] for key in shared or card), key=lambda e: (-e.confidence, e.correct))
+        accuracies = np.cumsum([entry.correct for entry in entries]) / np.arange(1, len(entries) + 1)
+        return all(check["passed"] for check in checks), accuracies[-1], accuracies.mean()
+
+    merits = {run.name: merit(run, card) for run, card in zip(runs, cards, strict=True)}
+    return sorted(merits, key=merits.__getitem__, reverse=True)
 
 
 def _difference(figure: str, a: Estimate | None, b: Estimate | None, gap: Estimate | None) -> Difference:

@@ -1,16 +1,18 @@
 """What a bundle carries so that new data can test or renew its certificate. None of it is text.
 
-Each row that built the bundle is kept as a MinHash sketch, so that its near-duplicates are recognised as
+Each row of the data set is kept as a MinHash sketch, so that its near-duplicates are recognised as
 well as its copies. The sketch is computed here, not by rensa, because it is a file format: it must not
 change with a library's version.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import binom
 
 from sortgate.data.duplicates import shingles
 from sortgate.data.rows import Row
@@ -22,12 +24,12 @@ from sortgate.runtime.bundle import MANIFEST, SEEN, SETTINGS, VALIDATION
 from sortgate.runtime.files import read_json, write_json
 from sortgate.runtime.text import hash_ngrams
 
-USED_SPLITS = ("train", "validation", "certification")
-"""Test rows shape nothing in a bundle, so they are still new to it."""
-
-_SKETCH_BYTES = 64
+_SKETCH_BYTES = 256
+_GLANCE_BYTES = 16
+_MISS_RATE = 1e-3
+"""Of a text that is only just a near-duplicate. Leaving out some that are nearly so costs far less."""
 _MULTIPLIERS = hash_ngrams(np.arange(_SKETCH_BYTES, dtype=np.uint64), 1) | np.uint64(1)
-_BLOCK_SHINGLES = 4096
+_BLOCK_SHINGLES = 1024
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,14 @@ class Evidence:
     validation: list[Outcome]
 
     def has_seen(self, row: Row) -> bool:
-        agreeing = (self.seen == _sketch(row, self.dataset)).sum(axis=1, dtype=np.uint8)
-        return bool(agreeing.max(initial=0) >= self.dataset.duplicates.min_jaccard * _SKETCH_BYTES)
+        sketch, (glance, whole) = _sketch(row, self.dataset)[: self.seen.shape[1]], self._least_agreeing
+        close = (self.seen[:, :_GLANCE_BYTES] == sketch[:_GLANCE_BYTES]).sum(axis=1, dtype=np.uint8) >= glance
+        return bool((self.seen[close] == sketch).sum(axis=1).max(initial=0) >= whole)
+
+    @cached_property
+    def _least_agreeing(self) -> NDArray:
+        sizes = [_GLANCE_BYTES, self.seen.shape[1]]  # Older bundles have shorter sketches.
+        return binom.ppf([_MISS_RATE / 10, _MISS_RATE], sizes, self.dataset.duplicates.min_jaccard)
 
 
 def write_evidence(
@@ -62,9 +70,12 @@ def write_evidence(
 
 
 def write_seen(
-    folder: Path, rows: Iterable[Row], dataset: DatasetSettings, earlier: Iterable[NDArray[np.uint8]] = ()
+    folder: Path, rows: Iterable[Row], dataset: DatasetSettings, earlier: NDArray[np.uint8] | None = None
 ) -> None:
-    np.save(folder / SEEN, np.unique([*earlier, *(_sketch(row, dataset) for row in rows)], axis=0))
+    sketches = np.array([_sketch(row, dataset) for row in rows])
+    if earlier is not None:
+        sketches = np.vstack([earlier, sketches[:, : earlier.shape[1]]])
+    np.save(folder / SEEN, np.unique(sketches, axis=0))
 
 
 def read_evidence(folder: Path) -> Evidence:

@@ -24,7 +24,7 @@ class Outcome:
     sublabel: str | None
     correct: bool
     sublabel_correct: bool | None
-    """Type and subclass both right. None if the type is right and the row has no subclass to judge by."""
+    """Type and subclass both right. None if the row has no subclass to judge by."""
     assessment: Assessment
 
 
@@ -39,11 +39,17 @@ def is_correct(row: Row, assessment: Assessment) -> bool:
     return (label, spans) == (row.label, row.spans)
 
 
-def judge(rows: Iterable[Row], assessments: Iterable[Assessment]) -> list[Outcome]:
+def judge(rows: Sequence[Row], assessments: Sequence[Assessment]) -> list[Outcome]:
+    subclassed = {row.label for row in rows if row.sublabel}
+    subclassed |= {a.guess.label for a in assessments if a.guess and a.guess.sublabel}
     outcomes = []
     for row, assessment in zip(rows, assessments, strict=True):
         correct = is_correct(row, assessment)
-        both = correct and (None if row.sublabel is None else answer(assessment)[1] == row.sublabel)
+        both: bool | None = correct and answer(assessment)[1] == row.sublabel
+        if row.sublabel is None and (
+            correct or row.label in subclassed
+        ):  # Keeping the wrong alone would bias.
+            both = None
         outcomes.append(
             Outcome(row.id, row.group, row.sampled, row.label, row.sublabel, correct, both, assessment)
         )

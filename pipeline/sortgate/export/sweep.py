@@ -13,18 +13,22 @@ import numpy as np
 from sortgate.export.outcomes import Outcome
 from sortgate.export.settings import SweepSettings
 from sortgate.runtime.decision import UNKNOWN, Thresholds, decide
+from sortgate.stats.binomial import EXACT, BinomialTest
 from sortgate.stats.calibration import ece
-from sortgate.stats.certificate import Sample, candidate_thresholds, certify, tightest_budget
+from sortgate.stats.certificate import Sample, candidate_thresholds, certify
 from sortgate.stats.intervals import proportion
 
 _MIN_BAND_ROWS = 30
 
 
 def certify_gate(
-    validation: Sequence[Outcome], certification: Sequence[Outcome], settings: SweepSettings
+    validation: Sequence[Outcome],
+    certification: Sequence[Outcome],
+    settings: SweepSettings,
+    test: BinomialTest = EXACT,
 ) -> dict[str, Any]:
     """The contents of certificate.json."""
-    answer = certify(answer_sample(validation), answer_sample(certification), settings.risk_budget)
+    answer = certify(answer_sample(validation), answer_sample(certification), settings.risk_budget, test)
     if answer.threshold is None or answer.start_threshold is None or not any(o.sublabel for o in validation):
         return {
             "thresholds": asdict(Thresholds(answer.threshold)),
@@ -35,7 +39,7 @@ def certify_gate(
     # The walk's start is known before certification; where it ended is not, so it must not shape this rule.
     floor = answer.start_threshold
     samples = sublabel_sample(validation, floor), sublabel_sample(certification, floor)
-    sublabel = certify(*samples, settings.sublabel_risk_budget)
+    sublabel = certify(*samples, settings.sublabel_risk_budget, test)
     thresholds = Thresholds(answer.threshold, sublabel.threshold, floor)
     return {"thresholds": asdict(thresholds), "answer": asdict(answer), "sublabel": asdict(sublabel)}
 
@@ -47,7 +51,7 @@ def answer_sample(outcomes: Sequence[Outcome]) -> Sample:
 
 
 def sublabel_sample(outcomes: Sequence[Outcome], floor: float) -> Sample:
-    """A right type with no subclass to judge by is left out. A wrong one counts, to err on the safe side."""
+    """Without the rows whose subclass was not labelled."""
     judged = [o for o in outcomes if o.sublabel_correct is not None]
     decisions = [decide(o.id, o.assessment, Thresholds(0, 0, floor)) for o in judged]
     scores = [
@@ -71,7 +75,7 @@ def risk_coverage(validation: Sequence[Outcome], certification: Sequence[Outcome
                     "coverage": float(band.mean()),
                     "risk": risk.value,
                     "wilson_high": risk.high,
-                    "exact_high": tightest_budget(*sample.count(threshold)),
+                    "exact_high": EXACT.upper_bound(*sample.count(threshold)),
                     "band_ece": ece(sample.scores[band], ~sample.wrong[band]) if measured else None,
                 }
             )

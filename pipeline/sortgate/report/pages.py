@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sortgate.markdown import escape
 from sortgate.report.build import Report
 from sortgate.report.charts import charts
-from sortgate.stats.certificate import tightest_budget
+from sortgate.stats.binomial import EXACT
 from sortgate.stats.intervals import Estimate
 
 
@@ -35,7 +35,7 @@ def _render(template: str, report: Report, more: dict[str, Any]) -> str:
     )
     environment.filters |= {"cell": _cell, "percent": "{:.1%}".format, "budget": lambda b: f"{b * 100:g}%"}
     answer = report.artefacts.certificate["answer"]
-    context = vars(report.artefacts) | vars(report) | {"best_budget": tightest_budget(answer["rows"])}
+    context = vars(report.artefacts) | vars(report) | {"best_budget": EXACT.upper_bound(answer["rows"])}
     return environment.get_template(template).render(context | more, answer=answer)
 
 

@@ -11,12 +11,20 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
-from scipy.stats import beta, binom, norm
+from scipy.special import bdtr, expit, logit, softmax
 
-CONFIDENCE = 0.95
+from sortgate.stats.binomial import CONFIDENCE, EXACT, BinomialTest
+
 _STEPS = 100
-_QUANTILES = norm.ppf((np.arange(15) + 0.5) / 15)
+_DEVIATIONS = np.linspace(-3, 3, 9)
+_FLOORS, _LEVELS, _SLOPES = (
+    grid.reshape(-1, 1)
+    for grid in np.meshgrid(np.linspace(0.03, 0.45, 18) ** 2, np.linspace(-9, 2, 16), [0.5, 1, 1.5, 2.5])
+)
+"""Curves of a row's chance to be wrong against its rank in confidence: a floor, and a logistic rise."""
+_RATES = np.geomspace(5e-4, 1, 70)
+_DRIFTS = {1: 0.9, 2: 0.07, 4: 0.03}
+"""By how much the errors may have grown since validation, and how likely that is."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +54,6 @@ class Certificate:
     confidence: float = CONFIDENCE
 
 
-def passes(accepted: int, errors: int, risk_budget: float) -> bool:
-    """Whether so few errors would be too surprising from a model that is exactly on budget."""
-    return bool(binom.cdf(errors, accepted, risk_budget) <= 1 - CONFIDENCE)
-
-
 def candidate_thresholds(validation: Sample) -> list[float]:
     """Strict to loose, about one point of coverage apart. The last leaves only the guards."""
     scores = validation.scores[np.isfinite(validation.scores)]
@@ -60,15 +63,18 @@ def candidate_thresholds(validation: Sample) -> list[float]:
     return sorted({*steps.tolist(), 0.0}, reverse=True)
 
 
-def plan_walk(validation: Sample, certification_rows: int, risk_budget: float) -> list[float]:
+def plan_walk(
+    validation: Sample, certification_rows: int, risk_budget: float, test: BinomialTest = EXACT
+) -> list[float]:
     """The thresholds to test, from the one most likely to pass to the loosest.
 
-    The strictest threshold is a poor start: it accepts so few rows that one error ends the walk.
+    With few rows the strictest is a poor start: it accepts so few that one error ends the walk. With many,
+    a strict start costs nothing, and survives a validation split that was lucky or is out of date.
     """
     thresholds = candidate_thresholds(validation)
     if not thresholds:
         return []
-    power = _log_power(validation, thresholds, certification_rows, risk_budget)
+    power = _power(validation, thresholds, certification_rows, risk_budget, test)
     start = len(power) - 1 - int(np.argmax(power[::-1]))  # Of equals, the one that accepts most.
     return thresholds[start:]
 
@@ -77,63 +83,80 @@ def supported_budget(validation: Sample, certification_rows: int) -> float | Non
     """The tightest whole percent that validation gives four chances in five of being certified."""
     if thresholds := candidate_thresholds(validation):
         for budget in np.arange(1, 51) / 100:
-            if _log_power(validation, thresholds, certification_rows, budget).max() >= np.log(0.8):
+            if _power(validation, thresholds, certification_rows, budget, EXACT).max() >= 0.8:
                 return float(budget)
     return None
 
 
-def _log_power(validation: Sample, thresholds: list[float], rows: int, risk_budget: float) -> NDArray:
-    """For each threshold, the log of its chance to pass on so many certification rows.
+def _power(
+    validation: Sample, thresholds: list[float], rows: int, risk_budget: float, test: BinomialTest
+) -> NDArray:
+    """For each threshold, its chance to pass on so many certification rows.
 
-    It is averaged over how many of them will be accepted. Power jumps at each count that allows one more
-    error, so the expected count alone would pick a threshold that fails if a single row falls short.
+    It is averaged over the true error rate, and over how many rows will be accepted. Power jumps at each
+    count that allows one more error, so the expected count alone would pick a start with no row to spare.
     """
     accepted, errors = np.array([validation.count(threshold) for threshold in thresholds]).T
     coverage = accepted / len(validation.scores)
     spread = np.sqrt(coverage * (1 - coverage) * (1 / rows + 1 / len(validation.scores))) if rows else 0
-    counts = np.round(rows * np.clip(coverage + spread * _QUANTILES[:, None], 0, 1))
-    allowed = binom.ppf(1 - CONFIDENCE, counts, risk_budget) - 1
-    return logsumexp(binom.logcdf(allowed, counts, (errors + 0.5) / (accepted + 1)), 0, b=1 / len(counts))
+    counts = np.round(rows * np.clip(coverage + spread * _DEVIATIONS[:, None], 0, 1))
+    allowed = test.errors_allowed(counts, risk_budget)
+    chances = _chances_of_rates(accepted, errors)
+    steps, rates = np.nonzero((chances > 1e-5) & (3 * risk_budget > _RATES))  # The rest would add nothing.
+    power = bdtr(allowed[:, steps].clip(0), counts[:, steps].astype(int), _RATES[rates]) * (
+        allowed[:, steps] >= 0
+    )
+    return np.bincount(steps, softmax(-(_DEVIATIONS**2) / 2) @ power * chances[steps, rates], len(thresholds))
 
 
-def certify(validation: Sample, certification: Sample, risk_budget: float) -> Certificate:
+def _chances_of_rates(accepted: NDArray, errors: NDArray) -> NDArray:
+    """[threshold, rate]: how likely each of `_RATES` is to be the true error among the rows that it accepts.
+
+    Each curve counts by how well it explains validation, so a threshold borrows evidence from the others.
+    """
+    rows, wrong = np.diff(accepted, prepend=0), np.diff(errors, prepend=0)
+    ranks = (accepted - rows / 2 + 0.25) / (accepted[-1] + 0.5)
+    curves = (_FLOORS + (1 - _FLOORS) * expit(_LEVELS + _SLOPES * logit(ranks))).clip(max=0.99)
+    weights = softmax(np.log(curves) @ wrong + np.log1p(-curves) @ (rows - wrong))
+    curves, weights = curves[weights > 1e-5], weights[weights > 1e-5]
+    risks = (curves * rows).cumsum(axis=1) / accepted
+    chances = np.zeros((len(accepted), len(_RATES)))
+    for factor, chance in _DRIFTS.items():
+        nearest = np.sqrt(_RATES[1:] * _RATES[:-1]).searchsorted(factor * risks)
+        np.add.at(chances, (np.arange(len(accepted)), nearest), chance * weights[:, None])
+    return chances
+
+
+def certify(
+    validation: Sample, certification: Sample, risk_budget: float, test: BinomialTest = EXACT
+) -> Certificate:
     rows = len(certification.scores)
-    walk = plan_walk(validation, rows, risk_budget)
+    walk = plan_walk(validation, rows, risk_budget, test)
     if not walk:
         return Certificate(risk_budget, None, None, rows, 0, 0, "No validation row gets past the guards.")
     passed = None
     for threshold in walk:
-        if not passes(*certification.count(threshold), risk_budget):
+        if not test.passes(*certification.count(threshold), risk_budget):
             break
         passed = threshold
     accepted, errors = certification.count(walk[0] if passed is None else passed)
-    failure = _explain(rows, accepted, errors, risk_budget) if passed is None else None
+    failure = _explain(certification, walk[0], risk_budget, test) if passed is None else None
     return Certificate(risk_budget, passed, walk[0], rows, accepted, errors, failure)
 
 
-def rows_needed(error_rate: float, risk_budget: float) -> int | None:
-    """Accepted rows with which a model that errs at this rate passes; None if a million would not do."""
-    rows = np.unique(np.geomspace(1, 1e6, 10_000).round())
-    passing = rows[binom.cdf(np.ceil(rows * error_rate), rows, risk_budget) <= 1 - CONFIDENCE]
-    return int(passing[0]) if len(passing) else None
-
-
-def tightest_budget(accepted: int, errors: int = 0) -> float:
-    """The smallest risk that these counts certify: the one-sided Clopper-Pearson bound."""
-    return float(beta.ppf(CONFIDENCE, errors + 1, accepted - errors)) if errors < accepted else 1.0
-
-
-def _explain(rows: int, accepted: int, errors: int, risk_budget: float) -> str:
-    certified = np.ceil(tightest_budget(accepted, errors) * 1000) / 1000  # Never down to the budget.
+def _explain(certification: Sample, start: float, risk_budget: float, test: BinomialTest) -> str:
+    rows, (accepted, errors) = len(certification.scores), certification.count(start)
+    certified = np.ceil(test.upper_bound(accepted, errors) * 1000) / 1000  # Never down to the budget.
     found = (
         f"The starting threshold accepts {accepted} of {rows} certification rows with {errors} wrong, "
         f"which certifies {certified:.1%}, not {risk_budget:.1%}."
     )
-    needed = rows_needed(errors / max(accepted, 1), risk_budget)
-    if needed is None and binom.sf(errors - 1, accepted, risk_budget) > 1 - CONFIDENCE:
+    if needed := test.rows_needed(errors / max(accepted, 1), risk_budget):
+        more = max(int(np.ceil(needed * rows / accepted if accepted else needed)) - rows, 1)
+        bound = "about" if accepted else "at least"
+        return f"{found} It would take {bound} {more} more labelled, distinct certification rows."
+    # These counts only word the advice. More rows move the start to a stricter threshold.
+    stricter = (certification.count(t) for t in candidate_thresholds(certification) if t >= start)
+    if any(n >= accepted / 10 and test.lower_bound(n, wrong) <= risk_budget for n, wrong in stricter):
         return f"{found} These rows do not show whether the model meets the budget. Label more, or raise it."
-    if needed is None:
-        return f"{found} At that error rate more rows will not help: improve the model or raise the budget."
-    more = max(int(np.ceil(needed * rows / accepted if accepted else needed)) - rows, 1)
-    bound = "about" if accepted else "at least"
-    return f"{found} It would take {bound} {more} more labelled, distinct certification rows."
+    return f"{found} At that error rate more rows will not help: improve the model or raise the budget."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from sortgate.export.settings import SweepSettings
-from sortgate.stats.certificate import passes, tightest_budget
+from sortgate.stats.binomial import EXACT
 
 DEFAULT = SweepSettings().risk_budget
 _FALLBACKS = (0.05, 0.1)
@@ -27,15 +27,15 @@ class Budget:
     @property
     def realistic(self) -> float:
         """The tightest whole percent that a good model certifies."""
-        return math.ceil(100 * tightest_budget(math.floor(self.rows * _COVERAGE), _ERRORS)) / 100
+        return math.ceil(100 * EXACT.upper_bound(math.floor(self.rows * _COVERAGE), _ERRORS)) / 100
 
 
 def choose_budget(rows: int) -> Budget:
     supported = [budget for budget in (DEFAULT, *_FALLBACKS) if rows >= certification_rows_for(budget)]
-    return Budget(rows, tightest_budget(rows), supported[0] if supported else DEFAULT, bool(supported))
+    return Budget(rows, EXACT.upper_bound(rows), supported[0] if supported else DEFAULT, bool(supported))
 
 
 def certification_rows_for(budget: float) -> int:
     """With which a good model certifies it."""
-    accepted = next(rows for rows in count(1) if passes(rows, _ERRORS, budget))
+    accepted = next(rows for rows in count(1) if EXACT.passes(rows, _ERRORS, budget))
     return math.ceil(accepted / _COVERAGE)

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from sortgate.export.outcomes import Outcome
+from sortgate.data.rows import Row
+from sortgate.export.outcomes import Outcome, judge
 from sortgate.export.settings import SweepSettings
 from sortgate.export.sweep import certify_gate, risk_coverage
 from sortgate.runtime.decision import UNKNOWN, Assessment, Guess, Thresholds, decide
@@ -92,3 +93,10 @@ def test_band_under_thirty_rows_is_not_measured_and_an_empty_one_is_not_shown():
     assert (loose["accepted"], loose["risk"]) == (30, 1 / 30)
     assert loose["band_ece"] == pytest.approx((29 * 0.1 + 0.8) / 30)
     assert min(loose["wilson_high"], loose["exact_high"]) > loose["risk"]
+
+
+def test_rows_without_their_subclass_are_left_out_whether_the_type_is_right_or_wrong():
+    truths = [("contract", "supply"), ("contract", None), ("claim", "fire"), ("claim", None), ("memo", None)]
+    rows = [Row(id="", text="", label=label, sublabel=sublabel) for label, sublabel in truths]
+    judged = judge(rows, [Assessment(guess=Guess("contract", "supply", 0.9))] * 5)
+    assert [outcome.sublabel_correct for outcome in judged] == [True, None, False, None, False]

@@ -1,17 +1,15 @@
 import numpy as np
 import pytest
-from scipy.stats import betabinom, binom, binomtest
+from scipy.stats import binom, binomtest
 
-from benchmarks.certificate import POPULATIONS, simulate
+from benchmarks.certificate import JUST_OVER, POPULATIONS, SIZES, false_passes, simulate
+from sortgate.stats.binomial import ANYTIME, EXACT
 from sortgate.stats.certificate import (
     Sample,
     candidate_thresholds,
     certify,
-    passes,
     plan_walk,
-    rows_needed,
     supported_budget,
-    tightest_budget,
 )
 
 
@@ -31,15 +29,15 @@ def test_two_percent_takes_exactly_so_many_accepted_rows(errors, rows):
 
 @pytest.mark.parametrize(("accepted", "errors"), [(10, 0), (149, 0), (300, 7), (5000, 80)])
 def test_tightest_budget_is_the_exact_bound_and_the_point_at_which_the_test_turns(accepted, errors):
-    bound = tightest_budget(accepted, errors)
+    bound = EXACT.upper_bound(accepted, errors)
     assert bound == pytest.approx(binomtest(errors, accepted, alternative="less").proportion_ci().high)
-    assert passes(accepted, errors, bound * 1.001)
-    assert not passes(accepted, errors, bound * 0.999)
+    assert EXACT.passes(accepted, errors, bound * 1.001)
+    assert not EXACT.passes(accepted, errors, bound * 0.999)
 
 
 def test_no_accepted_rows_certify_nothing():
-    assert not passes(0, 0, 0.99)
-    assert tightest_budget(0) == tightest_budget(5, 5) == 1
+    assert not EXACT.passes(0, 0, 0.99)
+    assert EXACT.upper_bound(0) == EXACT.upper_bound(5, 5) == 1
 
 
 @pytest.mark.parametrize("errors", [2100, 2000, 1950])
@@ -50,7 +48,7 @@ def test_gate_refuses_a_model_just_over_budget_or_too_near_it_to_tell(errors):
 def test_walk_keeps_the_last_pass_and_stops_at_the_first_failure():
     validation = sample((0.9, 500, 0), (0.8, 100, 10), (0.7, 100, 20), (0.6, 300, 60))
     certification = sample((0.9, 300, 0), (0.8, 100, 1), (0.7, 100, 15), (0.6, 5000, 0))
-    assert passes(*certification.count(0.6), 0.02), "a walk that went on would get this far"
+    assert EXACT.passes(*certification.count(0.6), 0.02), "a walk that went on would get this far"
     certificate = certify(validation, certification, 0.02)
     assert (certificate.start_threshold, certificate.threshold) == (0.9, 0.8)
     assert (certificate.rows, certificate.accepted, certificate.errors) == (5500, 400, 1)
@@ -64,20 +62,17 @@ def test_walk_that_fails_at_its_start_tries_nothing_stricter():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_walk_starts_at_the_threshold_of_greatest_power(seed):
-    validation = POPULATIONS["90% accurate"].draw(500, np.random.default_rng(seed))
-
-    counts = np.arange(1001)
-    allowed = (binom.cdf(np.arange(30)[:, None], counts, 0.02) <= 0.05).sum(axis=0) - 1
+def test_walk_starts_where_it_is_likely_to_pass_and_the_more_rows_the_stricter(seed):
+    population = POPULATIONS["90% accurate"]
+    validation = population.draw(500, np.random.default_rng(seed))
 
     def power(threshold):
-        accepted, errors = validation.count(threshold)
-        chances = betabinom.pmf(counts, 1000, accepted + 0.5, 500 - accepted + 0.5)
-        return chances @ binom.cdf(allowed, counts, (errors + 0.5) / (accepted + 1))
+        accepted = round(1000 * (1 - threshold))
+        return binom.cdf(binom.ppf(0.05, accepted, 0.02) - 1, accepted, population.risk(threshold))
 
     thresholds, walk = candidate_thresholds(validation), plan_walk(validation, 1000, 0.02)
-    assert power(walk[0]) == pytest.approx(max(map(power, thresholds)), abs=0.01)
-    assert power(walk[0]) > power(thresholds[0]) + 0.2
+    assert power(walk[0]) > 0.85 > power(thresholds[0])
+    assert plan_walk(validation, 20_000, 0.02)[0] > walk[0]
     assert walk == sorted((threshold for threshold in thresholds if threshold <= walk[0]), reverse=True)
 
 
@@ -119,9 +114,9 @@ def test_failure_says_when_more_rows_will_not_help():
 
 @pytest.mark.parametrize("error_rate", [0, 0.005, 0.01, 0.018])
 def test_rows_needed_would_pass_and_a_tenth_fewer_would_not(error_rate):
-    needed = rows_needed(error_rate, 0.02)
+    needed = EXACT.rows_needed(error_rate, 0.02)
     for rows, expected in ((needed, True), (int(0.9 * needed), False)):
-        assert passes(rows, np.ceil(rows * error_rate), 0.02) == expected
+        assert EXACT.passes(rows, np.ceil(rows * error_rate), 0.02) == expected
 
 
 def test_simulated_risk_is_the_risk_of_the_simulated_rows():
@@ -130,18 +125,56 @@ def test_simulated_risk_is_the_risk_of_the_simulated_rows():
         assert errors / accepted == pytest.approx(population.risk(0.3), abs=0.001)
 
 
-@pytest.mark.parametrize(("name", "coverage"), [("90% accurate", 0.45), ("2.1% wrong at any score", 0)])
-def test_certificate_is_violated_in_at_most_5_percent_of_draws_and_the_naive_choice_in_more(name, coverage):
-    records = simulate(POPULATIONS[name], draws=300)
-    assert records["certified"].violated <= 0.05
-    assert records["certified"].coverage >= coverage, "refusing everything would be safe too"
-    assert records["naive"].violated > 0.3
+@pytest.mark.parametrize(("test", "drift"), [(EXACT, 1), (EXACT, 2), (ANYTIME, 1), (ANYTIME, 2)])
+def test_success_does_not_fall_as_rows_grow_and_the_bound_holds(test, drift):
+    few, some, many = (simulate(POPULATIONS["90% accurate"], 100, rows, test, drift) for rows in SIZES)
+    assert few.certified <= some.certified <= many.certified == 1
+    assert some.coverage > 0.35, "refusing nearly everything would be safe too"
+    assert np.mean([few.violated, some.violated, many.violated]) <= 0.05
+
+
+@pytest.mark.parametrize("rows", SIZES)
+def test_model_just_over_budget_is_certified_in_at_most_5_percent_of_draws_and_naively_in_more(rows):
+    assert simulate(JUST_OVER, 200, rows).violated <= 0.05
+    assert simulate(JUST_OVER, 50, rows, None).violated > 0.3
+
+
+@pytest.mark.parametrize("step", [200, 2000])
+def test_ten_looks_at_a_growing_sample_falsely_hold_in_at_most_5_percent_of_draws(step):
+    assert false_passes(200, step) <= 0.05
+
+
+def test_ten_attempts_to_recertify_on_a_growing_sample_falsely_pass_in_at_most_5_percent_of_draws():
+    assert false_passes(40, 200, recertify=True) <= 0.05
+
+
+@pytest.mark.parametrize("budget", [0.02, 0.1])
+def test_anytime_test_is_wrong_at_most_one_time_in_twenty_with_a_look_after_every_row(budget):
+    """Exactly: carry the chance of each count of errors forward, and take out the counts that pass."""
+    alive = np.array([1.0])
+    for rows in range(1, 3001):
+        alive = np.convolve(alive, [1 - budget, budget])[: int(rows * budget) + 120]
+        alive[ANYTIME.passes(rows, np.arange(len(alive)), budget)] = 0
+    assert 0.02 < 1 - alive.sum() <= 0.05
+
+
+@pytest.mark.parametrize("test", [EXACT, ANYTIME])
+def test_errors_allowed_is_the_last_count_that_passes(test):
+    accepted = np.array([0, 1, 148, 149, 300, 5000, 77_777])
+    allowed = test.errors_allowed(accepted, 0.02)
+    assert test.passes(accepted, allowed.clip(0), 0.02).tolist() == (allowed >= 0).tolist()
+    assert not test.passes(accepted, allowed + 1, 0.02).any()
+
+
+def test_failure_does_not_blame_the_model_when_a_stricter_threshold_would_do():
+    failure = certify(sample((0.9, 100, 0)), sample((0.99, 500, 0), (0.9, 500, 60)), 0.02).failure
+    assert "will not help" not in failure
 
 
 def test_supported_budget_is_the_tightest_that_usually_passes():
     validation, rng = sample((0.9, 1000, 20)), np.random.default_rng(0)
     budget, errors = supported_budget(validation, 300), rng.binomial(300, 0.0205, 500)
-    at_budget, tighter = (np.mean([passes(300, e, b) for e in errors]) for b in (budget, budget - 0.01))
+    at_budget, tighter = (np.mean([EXACT.passes(300, e, b) for e in errors]) for b in (budget, budget - 0.01))
     assert tighter < 0.8 <= at_budget
     assert supported_budget(validation, 3) is None
 

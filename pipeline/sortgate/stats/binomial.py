@@ -1,0 +1,64 @@
+"""Two tests of an error rate against a budget, each wrong at most one time in twenty.
+
+`EXACT` is the exact binomial test, for one look at a fixed sample. `ANYTIME` may be repeated as the sample
+grows: it bets on several lower error rates, and by Ville's inequality the mean of the bets ever reaches 20
+with a chance of at most 5% if the true rate is on or over the budget. It pays with about 40% more rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import brentq
+from scipy.special import bdtr, xlogy
+
+CONFIDENCE = 0.95
+_ODDS_RATIOS = np.array([0, 0.25, 0.5, 0.7, 0.87])
+"""Each bet's odds of an error, relative to the budget's."""
+
+
+@dataclass(frozen=True)
+class BinomialTest:
+    p_value: Callable[[NDArray, NDArray, float], NDArray]
+    """Of the accepted rows, their errors and the budget."""
+
+    def passes(self, accepted: ArrayLike, errors: ArrayLike, budget: float) -> NDArray[np.bool_]:
+        """Whether so few errors would be too surprising from a model that is exactly on budget."""
+        return self.p_value(np.asarray(accepted), np.asarray(errors), budget) <= 1 - CONFIDENCE
+
+    def upper_bound(self, accepted: int, errors: int = 0) -> float:
+        """The tightest budget that these counts pass. For `EXACT`, the one-sided Clopper-Pearson bound."""
+        if not self.passes(accepted, errors, loosest := 1 - 1e-12):
+            return 1.0
+        counts = np.asarray(accepted), np.asarray(errors)
+        return float(brentq(lambda budget: self.p_value(*counts, budget) - (1 - CONFIDENCE), 1e-12, loosest))
+
+    def lower_bound(self, accepted: int, errors: int) -> float:
+        return 1 - self.upper_bound(accepted, accepted - errors)
+
+    def errors_allowed(self, accepted: NDArray, budget: float) -> NDArray:
+        """The most that pass; -1 where none does."""
+        low, high = np.full(accepted.shape, -1), np.ceil(accepted * budget).astype(int)
+        while (high - low > 1).any():
+            middle = ((low + high) // 2).clip(0)
+            passed = self.passes(accepted, middle, budget)
+            low, high = np.where(passed, middle, low), np.where(passed, high, middle)
+        return low
+
+    def rows_needed(self, error_rate: float, budget: float) -> int | None:
+        """Accepted rows with which a model that errs at this rate passes; None if a million would not do."""
+        rows = np.unique(np.geomspace(1, 1e6, 10_000).round())
+        passing = rows[self.passes(rows, np.ceil(rows * error_rate), budget)]
+        return int(passing[0]) if len(passing) else None
+
+
+def _anytime_p_value(accepted: NDArray, errors: NDArray, budget: float) -> NDArray:
+    gains = xlogy(errors[..., None], _ODDS_RATIOS) - accepted[..., None] * np.log1p(
+        budget * (_ODDS_RATIOS - 1)
+    )
+    return 1 / np.exp(gains.clip(-50, 50)).mean(axis=-1)
+
+
+EXACT = BinomialTest(lambda accepted, errors, budget: bdtr(errors, accepted.astype(int), budget))
+ANYTIME = BinomialTest(_anytime_p_value)
