@@ -175,7 +175,7 @@ def test_a_second_task_keeps_the_user_s_edits(claims):
 def test_changed_data_is_told_its_new_pin(claims):
     init(claims)
     write_csv(claims, messages(80))
-    refused(r"set tasks.claims.sources.data.sha256 in params.yaml to [0-9a-f]{64}", claims)
+    refused("`sortgate pin` if its data has changed", claims)
 
 
 def test_a_hub_data_set_is_pinned_and_keeps_its_splits(monkeypatch):

@@ -17,7 +17,13 @@ app = typer.Typer(
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Use a bundle": [predict.predict, evaluate.evaluate, inspect.inspect, serve.serve],
-    "Train on your own data": [workspace.init, workspace.upgrade, workspace.stage],
+    "Train on your own data": [
+        workspace.init,
+        workspace.add,
+        workspace.pin,
+        workspace.upgrade,
+        workspace.stage,
+    ],
     "Try arms": [arms.arms, compare.compare, study.study],
     "Ship": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
 }

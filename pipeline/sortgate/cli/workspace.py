@@ -1,10 +1,12 @@
-"""Train on your own data: `init`, `upgrade` and `stage`."""
+"""Train on your own data: `init`, `add`, `pin`, `upgrade` and `stage`."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from sortgate.cli.common import printable
+from sortgate.errors import SortgateError
 from sortgate.extras import needs
 
 _COLUMNS = "Columns (found by their usual names; give a name, or none)"
@@ -58,6 +60,37 @@ def init(
         from sortgate.workspace.init import init
 
         print(init(folder, data, name, preset, choices))
+
+
+def add(
+    data: Annotated[str, typer.Argument(metavar="FILE", help="Anything that `init --from` takes.")],
+    train_only: Annotated[
+        bool, typer.Option("--train-only", help="It is no random sample, so none of it may be held out.")
+    ] = False,
+    unlabelled: Annotated[bool, typer.Option("--unlabelled", help="Read only its text.")] = False,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if there are several.")] = None,
+) -> None:
+    """Add a source to a task. The rows that it has keep their splits."""
+    if train_only and unlabelled:
+        raise SortgateError("Give --train-only or --unlabelled, not both. Unlabelled text is never held out.")
+    with needs("train", "sortgate add"):
+        from sortgate.workspace.grow import add_source
+
+    lines = add_source(data, task, "train_only" if train_only else "unlabelled" if unlabelled else None)
+    print(*map(printable, lines), "Run `dvc repro` to train on it.", sep="\n")
+
+
+def pin(task: Annotated[str | None, typer.Option(metavar="NAME", help="By default, all.")] = None) -> None:
+    """Pin each source that has changed to what it now holds."""
+    with needs("train", "sortgate pin"):
+        from sortgate.workspace.grow import repin
+
+    changed = repin(task)
+    print(
+        f"Pinned {', '.join(changed)}. Run `dvc repro` to train on it."
+        if changed
+        else "No source has changed."
+    )
 
 
 def upgrade(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The workspace.")] = Path()) -> None:

@@ -1,22 +1,16 @@
-"""Fetch a pinned location into a folder.
+"""Fetch a pinned location into a folder. Pooch caches downloads by their hash, and the Hub client its own."""
 
-Downloads are cached by content hash. A file enters the cache by rename, after its hash has been
-checked, so an interrupted or tampered download is never picked up. The Hub client keeps its own cache.
-"""
-
-import base64
 import hashlib
 import os
 import re
 import shutil
-import tempfile
-from http.client import HTTPException
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
-from urllib.request import Request, urlopen
 
 import huggingface_hub
+import pooch
 from huggingface_hub.utils import filter_repo_objects
 from platformdirs import user_cache_path
 from tqdm import tqdm
@@ -25,6 +19,8 @@ from unearth import PackageFinder
 from sortgate.data.pins import Pin
 from sortgate.errors import SortgateError
 from sortgate.runtime.files import sha256_file, sha256_files, visible_files
+
+pooch.get_logger().setLevel("WARNING")
 
 RepoType = Literal["dataset", "model"]
 
@@ -44,7 +40,9 @@ def fetch(pin: Pin, into: Path, *, key: str, root: Path, repo_type: RepoType = "
     if pin.hub:
         files = _snapshot(pin.hub, pin, key, repo_type)
     else:
-        source = _local(root / Path(pin.path).expanduser(), pin, key) if pin.path else _download(pin, key)
+        source = _local(root, pin, key) if pin.path else _download(pin, key)
+        if pin.path:
+            _verify(pin, digest(source), key)
         files = {source.name: source} if source.is_file() else visible_files(source)
     if not files:
         place = "files" if pin.files else "hub" if pin.hub else "path"
@@ -62,52 +60,54 @@ def digest(path: Path) -> str:
     return hashlib.sha256(os.fsencode(listing)).hexdigest()
 
 
+def current_digest(pin: Pin, key: str) -> str | None:
+    """Of what is there now. None for a package or a commit, which cannot change."""
+    if pin.url:
+        with TemporaryDirectory() as scratch:
+            _save(pin.url, path := Path(scratch, "download"), key)
+            return digest(path)
+    return digest(_local(Path(), pin, key)) if pin.path else None
+
+
 def _verify(pin: Pin, found: str, key: str) -> None:
     if pin.sha256 is None:
         raise SortgateError(f"{key} is not pinned. Add `sha256: {found}` to it in params.yaml.")
     if pin.sha256.lower() != found:
         raise SortgateError(
             f"{key} has sha256 {found}, but params.yaml pins {pin.sha256}. "
-            f"If the content was meant to change, set {key}.sha256 to the new hash."
+            "If the content was meant to change, run `sortgate pin`."
         )
 
 
-def _local(path: Path, pin: Pin, key: str) -> Path:
-    if not path.exists():
+def _local(root: Path, pin: Pin, key: str) -> Path:
+    if not (path := root / Path(pin.path or "").expanduser()).exists():
         raise SortgateError(f"{pin.path} does not exist. Correct {key}.path in params.yaml.")
-    _verify(pin, digest(path), key)
     return path
 
 
 def _download(pin: Pin, key: str) -> Path:
     cache = Path(os.environ.get("SORTGATE_CACHE") or user_cache_path("sortgate"))
     name = pin.pypi or PurePosixPath(unquote(urlsplit(pin.url or "").path)).name or "download"
-    cached = cache / (pin.sha256 or "").lower() / name
-    if cached.is_file() and sha256_file(cached) == cached.parent.name:
-        return cached
-    cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        partial = Path(scratch) / name
-        try:
-            _save(pin.url or _package_url(name, key), partial)
-        except (OSError, ValueError, HTTPException) as error:
-            raise SortgateError(f"{key} could not be downloaded: {error}") from error
-        _verify(pin, sha256_file(partial), key)
-        cached.parent.mkdir(exist_ok=True)
-        return partial.replace(cached)
+
+    def save(_: str, partial: str, __: object) -> None:  # Pooch calls it only if its cache lacks the file.
+        _save(pin.url or _package_url(name, key), Path(partial), key)
+        _verify(pin, sha256_file(Path(partial)), key)
+
+    sha256 = (pin.sha256 or "").lower()
+    return Path(pooch.retrieve(name, sha256, name, cache / sha256, downloader=save))
 
 
-def _save(url: str, path: Path) -> None:
+def _save(url: str, path: Path, key: str) -> None:
     parts = urlsplit(url)
-    credentials, _, host = parts.netloc.rpartition("@")
-    request = Request(parts._replace(netloc=host).geturl())
-    if credentials:
-        token = base64.b64encode(unquote(credentials).encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {token}")
-    with urlopen(request, timeout=180) as response, path.open("wb") as file:
-        shutil.copyfileobj(response, file)
-        if missing := getattr(response, "length", 0):  # Reading in blocks does not notice an early end.
-            raise ConnectionError(f"the connection closed {missing} bytes early. Try again.")
+    login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+    download = pooch.HTTPDownloader(
+        chunk_size=2**20, auth=login, timeout=180, headers={"Accept-Encoding": "identity"}
+    )
+    try:
+        with path.open("wb") as file:
+            download(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), file, None)
+    except (OSError, ValueError) as error:
+        raise SortgateError(f"{key} could not be downloaded: {error}") from error
 
 
 def _package_url(filename: str, key: str) -> str:

@@ -38,7 +38,7 @@ def init(folder: Path, data: str | None, name: str | None, preset: str | None, c
         raise SortgateError("Name your labelled data with --from DATA.")
     name = _valid_name(name or default_name(pin))
     if adding := definition.is_workspace(folder):
-        _check_new_task(folder, name, pin)
+        _check_new_task(folder, name)
     else:
         _check_vacant(folder)
     _check_outputs(folder, name, pin)
@@ -56,7 +56,7 @@ def init(folder: Path, data: str | None, name: str | None, preset: str | None, c
         )
         settings = _task_params(render(), name).dataset
         try:
-            found = survey(source, layout.kind, settings)
+            found = survey({"data": source}, layout.kind, settings)
         except SortgateError as error:
             hint = f"The columns were read as {layout.describe()}; the --FIELD-column options change that."
             raise SortgateError(f"{error}\n{hint}" if layout.header else str(error)) from error
@@ -121,17 +121,13 @@ def _check_vacant(folder: Path) -> None:
             )
 
 
-def _check_new_task(folder: Path, name: str, pin: Pin) -> None:
+def _check_new_task(folder: Path, name: str) -> None:
     for task in load_tasks(folder / "params.yaml").values():
         if task.name.lower() == name.lower():  # Their outputs would share a folder on some file systems.
-            message = f'{folder} already has a task "{task.name}". Add another with --name.'
-            for source, old in task.params.sources.items():
-                if pin.path and old.path == pin.path and old.sha256 != pin.sha256:
-                    message += (
-                        " Or, to train it on the data as it is now, set "
-                        f"tasks.{task.name}.sources.{source}.sha256 in params.yaml to {pin.sha256}"
-                    )
-            raise SortgateError(message)
+            raise SortgateError(
+                f'{folder} already has a task "{task.name}". Add another with --name. To give this one more '
+                "data, run `sortgate add FILE` there, or `sortgate pin` if its data has changed."
+            )
 
 
 def _next_steps(folder: Path, name: str, adding: bool) -> list[str]:

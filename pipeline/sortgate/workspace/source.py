@@ -32,7 +32,7 @@ def _local_pin(path: Path, workspace: Path) -> Pin:
     """A relative path lets the data and the workspace move together, if they have any folder in common."""
     try:
         if not path.exists():
-            raise SortgateError(f"{path} does not exist. Check the path after --from.")
+            raise SortgateError(f"{path} does not exist. Check the path.")
         if not path.is_dir() and not (path.is_file() and is_table(path)):
             raise SortgateError(
                 f"{path} is not a table ({' '.join(OPENERS)}). "
@@ -65,6 +65,6 @@ def _hub_pin(data: str) -> Pin:
             commit, advice = "COMMIT", f" with a full commit hash (the Hub did not say which: {error})"
         pinned = f"hf://datasets/{repo}@{commit}" + (f"/{part}" if part else "")
         raise SortgateError(
-            f'{data} follows the floating revision "{revision or "main"}". Use --from {pinned}{advice}'
+            f'{data} follows the floating revision "{revision or "main"}". Use {pinned}{advice}'
         )
     return Pin(hub=repo, revision=revision, files=(part, f"{part}/*") if part else ())

@@ -73,10 +73,17 @@ def render(
 
 def with_task(params: str, addition: str) -> str:
     """Add the tasks of one params.yaml to another, keeping the comments of both."""
-    yaml = _yaml()
-    merged = yaml.load(params)
-    merged["tasks"].update(_yaml().load(addition)["tasks"])
-    return _dump(yaml, merged)
+    merged = load_params(params)
+    merged["tasks"].update(load_params(addition)["tasks"])
+    return dump_params(merged)
+
+
+def load_params(text: str) -> Any:
+    return _yaml().load(text)
+
+
+def dump_params(params: Any) -> str:
+    return _dump(_yaml(), params)
 
 
 def _inert(column: str) -> str:

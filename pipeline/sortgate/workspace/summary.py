@@ -26,7 +26,7 @@ def summarise(name: str, layout: Layout, survey: Survey, budget: Budget, seconds
         "Run time": [
             f"roughly {_duration(seconds)} on 2 CPU cores, going by the encoder's size and the text"
         ],
-        "Notes": [*layout.notes, *_notes(survey)],
+        "Notes": [*layout.notes, *notes(survey)],
     }
     return "\n".join(
         textwrap.fill(line, 100, initial_indent=f"{'' if i else title:10}", subsequent_indent=" " * 12)
@@ -78,14 +78,14 @@ def _budget(budget: Budget, groups: int) -> Iterator[str]:
         yield f"A good model needs about {needed:,} distinct rows in all to certify {DEFAULT:.0%}."
 
 
-def _notes(survey: Survey) -> Iterator[str]:
+def notes(survey: Survey) -> Iterator[str]:
     groups = Counter(label for label, _ in {(label, r.group) for r in survey.rows for label in _labels(r)})
     if few := sorted(label for label, count in groups.items() if count < _FEW_GROUPS):
         yield f"Under {_FEW_GROUPS} distinct rows, too few to learn or to measure: {_some(few)}. Add more."
     for label, spellings in survey.account["merged_spellings"].items():
         yield f'Read as "{label}": {_some(spellings)}.'
     if blank := survey.account["extra_rows"].get(UNLABELLED):
-        yield f"Kept as unlabelled text: {_rows(blank)} with a blank label."
+        yield f"Kept as unlabelled text: {_rows(blank)}."
     for reason, dropped in survey.account["dropped"].items():
         yield f"Left out: {_rows(dropped['rows'])} ({reason})."
     for finding in survey.account["audit"].values():

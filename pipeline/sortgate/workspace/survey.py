@@ -1,6 +1,7 @@
 """Build the data set on trial, with the stages' own code, so that `init` fails wherever they would."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,16 +32,16 @@ class Survey:
 
 
 @contextmanager
-def fetched(pin: Pin, workspace: Path, shown_as: str) -> Iterator[Path]:
+def fetched(pin: Pin, workspace: Path, shown_as: str, key: str = "--from") -> Iterator[Path]:
     """A scratch copy of the data, in a folder of its own. Errors name the original."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if pin.path:  # The workspace may not exist yet, so a path cannot lead through it.
             pin = pin.model_copy(update={"path": str(locate(pin.path, workspace))})
         try:
-            fetch(pin, folder, key="--from", root=workspace)
+            fetch(pin, folder, key=key, root=workspace)
             if not any(folder.iterdir()):
-                raise SortgateError(f"{shown_as} holds no files. Check the path after --from.")
+                raise SortgateError(f"{shown_as} holds no files. Check the path.")
             yield folder
         except OSError as error:
             raise SortgateError(f"{shown_as} cannot be copied to a temporary folder: {error}") from error
@@ -53,11 +54,14 @@ def locate(path: str, workspace: Path) -> Path:
     return Path(os.path.normpath(workspace.resolve() / path))
 
 
-def survey(source: Path, kind: str, settings: DatasetSettings) -> Survey:
+def survey(
+    sources: dict[str, Path], kind: str, settings: DatasetSettings, ledger: Path | None = None
+) -> Survey:
     module = import_module(f"sortgate.kinds.{kind}.dataset")
     with tempfile.TemporaryDirectory() as scratch:
-        cleaned = module.clean(read_rows({"data": source}, settings), settings)
-        account = build_dataset(cleaned, settings, Path(scratch))
+        cleaned = module.clean(read_rows(sources, settings), settings)
+        copy = Path(shutil.copy(ledger, scratch)) if ledger and ledger.exists() else None
+        account = build_dataset(cleaned, settings, Path(scratch), sources, copy)
         rows = [row for split in SPLITS for row in read_split(Path(scratch), split, all_rows=True)]
     found = Survey(rows, account)
     module.label_set(found.sampled("train"))

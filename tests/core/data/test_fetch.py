@@ -167,7 +167,7 @@ def test_interrupted_download_is_not_taken_for_changed_content_and_leaves_nothin
     site.cut_at = 5
     with pytest.raises(SortgateError, match="could not be downloaded"):
         get(**pin)
-    assert not any((tmp_path / "cache").iterdir())
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
     site.cut_at = None
     assert get(**pin) == {"claims.csv": CONTENT}
 
