@@ -8,7 +8,7 @@ repro: install .git ## Build every task. To build one: make repro TARGET=report@
 	.venv/bin/python -m sortgate.task
 	.venv/bin/dvc repro $(TARGET)
 
-check: install .git ## Whether dvc.lock is in step with the code and params, and every gate passes.
+check: install .git ## Whether dvc.lock is in step with the code and params, and every quality check passes.
 	.venv/bin/sortgate check
 
 test: lint ## Tests that share a DVC run stay in one process.

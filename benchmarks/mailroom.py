@@ -21,7 +21,7 @@ from ruamel.yaml import YAML
 import sortgate
 from benchmarks.processes import cost
 from benchmarks.unrelated import escalated
-from sortgate.experiments.statistics import MACRO_F1, statistics
+from sortgate.report.figures import MACRO_F1, statistics
 from sortgate.report.scorecard import Entry, read_scorecard
 from sortgate.runtime.files import read_json, write_json
 from sortgate.stats.intervals import Estimate, Statistic, paired_bootstrap

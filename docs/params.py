@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from sortgate.kinds import Kind
 from sortgate.runtime.model import KINDS
 from sortgate.task import ParamsFile
 
@@ -52,7 +52,7 @@ def _section(annotation: Any) -> type[BaseModel] | None:
 
 
 def page() -> str:
-    by_kind = {kind: list(keys(import_module(f"sortgate.kinds.{kind}.settings").Params)) for kind in KINDS}
+    by_kind = {kind: list(keys(Kind(kind).params)) for kind in KINDS}
     order = "sources dataset encoder tokenizer inputs baseline pretrain finetune graph calibrate sweep report"
     header = ["| key | default | meaning |", "|---|---|---|"]
     top = (row for row in keys(ParamsFile) if row[0] != "tasks")

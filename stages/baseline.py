@@ -12,9 +12,9 @@ from sortgate.task import Task, run
 def main(task: Task) -> None:
     train, validation = (read_split(task.paths.dataset, split) for split in ("train", "validation"))
     labels = read_json(task.paths.labels)
-    arrays = task.module("baseline").fit(train, validation, labels, task.params.baseline, task.params.inputs)
+    arrays = task.kind.baseline.fit(train, validation, labels, task.params.baseline, task.params.inputs)
     task.paths.lexical.parent.mkdir(parents=True, exist_ok=True)
-    np.savez(task.paths.lexical, labels=json.dumps(labels), **arrays)
+    np.savez(task.paths.lexical, allow_pickle=False, labels=json.dumps(labels), **arrays)
 
 
 if __name__ == "__main__":

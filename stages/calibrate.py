@@ -12,9 +12,7 @@ def main(task: Task) -> None:
     rows = {split: read_split(task.paths.dataset, split) for split in ("validation", "certification")}
     scores = {split: score_rows(model, rows[split]) for split in rows}
 
-    fitted = task.module("calibrate").fit(
-        model, rows["validation"], scores["validation"], task.params.calibrate
-    )
+    fitted = task.kind.calibrate.fit(model, rows["validation"], scores["validation"], task.params.calibrate)
 
     for name, calibration in fitted.items():
         write_json(folder / name / "calibration.json", calibration)

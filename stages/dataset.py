@@ -8,7 +8,7 @@ from sortgate.task import Task, run
 
 
 def main(task: Task) -> None:
-    kind, settings, paths = task.module("dataset"), task.params.dataset, task.paths
+    kind, settings, paths = task.kind.dataset, task.params.dataset, task.paths
     cleaned = kind.clean(read_rows(task.sources, settings), settings)
     account = build_dataset(cleaned, settings, paths.dataset, task.sources, paths.ledger)
     write_json(paths.labels, kind.label_set(read_split(paths.dataset, "train")))

@@ -17,7 +17,7 @@ from sortgate.task import Task, run
 
 def main(task: Task) -> None:
     paths = task.paths
-    network = load_checkpoint(paths.finetune, FrozenTokenizer(paths.tokenizer), task.module("network").build)
+    network = load_checkpoint(paths.finetune, FrozenTokenizer(paths.tokenizer), task.kind.network.build)
     fp32 = open_model(paths.model_files("fp32.onnx"))
     sequences = fp32.sequences([row.document for row in read_split(paths.dataset, "validation")])
     write_json(paths.parity, check_parity(network, fp32.graph, sequences))

@@ -23,9 +23,9 @@ def main(task: Task) -> None:
     torch.manual_seed(params.finetune.seed)
     tokenizer, labels = FrozenTokenizer(paths.tokenizer), read_json(paths.labels)
     train, validation = read_training_rows(paths.dataset), read_split(paths.dataset, "validation")
-    network = task.module("network").build(load_encoder(paths.pretrain, tokenizer), labels)
+    network = task.kind.network.build(load_encoder(paths.pretrain, tokenizer), labels)
     with np.load(paths.lexical) as lexical:
-        supervision = task.module("finetune").Finetuning(
+        supervision = task.kind.finetune.supervise(
             network, labels, tokenizer, train, validation, params, lexical
         )
 

@@ -15,7 +15,7 @@ from sortgate.task import Task, run
 def main(task: Task) -> None:
     paths = task.paths
     fp32, shipped = paths.model_files("fp32.onnx"), paths.model_files()
-    network = load_checkpoint(paths.finetune, FrozenTokenizer(paths.tokenizer), task.module("network").build)
+    network = load_checkpoint(paths.finetune, FrozenTokenizer(paths.tokenizer), task.kind.network.build)
     export_graph(network, read_json(fp32.spec)["labels"], fp32.graph)
 
     trial = None

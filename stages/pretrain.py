@@ -21,7 +21,7 @@ def main(task: Task) -> None:
     params, paths = task.params, task.paths
     torch.manual_seed(params.pretrain.seed)
     tokenizer = FrozenTokenizer(paths.tokenizer)
-    encoder = initial_encoder(params.encoder, paths.encoder, tokenizer, params.inputs.max_tokens)
+    encoder = initial_encoder(params.encoder, paths.encoder, tokenizer, params.inputs.sequence_tokens)
 
     def finish(history: History, _: object = None) -> None:
         encoder.save_pretrained(paths.pretrain)
@@ -30,10 +30,10 @@ def main(task: Task) -> None:
     if params.pretrain.objective == "none":
         finish(History())
         return
-    tokenise = partial(task.module("corpus").tokenise, tokenizer=tokenizer, settings=params.inputs)
+    tokenise = partial(task.kind.corpus.tokenise, tokenizer=tokenizer, settings=params.inputs)
     feed = streamed(TrainingText(paths.dataset), tokenise, params.pretrain)
     mask_id = read_json(paths.special_ids)["mask"]
-    course = pretraining(encoder, feed, params.pretrain, mask_id, params.inputs.max_tokens)
+    course = pretraining(encoder, feed, params.pretrain, mask_id, params.inputs.sequence_tokens)
     launch(Job(Path(__file__), task), course, finish)
 
 

@@ -1,7 +1,5 @@
 """Predict the test split through the bundle, and write metrics, plots, a page and a model card."""
 
-from dataclasses import asdict
-
 from sortgate.data.readers import run_checks
 from sortgate.data.rows import read_split
 from sortgate.export.outcomes import write_outcomes
@@ -10,8 +8,7 @@ from sortgate.report.dvc_files import metrics, write_plots
 from sortgate.report.evaluation import evaluate
 from sortgate.report.pages import render_card, render_page
 from sortgate.report.scorecard import write_scorecard
-from sortgate.runtime.bundle import CALIBRATION, CERTIFICATE, MANIFEST, Bundle, open_bundle
-from sortgate.runtime.decision import Thresholds
+from sortgate.runtime.bundle import CALIBRATION, MANIFEST, Bundle, open_bundle, read_certificate
 from sortgate.runtime.files import read_json, visible_files, write_json
 from sortgate.task import Paths, Task, run
 
@@ -21,14 +18,14 @@ def main(task: Task) -> None:
     bundle = open_bundle(paths.bundle)
     baseline = Bundle(
         bundle.model,
-        read_json(paths.calibrate / "baseline" / CALIBRATION),
-        Thresholds(**read_json(paths.sweep / "baseline" / CERTIFICATE)["thresholds"]),
+        bundle.model.calibration_from(read_json(paths.calibrate / "baseline" / CALIBRATION)),
+        read_certificate(paths.sweep / "baseline").thresholds,
     )
     test = evaluate(read_split(paths.dataset, "test", all_rows=True), bundle, baseline)
     validation = evaluate(read_split(paths.dataset, "validation"), bundle, baseline)
     checks = [run_checks(task.sources, params.dataset, side.parse) for side in (test.model, test.baseline)]
 
-    measures = task.module("measures")
+    measures = task.kind.measures
     report = build_report(measures, test, validation, checks, _artefacts(paths), params.report)
 
     write_outcomes(paths.report / "test.parquet", test.all_rows.outcomes)
@@ -36,13 +33,13 @@ def main(task: Task) -> None:
     (paths.report / "report.html").write_bytes(render_page(report).encode())
     (paths.report / "model_card.md").write_bytes(render_card(report).encode())
     write_json(paths.metrics, {task.name: metrics(report)})
-    write_json(paths.gates, [asdict(gate) for gate in report.gates])
+    write_json(paths.checks, report.checks)
     write_plots(report, paths.plots)
 
     for warning in report.warnings:
         print(f"warning: {warning}")
-    for gate in report.gates:
-        print(f"gate {gate.name}: {'passed' if gate.passed else 'FAILED'}, {gate.found}")
+    for check in report.checks:
+        print(f"check {check.name}: {'passed' if check.passed else 'FAILED'}, {check.found}")
     print(f"report: {paths.report / 'report.html'}")
 
 
@@ -50,7 +47,7 @@ def _artefacts(paths: Paths) -> Artefacts:
     return Artefacts(
         manifest=read_json(paths.manifest),
         provenance=read_json(paths.bundle / MANIFEST)["provenance"],
-        certificate=read_json(paths.bundle / CERTIFICATE),
+        certificate=read_certificate(paths.bundle),
         parity=read_json(paths.parity),
         learning=read_json(paths.finetune / "curve.json"),
         risk_coverage={n: read_json(paths.sweep / n / "risk_coverage.json") for n in ("model", "baseline")},

@@ -13,7 +13,7 @@ def main(task: Task) -> None:
         certificate = certify_gate(validation, certification, task.params.sweep)
         write_json(task.paths.sweep / name / "certificate.json", certificate)
         write_json(task.paths.sweep / name / "risk_coverage.json", risk_coverage(validation, certification))
-        if name == "model" and (failure := certificate["answer"]["failure"]):
+        if name == "model" and (failure := certificate.answer.failure):
             print(f"warning: nothing is certified, so every input will escalate. {failure}")
 
 

@@ -9,7 +9,6 @@ import json
 import random
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +22,13 @@ from sortgate.export.evidence import write_evidence
 from sortgate.export.outcomes import judge, score_rows
 from sortgate.export.settings import SweepSettings
 from sortgate.export.sweep import certify_gate
+from sortgate.kinds import Kind
 from sortgate.kinds.classify import baseline
 from sortgate.kinds.classify.dataset import label_set
-from sortgate.kinds.classify.settings import BaselineSettings, InputSettings
+from sortgate.kinds.classify.settings import ClassifierBaselineSettings, ClassifierInputSettings
 from sortgate.kinds.tag import baseline as tag_baseline
 from sortgate.kinds.tag import dataset as tag_dataset
-from sortgate.kinds.tag.settings import BaselineSettings as TagBaselineSettings
-from sortgate.kinds.tag.settings import InputSettings as TagInputSettings
+from sortgate.kinds.tag.settings import TaggerBaselineSettings, TaggerInputSettings
 from sortgate.runtime import bundle
 from sortgate.runtime.classify.labels import Heads
 from sortgate.runtime.files import sha256_file, write_json
@@ -101,8 +100,10 @@ def build_bundle(
     sizes = {"train": 120, "validation": 80, "certification": certification_rows}
     rows = {split: make_rows(sizes[split], seed, titles=titles) for split, seed in SPLIT_SEEDS.items()}
     heads = label_set(rows["train"])
-    inputs = InputSettings(window_tokens=32, overlap_tokens=4, mask=mask)
-    lexical = baseline.fit(rows["train"], rows["validation"], heads, BaselineSettings(c_values=(1,)), inputs)
+    inputs = ClassifierInputSettings(window_tokens=32, overlap_tokens=4, mask=mask)
+    lexical = baseline.fit(
+        rows["train"], rows["validation"], heads, ClassifierBaselineSettings(c_values=(1,)), inputs
+    )
     spec = {"kind": "classify", "labels": heads, "inputs": inputs.model_dump() | {"titles": titles}}
     return _pack(folder, spec, _graph(heads), lexical, rows, dataset)
 
@@ -110,8 +111,8 @@ def build_bundle(
 def build_tag_bundle(folder: Path) -> Path:
     """Certified at 5%. The encoder's scores are all zero, so the feature CRF decides."""
     rows = {split: make_addresses(100, seed) for split, seed in SPLIT_SEEDS.items()}
-    labels, settings = tag_dataset.label_set(rows["train"]), TagBaselineSettings(l2_values=(0.1,))
-    lexical = tag_baseline.fit(rows["train"], rows["validation"], labels, settings, TagInputSettings())
+    labels, settings = tag_dataset.label_set(rows["train"]), TaggerBaselineSettings(l2_values=(0.1,))
+    lexical = tag_baseline.fit(rows["train"], rows["validation"], labels, settings, TaggerInputSettings())
     spec = {"kind": "tag", "labels": labels, "inputs": {"max_tokens": 32}}
     dataset = DatasetSettings.model_validate({"columns": {"spans": "spans"}})
     return _pack(folder, spec, _tag_graph(labels), lexical, rows, dataset)
@@ -137,9 +138,10 @@ def _pack(
     np.savez(files.lexical, labels=labels, **lexical)
     write_json(files.spec, spec | {"tokenizer_sha256": sha256_file(files.tokenizer)})
 
-    model, kind = open_model(files), import_module(f"sortgate.kinds.{spec['kind']}.calibrate")
+    model, kind = open_model(files), Kind(spec["kind"])
+    settings = kind.params.model_fields["calibrate"].default
     scores = {split: score_rows(model, rows[split]) for split in ("validation", "certification")}
-    calibration = kind.fit(model, rows["validation"], scores["validation"], kind.CalibrateSettings())["model"]
+    calibration = kind.calibrate.fit(model, rows["validation"], scores["validation"], settings)["model"]
     validation, certification = (judge(rows[s], model.assess(scores[s], calibration)) for s in scores)
     write_json(folder / bundle.CALIBRATION, calibration)
     write_json(folder / bundle.CERTIFICATE, certify_gate(validation, certification, sweep))

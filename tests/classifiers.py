@@ -7,9 +7,9 @@ from transformers import PreTrainedModel
 
 from bundles import make_rows
 from sortgate.kinds.classify.dataset import label_set
-from sortgate.kinds.classify.finetune import Finetuning
+from sortgate.kinds.classify.finetune import ClassifierSupervision
 from sortgate.kinds.classify.network import Classifier
-from sortgate.kinds.classify.settings import Params
+from sortgate.kinds.classify.settings import ClassifierParams
 from sortgate.models.settings import TokenizerSettings
 from sortgate.models.tokenizer import train_tokenizer
 from sortgate.runtime.tokenizer import FrozenTokenizer
@@ -25,9 +25,9 @@ def make_tokenizer(folder: Path, **settings: Any) -> FrozenTokenizer:
     return FrozenTokenizer(folder / "tokenizer.json")
 
 
-def make_params(**finetune: Any) -> Params:
+def make_params(**finetune: Any) -> ClassifierParams:
     quick = {"epochs": 4, "learning_rate": 5e-3, "head_learning_rate": 1e-2, "precision": "fp32"}
-    return Params.model_validate(
+    return ClassifierParams.model_validate(
         {
             "kind": "classify",
             "sources": {"main": {"path": "rows.csv"}},
@@ -39,7 +39,11 @@ def make_params(**finetune: Any) -> Params:
     )
 
 
-def fit(encoder: PreTrainedModel, tokenizer: FrozenTokenizer, **settings: Any) -> tuple[Finetuning, Curve]:
+def fit(
+    encoder: PreTrainedModel, tokenizer: FrozenTokenizer, **settings: Any
+) -> tuple[ClassifierSupervision, Curve]:
     params = make_params(**settings)
-    supervision = Finetuning(Classifier(encoder, HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params, {})
+    supervision = ClassifierSupervision(
+        Classifier(encoder, HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params, {}
+    )
     return supervision, finetune(supervision, params.finetune)

@@ -11,7 +11,7 @@ from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from benchmarks.peers.timing import Line, apart, seconds
 from sortgate.data.rows import read_split
-from sortgate.kinds.classify.finetune import Finetuning, Window
+from sortgate.kinds.classify.finetune import ClassifierSupervision, Window
 from sortgate.kinds.classify.network import Classifier
 from sortgate.models.encoder import load_encoder
 from sortgate.runtime.files import read_json
@@ -25,7 +25,7 @@ ROWS = 384
 
 
 class Wrapped(torch.nn.Module):
-    def __init__(self, supervision: Finetuning) -> None:
+    def __init__(self, supervision: ClassifierSupervision) -> None:
         super().__init__()
         self.network, self.loss = supervision.network, supervision.loss
 
@@ -40,7 +40,9 @@ def tokens_a_second(changes: dict[str, Any] | None) -> float:
     groups = list({row.group: row for row in read_split(paths.dataset, "train")}.values())
     rows = [groups[i] for i in rng.permutation(len(groups))[:ROWS]]
     network = Classifier(load_encoder(paths.pretrain, tokenizer), labels)
-    supervision = Finetuning(network, labels, tokenizer, rows, rows[:1], task.params, np.load(paths.lexical))
+    supervision = ClassifierSupervision(
+        network, labels, tokenizer, rows, rows[:1], task.params, np.load(paths.lexical)
+    )
     windows = supervision.examples(rng)
     with TemporaryDirectory() as scratch:
         if changes is None:

@@ -1,4 +1,4 @@
-"""The sections of params.yaml that every kind of task has. A kind's `Params` adds the rest."""
+"""A task's section of params.yaml."""
 
 from fnmatch import fnmatchcase
 from typing import Annotated, ClassVar, Self
@@ -11,24 +11,45 @@ from sortgate.export.settings import GraphSettings, SweepSettings
 from sortgate.models.settings import EncoderSettings, TokenizerSettings
 from sortgate.report.settings import ReportSettings
 from sortgate.settings import Settings
-from sortgate.training.settings import PretrainSettings
+from sortgate.training.settings import FinetuneSettings, PretrainSettings
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z]([A-Za-z0-9_-]*[A-Za-z0-9])?$")]
 """Safe in a path, a shell command, a dotted params key and a model registry's tag."""
 
 
+class InputSettings(Settings):
+    @property
+    def sequence_tokens(self) -> int:
+        """The most that the encoder reads at once."""
+        raise NotImplementedError
+
+
+class BaselineSettings(Settings):
+    pass
+
+
+class CalibrateSettings(Settings):
+    pass
+
+
 class TaskParams(Settings):
+    """A kind narrows `inputs`, `baseline`, `finetune` and `calibrate` to classes of its own."""
+
     kind: str
     sources: Annotated[dict[Name, Pin], Field(min_length=1)]
     dataset: DatasetSettings = DatasetSettings()
     encoder: EncoderSettings
     tokenizer: TokenizerSettings = TokenizerSettings()
+    inputs: InputSettings
+    baseline: BaselineSettings
     pretrain: PretrainSettings = PretrainSettings()
+    finetune: FinetuneSettings
+    calibrate: CalibrateSettings
     graph: GraphSettings = GraphSettings()
     sweep: SweepSettings = SweepSettings()
     report: ReportSettings = ReportSettings()
 
-    GATES: ClassVar[tuple[str, ...]] = ("accuracy", "ece", "coverage", "risk")
+    FIGURES: ClassVar[tuple[str, ...]] = ("accuracy", "ece", "coverage", "risk")
     """The validation figures that `report.gates` may name, as globs. A kind adds its own."""
 
     @model_validator(mode="after")
@@ -42,8 +63,8 @@ class TaskParams(Settings):
         return self
 
     @model_validator(mode="after")
-    def _gates_name_figures(self) -> Self:
+    def _checks_name_figures(self) -> Self:
         for name in self.report.gates:
-            if not any(fnmatchcase(name, pattern) for pattern in self.GATES):
-                raise ValueError(f'report.gates has "{name}", which is none of: {", ".join(self.GATES)}')
+            if not any(fnmatchcase(name, pattern) for pattern in self.FIGURES):
+                raise ValueError(f'report.gates has "{name}", which is none of: {", ".join(self.FIGURES)}')
         return self

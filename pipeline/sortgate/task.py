@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +14,8 @@ from ruamel.yaml import YAML, YAMLError
 
 from sortgate.data.readers import example
 from sortgate.errors import SortgateError
-from sortgate.params import Name
+from sortgate.kinds import Kind
+from sortgate.params import Name, TaskParams
 from sortgate.runners.settings import SMOKE_STEPS, RunSettings
 from sortgate.runtime.model import KINDS, ModelFiles
 
@@ -50,7 +50,7 @@ class Paths:
         self.report = data / "report"
         self.scorecard = data / "scorecard.parquet"
         self.metrics = Path("metrics", f"{task}.json")
-        self.gates = Path("metrics", "gates", f"{task}.json")
+        self.checks = Path("metrics", "gates", f"{task}.json")
         self.plots = Path("plots", task)
 
     def model_files(self, graph: str = "model.onnx") -> ModelFiles:
@@ -60,8 +60,7 @@ class Paths:
 @dataclass(frozen=True)
 class Task:
     name: str
-    params: Any
-    """The kind's `Params`."""
+    params: TaskParams
     paths: Paths
     run: RunSettings
 
@@ -70,9 +69,9 @@ class Task:
         """Each source's folder, by name, in the order of params.yaml."""
         return {name: self.paths.sources / name for name in self.params.sources}
 
-    def module(self, name: str) -> Any:
-        """One step of this task's kind; see `sortgate.kinds`."""
-        return import_module(f"sortgate.kinds.{self.params.kind}.{name}")
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.params.kind)
 
 
 def load_tasks(path: Path = Path("params.yaml")) -> dict[str, Task]:
@@ -105,10 +104,10 @@ def project_root() -> Path:
     return Path(os.environ.get("DVC_ROOT", "."))
 
 
-def _params(name: str, section: dict[str, Any], file: ParamsFile) -> Any:
+def _params(name: str, section: dict[str, Any], file: ParamsFile) -> TaskParams:
     if section.get("kind") not in KINDS:
         raise SortgateError(f"params.yaml: set tasks.{name}.kind to one of: {', '.join(KINDS)}.")
-    model = import_module(f"sortgate.kinds.{section['kind']}.settings").Params
+    model = Kind(section["kind"]).params
     with explained(model, "tasks", name):
         params = model.model_validate(section)
     if params.dataset.reader != "table":

@@ -4,19 +4,20 @@ import numpy as np
 
 from bundles import make_rows
 from sortgate.runtime.bundle import open_bundle
+from sortgate.runtime.classify.decode import Fusion
 from sortgate.runtime.decision import decide
 from sortgate.runtime.gate import Gate
 
 
 def test_gate_runs_the_encoder_only_on_unclear_texts_and_decides_as_was_certified(bundle, monkeypatch):
     opened, documents = open_bundle(bundle), [row.document for row in make_rows(40, 99)]
-    model, alone = opened.model, {"encoder": 0, "lexical": 1, "prior": 0, "temperature": 1}
+    model, alone = opened.model, Fusion(lexical=1)
     scores, calibration = (
         model.score(documents),
-        opened.calibration | {"heads": dict.fromkeys(model.heads, alone)},
+        replace(opened.calibration, heads=dict.fromkeys(model.heads, alone)),
     )
     middle = float(np.median([item.confidence for item in model.assess(scores, calibration)]))
-    calibration["heads"]["type"] = alone | {"encoder": 1, "cascade": alone | {"min_confidence": middle}}
+    calibration.heads["type"] = replace(alone, encoder=1, cascade=replace(alone, min_confidence=middle))
     certified = [
         decide(document.id, item, opened.thresholds)
         for document, item in zip(documents, model.assess(scores, calibration), strict=True)

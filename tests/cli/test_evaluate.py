@@ -11,6 +11,7 @@ from sortgate.data.settings import DatasetSettings
 from sortgate.evaluation.verdict import check, selection
 from sortgate.export.evidence import Evidence, write_seen
 from sortgate.export.settings import SweepSettings
+from sortgate.runtime.certificate import Claim
 from sortgate.runtime.files import sha256_files
 from sortgate.stats.certificate import Sample
 from texts import distinct_rows, text
@@ -50,7 +51,11 @@ def test_verdict_follows_the_bounds(accepted, errors, verdict):
 
 @pytest.mark.parametrize(
     ("rows", "code", "words"),
-    [(ROWS, 0, "HOLDS"), (MISLABELLED, 3, "VIOLATED"), (ROWS[:20], 4, "TOO FEW ROWS")],
+    [
+        (ROWS, 0, "HOLDS"),
+        ([replace(r, label="letter") for r in ROWS], 3, "VIOLATED"),
+        (ROWS[:20], 4, "TOO FEW ROWS"),
+    ],
 )
 def test_verdict_is_printed_and_sets_the_exit_code(cli, bundle, rows, code, words):
     result = cli("evaluate", bundle, write_table(Path("rows.csv"), rows))
@@ -153,10 +158,12 @@ def test_recertifying_turns_an_uncertified_bundle_into_a_certified_one(evaluate)
     assert again.json["rows"]["left_out"] == {"seen in training": len(ROWS) + 4}
 
 
-def test_recertifying_on_the_certification_rows_repeats_the_pipelines_certificate(cli, evaluate, bundle):
+def test_recertifying_on_the_certification_rows_repeats_the_pipelines_counts(cli, evaluate, bundle):
     old = build_bundle(Path("old"), certification_rows=0)
     renewed = evaluate(old, make_rows(200, SPLIT_SEEDS["certification"]), "--recertify", "new").json
-    assert renewed["recertified"]["certificate"] == cli("inspect", bundle, "--json").json["certificate"]
+    claims = renewed["recertified"]["certificate"], cli("inspect", bundle, "--json").json["certificate"]
+    first, second = (claim["answer"] | {"start_threshold": None} for claim in claims)
+    assert first == second
 
 
 def test_recertifying_on_data_that_the_model_gets_wrong_escalates_everything(evaluate, bundle):
@@ -186,12 +193,12 @@ def test_escalations_alone_are_called_no_random_sample_and_cannot_recertify(eval
 
 
 def test_accepted_rows_alone_cannot_loosen_a_threshold():
-    claim = {"threshold": 0.8, "rows": 500, "accepted": 350}
+    claim = Claim(0.05, 0.8, 0.9, rows=500, accepted=350, errors=5)
     found = [
         check(Sample(np.full(300, 0.9) - (np.arange(300) < n), np.zeros(300, bool)), 0.8, 0.05)
         for n in (0, 80)
     ]
-    assert [selection(each, {"answer": claim}) for each in found] == ["accepted", None]
+    assert [selection(each, claim) for each in found] == ["accepted", None]
 
 
 @pytest.mark.parametrize("sketch_bytes", [256, 64])

@@ -9,7 +9,7 @@ from classifiers import HEADS, TRAIN, VALIDATION, fit, make_tokenizer
 from sortgate.export.graph import export_graph
 from sortgate.export.int8 import quantise
 from sortgate.kinds.classify import baseline
-from sortgate.kinds.classify.settings import BaselineSettings, InputSettings
+from sortgate.kinds.classify.settings import ClassifierBaselineSettings, ClassifierInputSettings
 from sortgate.runtime.bundle import model_files
 from sortgate.runtime.files import write_json
 from toy import bert
@@ -24,7 +24,9 @@ def exported(tmp_path_factory):
     supervision, _ = fit(bert(tokenizer.backend.get_vocab_size(), width=128), tokenizer, learning_rate=1e-3)
     export_graph(supervision.network, HEADS, fp32.graph)
     quantise(fp32.graph, int8.graph)
-    lexical = baseline.fit(TRAIN, VALIDATION, HEADS, BaselineSettings(c_values=(1,)), InputSettings())
+    lexical = baseline.fit(
+        TRAIN, VALIDATION, HEADS, ClassifierBaselineSettings(c_values=(1,)), ClassifierInputSettings()
+    )
     np.savez(fp32.lexical, labels=json.dumps(HEADS), **lexical)
     spec = {"kind": "classify", "labels": HEADS, "inputs": supervision.inputs}
     write_json(fp32.spec, spec | {"tokenizer_sha256": tokenizer.sha256})

@@ -162,7 +162,7 @@ def test_a_study_measures_an_experiment_as_its_report_did(project, monkeypatch):
         assert 0 < found.rows["fresh"]["accuracy"] <= len(fresh)
 
 
-def test_an_arm_may_not_loosen_a_gate(project):
+def test_an_arm_may_not_loosen_a_quality_check(project):
     project("git stash")
     project.edit("params.yaml", "gates: {}", "gates: {accuracy: {min: 0.99}}")
     project("dvc commit --force report@claims")
@@ -171,7 +171,7 @@ def test_an_arm_may_not_loosen_a_gate(project):
     project("git checkout stash -- .")
     project("git commit --message Arm")
     project("git checkout -")
-    assert "claims gates kept" in project("sortgate promote arm", succeeds=False)
+    assert "claims checks kept" in project("sortgate promote arm", succeeds=False)
 
 
 def test_a_pull_request_that_changes_epochs_without_reproducing_fails_with_the_command(project, tmp_path):

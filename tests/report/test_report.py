@@ -7,15 +7,15 @@ from sklearn.metrics import f1_score
 
 import sortgate
 from bundles import build_bundle, make_rows
-from sortgate.experiments.statistics import statistics
 from sortgate.kinds.classify import measures
 from sortgate.report.build import Artefacts, _warnings, build_report
 from sortgate.report.dvc_files import metrics, write_plots
 from sortgate.report.evaluation import evaluate
+from sortgate.report.figures import statistics
 from sortgate.report.pages import render_card, render_page
 from sortgate.report.scorecard import read_scorecard, write_scorecard
 from sortgate.report.settings import ReportSettings
-from sortgate.runtime.bundle import CERTIFICATE, open_bundle
+from sortgate.runtime.bundle import open_bundle, read_certificate
 from sortgate.runtime.decision import Thresholds
 from sortgate.runtime.files import read_json
 from sortgate.stats.intervals import proportion
@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
 
 
 def make_report(folder, **settings):
-    bundle, certificate = open_bundle(folder), read_json(folder / CERTIFICATE)
+    bundle, certificate = open_bundle(folder), read_certificate(folder)
     baseline = replace(bundle, thresholds=Thresholds(None))
     split = {"rows": 1, "groups": 1, "sampled_rows": 1, "labels": {MARKUP: 1}}
     artefacts = Artefacts(
@@ -95,22 +95,22 @@ def test_an_error_over_the_budget_on_test_is_pointed_out(report, wrong, expected
 @pytest.mark.parametrize("weight", [0.0, 0.5])
 def test_an_encoder_that_has_no_say_is_pointed_out(folder, weight):
     bundle = open_bundle(folder)
-    heads = {head: parts | {"encoder": weight} for head, parts in bundle.calibration["heads"].items()}
-    bundle = replace(bundle, calibration=bundle.calibration | {"heads": heads})
+    heads = {head: replace(parts, encoder=weight) for head, parts in bundle.calibration.heads.items()}
+    bundle = replace(bundle, calibration=replace(bundle.calibration, heads=heads))
     warnings = measures.details(evaluate(CLEAN, bundle, bundle), quote=False).warnings
     assert any("answers alone" in warning for warning in warnings) == (weight == 0)
 
 
-def test_gates_read_validation_and_not_test(report):
+def test_quality_checks_read_validation_and_not_test(report):
     found = metrics(report)
     assert found["accuracy"] < 0.95 <= found["validation"]["accuracy"]
     assert found["gates_passed"]
 
 
-def test_a_missed_or_unmeasured_gate_fails_and_quotes_can_be_left_out(folder):
+def test_a_missed_or_unmeasured_check_fails_and_quotes_can_be_left_out(folder):
     gates = {"ece": {"max": 0}, "sublabel_macro_f1_nothing": {"min": 0}}
     strict = make_report(folder, gates=gates, quote_inputs=False)
-    assert [gate.passed for gate in strict.gates] == [True, False, False]
+    assert [check.passed for check in strict.checks] == [True, False, False]
     assert not metrics(strict)["gates_passed"]
     assert "word1" not in render_page(strict)
 

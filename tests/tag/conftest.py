@@ -12,9 +12,9 @@ from sortgate.export.graph import export_graph
 from sortgate.export.outcomes import score_rows
 from sortgate.kinds.tag import baseline, calibrate
 from sortgate.kinds.tag.dataset import label_set
-from sortgate.kinds.tag.finetune import Finetuning
+from sortgate.kinds.tag.finetune import TaggerSupervision
 from sortgate.kinds.tag.network import Tagger
-from sortgate.kinds.tag.settings import Params
+from sortgate.kinds.tag.settings import TaggerParams
 from sortgate.models.tokenizer import train_tokenizer
 from sortgate.runtime.bundle import Bundle, model_files
 from sortgate.runtime.decision import Thresholds
@@ -24,7 +24,7 @@ from sortgate.runtime.records import Span
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from toy import MAX_TOKENS, bert, finetune
 
-PARAMS = Params.model_validate(
+PARAMS = TaggerParams.model_validate(
     {
         "kind": "tag",
         "sources": {"main": {"path": "orders.jsonl"}},
@@ -64,7 +64,7 @@ def tagger(tmp_path_factory):
     train_tokenizer([row.text for row in train], PARAMS.tokenizer, files.tokenizer.parent)
     tokenizer = FrozenTokenizer(files.tokenizer)
     network = Tagger(bert(tokenizer.backend.get_vocab_size()), labels)
-    supervision = Finetuning(network, labels, tokenizer, train, validation, PARAMS, {})
+    supervision = TaggerSupervision(network, labels, tokenizer, train, validation, PARAMS, {})
     curve = finetune(supervision, PARAMS.finetune)
 
     export_graph(network, labels, files.graph)

@@ -69,7 +69,7 @@ def test_measures_count_planted_mistakes(tagger):
     assert found["span_f1"] == pytest.approx(2 * 70 / (70 + 80))
     assert found["token_confident_wrong"] == found["parse_confident_wrong"] == 1
 
-    doubtful = tagger.model_bundle.calibration | {"temperature": 50}
+    doubtful = replace(tagger.model_bundle.calibration, temperature=50)
     counts = measures.confident_wrong_counts(
         rows, score_rows(tagger.model, rows), tagger.model.labels, doubtful
     )

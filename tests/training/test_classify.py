@@ -7,7 +7,7 @@ import torch
 from scipy.special import log_softmax
 
 from classifiers import HEADS, TRAIN, VALIDATION, fit, make_params
-from sortgate.kinds.classify.finetune import Finetuning, head_loss, select_epoch
+from sortgate.kinds.classify.finetune import ClassifierSupervision, head_loss, select_epoch
 from sortgate.kinds.classify.network import Classifier
 from sortgate.kinds.classify.settings import ClassifierFinetuneSettings, SelectionSettings
 from sortgate.kinds.classify.targets import IGNORED
@@ -35,7 +35,7 @@ def encoder(tokenizer):
 
 def supervise(encoder, tokenizer, train, **settings):
     network = Classifier(encoder, HEADS).eval()
-    return Finetuning(network, HEADS, tokenizer, train, VALIDATION, make_params(**settings), {})
+    return ClassifierSupervision(network, HEADS, tokenizer, train, VALIDATION, make_params(**settings), {})
 
 
 @pytest.mark.parametrize("head", [TYPE_HEAD, SUBCLASS_HEAD])
@@ -121,7 +121,7 @@ def test_classifier_learns_both_levels(encoder, tokenizer, settings):
 
 
 def test_network_is_left_with_the_weights_of_the_selected_epoch(encoder, tokenizer, monkeypatch):
-    monkeypatch.setattr(Finetuning, "select", lambda self, curve: 0)
+    monkeypatch.setattr(ClassifierSupervision, "select", lambda self, curve: 0)
     supervision, (first, last) = fit(encoder, tokenizer, epochs=2)
     with torch.no_grad():
         assert supervision.validate()["ece"] == first["ece"] != last["ece"]

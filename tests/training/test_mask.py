@@ -5,9 +5,9 @@ import sortgate
 from bundles import build_bundle, make_rows
 from classifiers import HEADS, TRAIN, VALIDATION, make_params
 from sortgate.kinds.classify.corpus import tokenise
-from sortgate.kinds.classify.finetune import Finetuning
+from sortgate.kinds.classify.finetune import ClassifierSupervision
 from sortgate.kinds.classify.network import Classifier
-from sortgate.kinds.classify.settings import InputSettings
+from sortgate.kinds.classify.settings import ClassifierInputSettings
 from sortgate.runtime.text import hash_ngrams, hash_strings
 from toy import bert
 
@@ -27,9 +27,11 @@ def test_masked_words_reach_neither_the_lexical_model_nor_a_decision(tmp_path):
 
 @pytest.mark.parametrize(("mask", "is_hidden"), [((), False), (MASK, True)])
 def test_masked_words_reach_neither_pre_training_nor_fine_tuning(tokenizer, mask, is_hidden):
-    inputs = InputSettings(mask=mask)
+    inputs = ClassifierInputSettings(mask=mask)
     params = make_params().model_copy(update={"inputs": inputs})
-    supervision = Finetuning(Classifier(bert(), HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params, {})
+    supervision = ClassifierSupervision(
+        Classifier(bert(), HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params, {}
+    )
     pretraining = tokenise([row.text for row in TRAIN], tokenizer, inputs)
     for examples in (pretraining, supervision.examples(np.random.default_rng(0))):
         assert all("lease" not in tokenizer.backend.decode(e.ids) for e in examples) == is_hidden
@@ -41,4 +43,4 @@ def test_masked_words_reach_neither_pre_training_nor_fine_tuning(tokenizer, mask
 )
 def test_a_pattern_that_cannot_work_is_refused(pattern, message):
     with pytest.raises(ValueError, match=message):
-        InputSettings(mask=[pattern])
+        ClassifierInputSettings(mask=[pattern])

@@ -6,7 +6,7 @@ import torch
 
 from sortgate.errors import SortgateError
 from sortgate.kinds.classify.corpus import tokenise
-from sortgate.kinds.classify.settings import InputSettings
+from sortgate.kinds.classify.settings import ClassifierInputSettings
 from sortgate.training.objectives.masking import NO_WORD, Masker
 from sortgate.training.settings import MaskingSettings
 from toy import CLOSING, MASK, OPENING, sentences
@@ -64,7 +64,7 @@ def test_tokenizer_without_a_mask_token_is_refused():
 
 def test_pre_training_windows_know_which_pieces_make_one_word(tokenizer):
     words = ["tractor", "invoice1", "selling"]
-    [window] = tokenise([" ".join(words)], tokenizer, InputSettings())
+    [window] = tokenise([" ".join(words)], tokenizer, ClassifierInputSettings())
     pieces = [len(ids) for ids in tokenizer.encode(words)]
     assert max(pieces) > 1
     assert window.words == [NO_WORD, *np.repeat(range(3), pieces), NO_WORD]

@@ -26,7 +26,7 @@ def arms(
 
     require_project()
     statuses = launch(read_arms(file, names or ()), run)
-    header = ["arm", "state", "task", "gates", *(f"validation {name}" for name in _FIGURES)]
+    header = ["arm", "state", "task", "checks", *(f"validation {name}" for name in _FIGURES)]
     Page(markdown=False).table(
         header, [row + [""] * (len(header) - len(row)) for s in statuses for row in _rows(s)]
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sortgate.cli.common import say, warn
-from sortgate.cli.feed import Feed
+from sortgate.cli.feed import InputFeed
 from sortgate.cli.output import write_file, write_jsonl
 from sortgate.inputs import Record
 from sortgate.progress import progress
@@ -17,22 +17,22 @@ from sortgate.runtime.records import Document
 
 
 @dataclass
-class Batch:
+class Prediction:
     gate: Gate
-    feed: Feed
+    feed: InputFeed
     _routes: Counter[str] = field(default_factory=Counter)
     _reasons: Counter[str] = field(default_factory=Counter)
     _titled: bool = False
 
     def run(self, output: Path | None) -> None:
         if output:
-            write_file(output, self._with_progress(), self.feed.tagger)
+            write_file(output, self._with_progress(), self.feed.form)
         elif sys.stdout.isatty():  # The table is its own progress, and a bar would tear it.
             from sortgate.cli.terminal import show_decisions
 
-            show_decisions(self._decisions(), self.feed.tagger)
+            show_decisions(self._decisions(), self.feed.form)
         else:
-            write_jsonl(sys.stdout.buffer, self._with_progress(), self.feed.tagger)
+            write_jsonl(sys.stdout.buffer, self._with_progress(), self.feed.form)
         self._summarise(output)
 
     def _with_progress(self) -> Iterator[list[Decision]]:

@@ -1,19 +1,19 @@
 """What the commands that use a bundle share: arguments, the choice of columns, and messages."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sortgate.errors import SortgateError
-from sortgate.runtime.bundle import open_bundle, training_columns
+from sortgate.runtime.bundle import open_bundle, read_form, training_columns
 from sortgate.runtime.gate import Gate
 from sortgate.storage.download import local_bundle
 
 if TYPE_CHECKING:
-    from sortgate.inputs import Columns
+    from sortgate.inputs import Columns, Record
 
 COLUMN_REMEDY = "Rename the column, or name yours with an option such as --text-column."
 
@@ -42,6 +42,19 @@ def choose_columns(
     if given.get("title") and "title" not in trained:
         warn("--title-column has no effect: the model was trained without titles.")
     return Columns(**names, guessed=frozenset(guessed), optional=frozenset(guessed - set(required)))
+
+
+def labelled_records(bundle: Path, data: Path, given: Mapping[str, str | None]) -> Iterator["Record"]:
+    """With the fields that the bundle's kind of task is labelled by."""
+    from sortgate.inputs import read
+    from sortgate.inputs.failures import MissingColumnError
+
+    truth = read_form(bundle).labelled_by
+    names = {field: given.get(field) for field in ("text", "title", "group", *truth)}
+    try:
+        yield from read(data, choose_columns(bundle, names, required=("text", truth[0])))
+    except MissingColumnError as error:
+        raise SortgateError(f"{error} {COLUMN_REMEDY if given else 'Rename the column.'}") from error
 
 
 def open_gate(location: str) -> tuple[Gate, Path]:

@@ -19,7 +19,7 @@ class Split(StrEnum):
     TEST = "test"
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TABLE = "table"
     MARKDOWN = "markdown"
     JSON = "json"
@@ -30,7 +30,7 @@ def compare(
     others: Annotated[list[str], typer.Argument(metavar="B...", help="Each is compared with A.")],
     task: Annotated[str | None, typer.Option(metavar="NAME", help="By default, all that they share.")] = None,
     split: Annotated[Split, typer.Option(help="Choose on validation; test only reports.")] = Split.VALIDATION,
-    format: Annotated[Format, typer.Option()] = Format.TABLE,
+    format: Annotated[OutputFormat, typer.Option()] = OutputFormat.TABLE,
 ) -> None:
     """Show which params differ, and B minus A for each figure, with a paired 95% interval."""
     with needs("experiments", "sortgate compare"):
@@ -41,10 +41,10 @@ def compare(
     tasks = common_tasks(runs, task)
     comparisons = [compare(first, run, name, split.value) for name in tasks for run in rest]
     rankings = {name: ranking(runs, name) for name in tasks}
-    if format == Format.JSON:
+    if format == OutputFormat.JSON:
         print(json.dumps({"comparisons": list(map(asdict, comparisons)), "ranking": rankings}, indent=2))
         return
-    page = Page(markdown=format == Format.MARKDOWN)
+    page = Page(markdown=format == OutputFormat.MARKDOWN)
     for comparison in comparisons:
         _show(page, comparison)
     if len(rest) > 1:

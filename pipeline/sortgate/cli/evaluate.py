@@ -2,21 +2,23 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import COLUMN_REMEDY, BundleArgument, JsonOption, choose_columns, column_option, warn
-from sortgate.cli.wording import describe_certificate, describe_evaluation
+from sortgate.cli.common import BundleArgument, JsonOption, column_option, labelled_records, warn
 from sortgate.errors import SortgateError
 from sortgate.extras import needs
-from sortgate.runtime.bundle import tags_spans
+from sortgate.runtime.certificate import percent
 from sortgate.storage.download import local_bundle
 
 if TYPE_CHECKING:
-    from sortgate.inputs import Record
+    from sortgate.evaluation.evaluate import FreshEvaluation
+    from sortgate.evaluation.verdict import Retest
 
+_VERDICTS = {"too_few_rows": "TOO FEW ROWS TO TELL", "not_random": "NO RANDOM SAMPLE"}
 EXIT_CODES = {"holds": 0, "violated": 3, "too_few_rows": 4, "not_random": 4, "not_certified": 4}
 
 
@@ -47,33 +49,52 @@ def evaluate(
         raise SortgateError(f"{new} already exists. Give --recertify a new folder.")
     if new and bundle.resolve() in new.resolve().parents:
         raise SortgateError(f"{new} lies inside the bundle. Give --recertify a folder beside it.")
-    truth = (
-        {"spans": spans_column}
-        if tags_spans(bundle)
-        else {"label": label_column, "sublabel": sublabel_column}
-    )
-    given = {"text": text_column, "title": title_column, "group": group_column, **truth}
+    given = {"text": text_column, "title": title_column, "group": group_column}
+    given |= {"label": label_column, "sublabel": sublabel_column, "spans": spans_column}
 
-    evaluation = evaluate(bundle, _records(bundle, data, given))
+    evaluation = evaluate(bundle, labelled_records(bundle, data, given))
     result, exit_code = evaluation.to_dict(), EXIT_CODES[evaluation.verdict]
-    lines = describe_evaluation(result)
+    lines = list(_describe(evaluation))
     for warning in evaluation.warnings:
         warn(warning)
     if new:
         certificate = recertify(evaluation, new)
-        result["recertified"] = {"bundle": str(new), "certificate": certificate}
+        result["recertified"] = {"bundle": str(new), "certificate": asdict(certificate)}
         lines += ["", f"Wrote {new}, with a certificate of its own:"]
-        lines += (f"  {line}" for line in describe_certificate(certificate))
-        exit_code = EXIT_CODES["not_certified" if certificate["thresholds"]["answer"] is None else "holds"]
+        lines += (f"  {line}" for line in certificate.describe())
+        exit_code = EXIT_CODES["not_certified" if certificate.thresholds.answer is None else "holds"]
     print(json.dumps(result, indent=2) if as_json else "\n".join(lines))
     raise typer.Exit(exit_code)
 
 
-def _records(bundle: Path, data: Path, given: dict[str, str | None]) -> Iterator["Record"]:
-    from sortgate.inputs import read
-    from sortgate.inputs.failures import MissingColumnError
+def _describe(evaluation: "FreshEvaluation") -> Iterator[str]:
+    fresh, figures = evaluation.fresh, evaluation.to_dict()
+    yield f"Scored {len(evaluation.outcomes):,} of {fresh.read:,} rows, one of each group."
+    yield from (f"  Left out, {reason}: {count:,}" for reason, count in fresh.left_out.items())
+    if evaluation.outcomes:
+        yield f"Accuracy {figures['accuracy']:.1%}, accepted {figures['coverage']:.1%}."
+    for test, things in ((evaluation.answer, "answers"), (evaluation.sublabel, "subclasses")):
+        yield from ["", *_describe_retest(test, things)] if test else []
 
-    try:
-        yield from read(data, choose_columns(bundle, given, required=("text", "label", "spans")))
-    except MissingColumnError as error:
-        raise SortgateError(f"{error} {COLUMN_REMEDY}") from error
+
+def _describe_retest(test: "Retest", things: str) -> Iterator[str]:
+    if test.verdict == "not_certified":
+        yield "The bundle has no certificate, so it accepts nothing. Try --recertify with more rows."
+        return
+    verdict = _VERDICTS.get(test.verdict, test.verdict.upper())
+    yield f"{verdict}: the claim that at most {percent(test.risk_budget)} of accepted {things} are wrong."
+    if test.accepted:
+        yield (
+            f"  {test.errors:,} wrong of {test.accepted:,} accepted ({test.risk:.1%}); "
+            f"one-sided 95% bounds {test.risk_low:.1%} and {test.risk_high:.1%}."
+        )
+    else:
+        yield "  None was accepted."
+    if test.more_rows:
+        yield f"  About {test.more_rows:,} more distinct rows, added to these, could show that it holds."
+    elif test.verdict == "not_random":
+        yield "  More such rows will not help. Label a random sample of all inputs, accepted ones too."
+    elif test.verdict == "violated":
+        yield "  Use --recertify for thresholds that fit this data, or train again with it."
+    elif test.verdict == "too_few_rows" and test.accepted:
+        yield "  At this rate, more rows would not show that it holds."

@@ -12,16 +12,17 @@ from sortgate.inputs.failures import InputError, MissingColumnError
 from sortgate.inputs.folders import input_files
 from sortgate.inputs.formats import is_table
 from sortgate.inputs.reader import StdinFormat
+from sortgate.runtime.records import Form
 
 STDIN = Path("-")
 
 
 @dataclass
-class Feed:
+class InputFeed:
     paths: Sequence[Path]
     columns: Columns
     stdin_format: StdinFormat | None
-    tagger: bool
+    form: Form
     failures: list[str] = field(default_factory=list)
     """What was wrong with each path that is missing, or table that could not be read to its end."""
     _on_stdin: bool = False
@@ -58,13 +59,13 @@ class Feed:
 
     def _read(self, path: Path) -> Iterator[Record]:
         if path == STDIN:
-            format = self.stdin_format or ("lines" if self.tagger else "text")
+            format = self.stdin_format or ("lines" if self.form.one_per_line else "text")
             records, prefix = read_stdin(sys.stdin.buffer, self.columns, format), "-:"
             doubtful = format == "text" and self.stdin_format is None
         else:
             records = read(path, self.columns)
             prefix = f"{path.as_posix()}/" if path.is_dir() else f"{path}:" if is_table(path) else ""
-            doubtful = self.tagger and not prefix
+            doubtful = self.form.one_per_line and not prefix
         for record in records:
             if doubtful and "\n" in record.text.strip():
                 warn(

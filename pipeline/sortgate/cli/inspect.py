@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sortgate.cli.common import BundleArgument, JsonOption, printable
-from sortgate.cli.wording import SCOPE, describe_certificate
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, label_tree, model_files, open_bundle
+from sortgate.runtime.certificate import SCOPE, Certificate
 from sortgate.runtime.files import read_json, sha256_file
 from sortgate.storage.download import local_bundle
 
@@ -57,9 +57,9 @@ def _facts(bundle: Path) -> dict[str, Any]:
 
 
 def _sections(facts: dict[str, Any]) -> dict[str, list[str]]:
-    certified = facts["certificate"]["thresholds"]["answer"] is not None
+    certificate = Certificate.from_json(facts["certificate"])
     return {
-        "Certificate": describe_certificate(facts["certificate"]) + [SCOPE] * certified,
+        "Certificate": certificate.describe() + [SCOPE] * (not certificate.answer.failure),
         "Labels (examples in training)": [_label(name, label) for name, label in facts["labels"].items()],
         "Inputs": list(_flatten(facts["inputs"])),
         "Provenance": list(_flatten(facts["provenance"])),

@@ -12,22 +12,23 @@ from typing import Any, BinaryIO
 from sortgate.errors import SortgateError
 from sortgate.extras import needs
 from sortgate.runtime.decision import Decision
+from sortgate.runtime.records import Form
 
 Chunks = Iterable[list[Decision]]
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _ROW_GROUP_ROWS = 4096
-_GUESS = ("label", "sublabel", "sublabel_confidence")
+_CSV_COLUMNS = {"guess": ["guess_label", "guess_sublabel", "guess_sublabel_confidence"], "read": []}
 
 
-def write_jsonl(stream: BinaryIO, chunks: Chunks, tagger: bool) -> None:
+def write_jsonl(stream: BinaryIO, chunks: Chunks, form: Form) -> None:
     for chunk in chunks:
         stream.write("".join(f"{json.dumps(decision.to_dict())}\n" for decision in chunk).encode())
         stream.flush()
 
 
-def write_csv(stream: BinaryIO, chunks: Chunks, tagger: bool) -> None:
-    answer = ["spans"] if tagger else ["label", "sublabel", *(f"guess_{name}" for name in _GUESS)]
+def write_csv(stream: BinaryIO, chunks: Chunks, form: Form) -> None:
+    answer = [column for field in form.answers_with for column in _CSV_COLUMNS.get(field, [field])]
     header = ["id", "route", "confidence", *answer, "reasons", "detail"]
     with io.TextIOWrapper(stream, "utf-8", newline="") as text:
         writer = csv.DictWriter(text, header, extrasaction="ignore")
@@ -43,21 +44,18 @@ def _flat(decision: Decision) -> dict[str, Any]:
     return {k: f"'{v}" if isinstance(v, str) and _FORMULA.match(v) else v for k, v in cells.items()}
 
 
-def write_parquet(stream: BinaryIO, chunks: Chunks, tagger: bool) -> None:
+def write_parquet(stream: BinaryIO, chunks: Chunks, form: Form) -> None:
     with needs("files", "Writing Parquet"):
         import pyarrow as pa
         import pyarrow.parquet as pq
 
     text, real, whole = pa.string(), pa.float64(), pa.int64()
-    if tagger:
-        answer = {"spans": pa.list_(pa.struct({"label": text, "start": whole, "end": whole, "text": text}))}
-    else:
-        answer = {
-            "label": text,
-            "sublabel": text,
-            "guess": pa.struct({"label": text, "sublabel": text, "sublabel_confidence": real}),
-            "read": pa.struct({"windows": whole, "tokens": whole, "total_tokens": whole}),
-        }
+    types = {
+        "spans": pa.list_(pa.struct({"label": text, "start": whole, "end": whole, "text": text})),
+        "guess": pa.struct({"label": text, "sublabel": text, "sublabel_confidence": real}),
+        "read": pa.struct({"windows": whole, "tokens": whole, "total_tokens": whole}),
+    }
+    answer = {field: types.get(field, text) for field in form.answers_with}
     schema = pa.schema(
         {"id": text, "route": text, "confidence": real, **answer, "reasons": pa.list_(text), "detail": text}
     )
@@ -72,14 +70,14 @@ def write_parquet(stream: BinaryIO, chunks: Chunks, tagger: bool) -> None:
             writer.write_table(pa.Table.from_pylist(rows, schema))
 
 
-_WRITERS: dict[str, Callable[[BinaryIO, Chunks, bool], None]] = {
+_WRITERS: dict[str, Callable[[BinaryIO, Chunks, Form], None]] = {
     ".jsonl": write_jsonl,
     ".csv": write_csv,
     ".parquet": write_parquet,
 }
 
 
-def write_file(path: Path, chunks: Chunks, tagger: bool) -> None:
+def write_file(path: Path, chunks: Chunks, form: Form) -> None:
     """The file appears only when it is whole."""
     if (writer := _WRITERS.get(path.suffix.lower())) is None:
         raise SortgateError(f"--output {path} must end in one of {', '.join(_WRITERS)}.")
@@ -90,7 +88,7 @@ def write_file(path: Path, chunks: Chunks, tagger: bool) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as stream:
-                writer(stream, chunks, tagger)
+                writer(stream, chunks, form)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -9,10 +9,10 @@ import typer
 
 from sortgate.cli.common import BundleArgument, choose_columns, column_option, open_gate
 from sortgate.errors import SortgateError
-from sortgate.runtime.bundle import tags_spans
+from sortgate.runtime.bundle import read_form
 
 
-class Format(StrEnum):
+class InputFormat(StrEnum):
     TEXT = "text"
     LINES = "lines"
     JSONL = "jsonl"
@@ -32,7 +32,7 @@ def predict(
         typer.Option("--output", "-o", metavar="FILE", help="Write a .jsonl, .csv or .parquet file."),
     ] = None,
     stdin_format: Annotated[
-        Format | None,
+        InputFormat | None,
         typer.Option(help="What standard input holds. By default: one text, or for a tagger one per line."),
     ] = None,
     text_column: Annotated[str | None, column_option("The text.")] = None,
@@ -40,8 +40,8 @@ def predict(
     id_column: Annotated[str | None, column_option("Names each decision.")] = None,
 ) -> None:
     """Accept or escalate each input. Prints a table on a terminal, and JSON Lines when piped."""
-    from sortgate.cli.batch import Batch
-    from sortgate.cli.feed import STDIN, Feed
+    from sortgate.cli.batch import Prediction
+    from sortgate.cli.feed import STDIN, InputFeed
 
     if not inputs and not stdin_format and sys.stdin.isatty():
         raise SortgateError("There is no input. Name documents, folders or tables, or pipe text in.")
@@ -55,7 +55,7 @@ def predict(
 
     gate, bundle = open_gate(location)
     columns = choose_columns(bundle, {"text": text_column, "title": title_column, "id": id_column})
-    feed = Feed(paths, columns, stdin_format.value if stdin_format else None, tags_spans(bundle))
-    Batch(gate, feed).run(output)
+    feed = InputFeed(paths, columns, stdin_format.value if stdin_format else None, read_form(bundle))
+    Prediction(gate, feed).run(output)
     if gate.error or feed.failures:
         raise typer.Exit(1)

@@ -23,7 +23,7 @@ def check(
         typer.Option(metavar="REV", help="Print Markdown, with the params and metrics that differ from REV."),
     ] = None,
 ) -> None:
-    """Check, with no data or training, that the lock is in step and every gate passes. Exit code 1 if not."""
+    """Exit 1 unless the lock is in step and every quality check passes. It needs no data or training."""
     with needs("experiments", "sortgate check"):
         from sortgate.experiments.check import check
         from sortgate.experiments.dvc import dvc
@@ -50,7 +50,7 @@ def check(
 def promote(
     arm: Annotated[str, typer.Argument(metavar="EXP", help="An experiment, or HEAD for a committed run.")],
 ) -> None:
-    """Commit and tag an arm, if it passes its gates and is not clearly worse than the current model."""
+    """Commit and tag an arm, if it passes its checks and is not clearly worse than the current model."""
     with needs("experiments", "sortgate promote"):
         from sortgate.experiments.promote import judge, promote
         from sortgate.experiments.runs import find_run
@@ -58,7 +58,7 @@ def promote(
     run = find_run(arm)
     results = judge(run)
     _show(Page(markdown=False), results)
-    if failed := [f"{result.task} {result.gate}" for result in results if not result.passed]:
+    if failed := [f"{result.task} {result.check}" for result in results if not result.passed]:
         raise SortgateError(f"{arm} was not promoted, and nothing changed. It fails: {', '.join(failed)}.")
     _announce(f"Promoted {arm}", promote(run))
 
@@ -91,8 +91,8 @@ def publish(
 
 
 def _show(page: Page, results: list["Result"]) -> None:
-    rows = [[r.task, r.gate, "pass" if r.passed else "FAIL", r.needs, r.found] for r in results]
-    page.table(["task", "gate", "result", "needs", "found"], rows)
+    rows = [[r.task, r.check, "pass" if r.passed else "FAIL", r.needs, r.found] for r in results]
+    page.table(["task", "check", "result", "needs", "found"], rows)
 
 
 def _change(key: str, change: dict[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ from sortgate.cli.tables import Page
 from sortgate.errors import SortgateError
 from sortgate.extras import needs
 from sortgate.runtime.files import write_json
+from sortgate.runtime.model import form_of
 
 if TYPE_CHECKING:
     from sortgate.inputs import Record
@@ -110,11 +111,12 @@ def _read_outside(paths: list[Path], task: "Task") -> dict[str, list["Record"]]:
     names = [path.stem for path in paths]
     if len({"test", *names}) <= len(names):
         raise SortgateError('Each --outside file needs a name of its own, and none may be called "test".')
-    own = task.params.dataset.columns
-    if task.params.kind == "tag":
-        columns = Columns(text=own.text, spans=own.spans or "spans")
-    else:
-        columns = Columns(text=own.text, title=own.title, label=own.label or "label")
+    own, truth = task.params.dataset.columns, form_of(task.kind.name).labelled_by[0]
+    columns = Columns(
+        **own.model_copy(update={truth: getattr(own, truth) or truth}).model_dump(
+            include={"text", "title", truth}
+        )
+    )
     sets = {path.stem: list(read(path, columns)) for path in paths}
     if fault := next((record for records in sets.values() for record in records if record.problem), None):
         raise SortgateError(f"{fault.where} cannot be read: {fault.problem and fault.problem.detail}")

@@ -7,15 +7,16 @@ from rich.text import Text
 from sortgate.cli.common import printable
 from sortgate.cli.output import Chunks
 from sortgate.runtime.decision import UNKNOWN, Decision
+from sortgate.runtime.records import Form
 
 
-def show_decisions(chunks: Chunks, tagger: bool) -> None:
+def show_decisions(chunks: Chunks, form: Form) -> None:
     console = Console()
     for number, chunk in enumerate(chunks):
         table = Table(
-            Column("id", ratio=2 if tagger else 4, overflow="fold"),
+            Column("id", ratio=3, overflow="fold"),
             Column("route", width=8),
-            Column("spans" if tagger else "label", ratio=6 if tagger else 4, overflow="fold"),
+            Column(form.answers_with[0], ratio=5, overflow="fold"),
             Column("confidence", width=10, justify="right"),
             Column("reasons", ratio=5, overflow="fold"),
             box=None,

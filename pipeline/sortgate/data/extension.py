@@ -31,4 +31,4 @@ class Check:
     passed: list[bool]
     cases: list[str]
     guides_choices: bool = False
-    """It counts as a validation figure, which a quality gate may read. Otherwise it is a test figure."""
+    """It counts as a validation figure, which a quality check may read. Otherwise it is a test figure."""

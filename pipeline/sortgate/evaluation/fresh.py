@@ -4,7 +4,6 @@ import glob
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from sortgate.data.labels import LabelRules
@@ -13,6 +12,7 @@ from sortgate.data.splits import assign_splits
 from sortgate.errors import SortgateError
 from sortgate.export.evidence import Evidence
 from sortgate.inputs import Record
+from sortgate.kinds import Kind
 from sortgate.progress import progress
 from sortgate.runtime.bundle import label_tree
 
@@ -41,7 +41,7 @@ def fresh_rows(records: Iterable[Record], spec: dict[str, Any], evidence: Eviden
         "labels": _keeping(evidence.dataset.labels, tree),
         "sublabels": _keeping(evidence.dataset.sublabels, sublabels),
     }
-    cleaned = import_module(f"sortgate.kinds.{spec['kind']}.dataset").clean(
+    cleaned = Kind(spec["kind"]).dataset.clean(
         [_row(record) for record in records if not record.problem], evidence.dataset.model_copy(update=rules)
     )
     left_out = Counter(unreadable=len(faults)) + Counter({k: len(ids) for k, ids in cleaned.dropped.items()})

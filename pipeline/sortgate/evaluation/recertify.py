@@ -6,18 +6,18 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from sortgate.errors import SortgateError
-from sortgate.evaluation.evaluate import Evaluation
+from sortgate.evaluation.evaluate import FreshEvaluation
 from sortgate.export.evidence import write_seen
 from sortgate.export.sweep import certify_gate
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, seal
+from sortgate.runtime.certificate import Certificate
 from sortgate.runtime.files import read_json, sha256_file, write_json
 from sortgate.stats.binomial import ANYTIME
 
 
-def recertify(evaluation: Evaluation, target: Path) -> dict[str, Any]:
+def recertify(evaluation: FreshEvaluation, target: Path) -> Certificate:
     """Write the new bundle, whole or not at all, and return its certificate."""
     old, evidence, rows = evaluation.bundle, evaluation.evidence, evaluation.fresh.rows
     if not rows:

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from scipy.stats import fisher_exact
 
 from sortgate.export.outcomes import Outcome
 from sortgate.export.sweep import answer_sample, sublabel_sample
-from sortgate.runtime.decision import Thresholds
+from sortgate.runtime.certificate import Certificate, Claim
 from sortgate.stats.binomial import ANYTIME
 from sortgate.stats.certificate import Sample
 
@@ -17,7 +17,7 @@ Verdict = Literal["holds", "violated", "too_few_rows", "not_random", "not_certif
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check:
+class Retest:
     verdict: Verdict
     risk_budget: float
     rows: int
@@ -33,11 +33,11 @@ class Check:
 
 def check(
     sample: Sample, threshold: float | None, risk_budget: float, lenient: Sample | None = None
-) -> Check:
+) -> Retest:
     """If `sample` may overstate the error, `lenient` is one that cannot, and gives the lower bound."""
     rows = len(sample.scores)
     if threshold is None:
-        return Check(verdict="not_certified", risk_budget=risk_budget, rows=rows)
+        return Retest(verdict="not_certified", risk_budget=risk_budget, rows=rows)
     accepted, errors = sample.count(threshold)
     low, high = (
         ANYTIME.lower_bound(*(lenient or sample).count(threshold)),
@@ -50,7 +50,7 @@ def check(
     if verdict == "too_few_rows" and (accepted or not rows):
         needed = ANYTIME.rows_needed(errors / max(accepted, 1), risk_budget)
         more_rows = needed and max(math.ceil(needed * rows / accepted if accepted else needed) - rows, 1)
-    return Check(
+    return Retest(
         verdict=verdict,
         risk_budget=risk_budget,
         rows=rows,
@@ -63,31 +63,29 @@ def check(
     )
 
 
-def check_gate(outcomes: Sequence[Outcome], certificate: dict[str, Any]) -> tuple[Check, Check | None]:
+def check_gate(outcomes: Sequence[Outcome], certificate: Certificate) -> tuple[Retest, Retest | None]:
     """The answer's check and the subclass's, which needs both a certificate and rows with a subclass."""
-    thresholds = Thresholds(**certificate["thresholds"])
-    answer = check(answer_sample(outcomes), thresholds.answer, certificate["answer"]["risk_budget"])
-    if answer.verdict == "too_few_rows" and selection(answer, certificate) == "escalated":
+    thresholds = certificate.thresholds
+    answer = check(answer_sample(outcomes), thresholds.answer, certificate.answer.risk_budget)
+    if answer.verdict == "too_few_rows" and selection(answer, certificate.answer) == "escalated":
         answer = replace(answer, verdict="not_random", more_rows=None)
-    if thresholds.sublabel is None or not (labelled := [o for o in outcomes if o.sublabel]):
+    labelled = [outcome for outcome in outcomes if outcome.sublabel]
+    if not certificate.sublabel or thresholds.sublabel is None or not labelled:
         return answer, None
     # Types without subclasses are judged in full, and the others only where a row has one.
     sample, lenient = (sublabel_sample(rows, thresholds.sublabel_floor) for rows in (outcomes, labelled))
-    return answer, check(sample, thresholds.sublabel, certificate["sublabel"]["risk_budget"], lenient)
+    return answer, check(sample, thresholds.sublabel, certificate.sublabel.risk_budget, lenient)
 
 
-def selection(answer: Check, certificate: dict[str, Any]) -> Literal["escalated", "accepted"] | None:
+def selection(answer: Retest, claim: Claim) -> Literal["escalated", "accepted"] | None:
     """What the rows were picked for, if the other route is clearly under a quarter as common as it was."""
-    claim = certificate["answer"]
-    now, then = (
-        (n, rows - n) for n, rows in ((answer.accepted, answer.rows), (claim["accepted"], claim["rows"]))
-    )
-    if claim["threshold"] is None or not answer.rows or fisher_exact([now, then]).pvalue > 1e-3:
+    now, then = ((n, rows - n) for n, rows in ((answer.accepted, answer.rows), (claim.accepted, claim.rows)))
+    if claim.threshold is None or not answer.rows or fisher_exact([now, then]).pvalue > 1e-3:
         return None
-    rare = [4 * new / answer.rows < old / claim["rows"] for new, old in zip(now, then, strict=True)]
-    return "escalated" if rare[0] else "accepted" if rare[1] and claim["threshold"] else None
+    rare = [4 * new / answer.rows < old / claim.rows for new, old in zip(now, then, strict=True)]
+    return "escalated" if rare[0] else "accepted" if rare[1] and claim.threshold else None
 
 
-def worst(checks: Iterable[Check | None]) -> Verdict:
+def worst(checks: Iterable[Retest | None]) -> Verdict:
     order = ["holds", "too_few_rows", "not_random", "not_certified", "violated"]
     return max((check.verdict for check in checks if check), key=order.index)

@@ -20,7 +20,7 @@ _TEXTS = inputs.Columns(id="filename", text="doc_text")
 _LABELS = inputs.Columns(id="filename", text="expected", label="expected", sublabel="expected_subclass")
 
 
-class Options(Settings):
+class MailroomOptions(Settings):
     pass
 
 
@@ -28,7 +28,7 @@ def recognises(folder: Path) -> bool:
     return (folder / "parquet" / "ground_truth").is_dir()
 
 
-def read(sources: dict[str, Path], options: Options) -> Iterator[Row]:
+def read(sources: dict[str, Path], options: MailroomOptions) -> Iterator[Row]:
     """A file name that only one table has gives a row with no label or no text, which the manifest counts."""
     root = sources["data"] / "parquet"
     for split in ("train", "test"):
@@ -58,3 +58,6 @@ def _table(folder: Path, columns: inputs.Columns) -> dict[str, inputs.Record]:
         if (first := records.setdefault(record.id, record)) is not record:
             raise SortgateError(f'{first.where} and {record.where} have the same file name, "{record.id}".')
     return records
+
+
+Options = MailroomOptions

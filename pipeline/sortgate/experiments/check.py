@@ -14,14 +14,14 @@ from sortgate.task import Paths, load_tasks
 @dataclass(frozen=True)
 class Result:
     task: str
-    gate: str
+    check: str
     needs: str
     found: str
     passed: bool
 
 
 def check(run: Run) -> list[Result]:
-    """A stale task's gates are not judged: their figures belong to another model."""
+    """A stale task's checks are not judged: their figures belong to another model."""
     with run.folder() as folder:
         tasks = load_tasks(folder / "params.yaml")
         changes = [*_changes(folder), *_broken_links(run)]
@@ -33,11 +33,11 @@ def check(run: Run) -> list[Result]:
         more = f" and {len(causes) - 3} more" if len(causes) > 3 else ""
         found = f"{'; '.join(causes[:3])}{more}. Run `dvc repro report@{task}`" if causes else "in step"
         results.append(Result(task, "lock", "in step with code and params", found, not causes))
-        results += [] if causes else _gates(run, task)
+        results += [] if causes else _checks(run, task)
     return results
 
 
-def _gates(run: Run, task: str) -> list[Result]:
+def _checks(run: Run, task: str) -> list[Result]:
     paths, gap = Paths(task), run.metrics(task)["parity_max_diff"]
     audit = run.json(paths.manifest)["audit"]
     leaks = [f"{name}: {f['rows']}" for name, f in audit.items() if f["severity"] == "fail" and f["rows"]]
@@ -46,7 +46,7 @@ def _gates(run: Run, task: str) -> list[Result]:
         *([smoke] if run.is_smoke(task) else []),
         Result(task, "leak audit", "no leak", ", ".join(leaks) or "no leak", not leaks),
         Result(task, "parity", f"≤ {PARITY_TOLERANCE:.0e}", f"{gap:.0e}", gap <= PARITY_TOLERANCE),
-        *(Result(task, g["name"], g["needs"], g["found"], g["passed"]) for g in run.json(paths.gates)),
+        *(Result(task, g["name"], g["needs"], g["found"], g["passed"]) for g in run.json(paths.checks)),
     ]
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from sortgate.errors import SortgateError
 from sortgate.experiments.runs import Run
-from sortgate.experiments.statistics import LOWER_IS_BETTER, statistics
+from sortgate.report.figures import lower_is_better, statistics
 from sortgate.report.scorecard import Entry
 from sortgate.stats.intervals import Estimate, paired_bootstrap
 from sortgate.task import Paths
 
-Verdict = Literal["better", "worse", "no clear difference", "not measured"]
+Judgement = Literal["better", "worse", "no clear difference", "not measured"]
 
 _READ_CERTIFICATION = ("certificate", "coverage", "risk", "sublabel_coverage")
 
@@ -23,7 +23,7 @@ class Difference:
     a: Estimate | None
     b: Estimate | None
     b_minus_a: Estimate | None
-    verdict: Verdict
+    verdict: Judgement
     """Of B."""
 
 
@@ -106,7 +106,7 @@ def ranking(runs: list[Run], task: str) -> list[str]:
     shared = set(cards[0]).intersection(*cards)
 
     def merit(run: Run, card: dict[str, Entry]) -> tuple[float, ...]:
-        checks = (c for c in run.json(Paths(task).gates) if c["name"] not in _READ_CERTIFICATION)
+        checks = (c for c in run.json(Paths(task).checks) if c["name"] not in _READ_CERTIFICATION)
         entries = sorted((card[key] for key in shared or card), key=lambda e: (-e.confidence, e.correct))
         accuracies = np.cumsum([entry.correct for entry in entries]) / np.arange(1, len(entries) + 1)
         return all(check["passed"] for check in checks), accuracies[-1], accuracies.mean()
@@ -116,7 +116,7 @@ def ranking(runs: list[Run], task: str) -> list[str]:
 
 
 def _difference(figure: str, a: Estimate | None, b: Estimate | None, gap: Estimate | None) -> Difference:
-    verdict: Verdict = "not measured" if gap is None else "no clear difference"
+    verdict: Judgement = "not measured" if gap is None else "no clear difference"
     if gap and (gap.low > 0 or gap.high < 0):
-        verdict = "better" if (gap.low > 0) != (figure in LOWER_IS_BETTER) else "worse"
+        verdict = "better" if (gap.low > 0) != lower_is_better(figure) else "worse"
     return Difference(figure, a, b, gap, verdict)

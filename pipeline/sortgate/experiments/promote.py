@@ -1,4 +1,4 @@
-"""Ship an arm that passes its gates and is not clearly worse; or go back to an earlier run."""
+"""Ship an arm that passes its checks and is not clearly worse; or go back to an earlier run."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -10,8 +10,8 @@ from sortgate.experiments.check import Result, check
 from sortgate.experiments.compare import compare, risk_budget
 from sortgate.experiments.dvc import dvc
 from sortgate.experiments.runs import Run, find_run
-from sortgate.experiments.statistics import MACRO_F1
 from sortgate.git import git
+from sortgate.report.figures import MACRO_F1
 from sortgate.runtime.bundle import MANIFEST
 from sortgate.task import Paths
 
@@ -25,7 +25,7 @@ class Shipment:
 
 
 def judge(arm: Run) -> list[Result]:
-    """Every task's lock must be in step. The other gates are those of the tasks that would ship."""
+    """Every task's lock must be in step. The other checks are those of the tasks that would ship."""
     _require_commit(arm)
     head, paths = find_run("HEAD"), worktree.pipeline_paths([arm, find_run("HEAD")], code=True)
     if newer := worktree.newer_files(arm, paths):
@@ -36,13 +36,13 @@ def judge(arm: Run) -> list[Result]:
     _refuse_edits(arm, paths)
 
     results, tasks = check(arm), _new_models(arm)
-    if stale := [result for result in results if result.gate == "lock" and not result.passed]:
+    if stale := [result for result in results if result.check == "lock" and not result.passed]:
         return stale
     if not tasks:
         raise SortgateError(f"{arm.name} holds the models that are in prod already.")
     results = [result for result in results if result.task in tasks]
     for task in tasks:
-        results += _same_gates(arm, head, task)
+        results += _same_checks(arm, head, task)
         for current in _current_models(head, task):
             if current.digest(Paths(task).bundle) != arm.digest(Paths(task).bundle):
                 results += _not_worse(arm, current, task)
@@ -56,7 +56,7 @@ def promote(arm: Run) -> Shipment:
 
 
 def roll_back(run: Run) -> Shipment:
-    """No gate stands in the way, and code stays as it is."""
+    """No check stands in the way, and code stays as it is."""
     _require_commit(run)
     if not run.tasks:
         raise SortgateError(f"{run.name} holds no model. Name a version, such as TASK@v1.0.0, or a commit.")
@@ -66,7 +66,7 @@ def roll_back(run: Run) -> Shipment:
     _refuse_edits(run, paths)
     shipment = _ship(run, tasks, paths, f"Roll back to {run.name}: {', '.join(tasks)}")
     shipment.warnings.extend(
-        f"`sortgate check` now fails for {result.task}, on {result.gate}: {result.found}"
+        f"`sortgate check` now fails for {result.task}, on {result.check}: {result.found}"
         for result in check(find_run("HEAD"))
         if not result.passed
     )
@@ -115,18 +115,18 @@ def _current_models(head: Run, task: str) -> list[Run]:
     return list({run.digest(Paths(task).bundle): run for run in runs}.values())
 
 
-def _same_gates(arm: Run, head: Run, task: str) -> Iterator[Result]:
-    """Or an arm could pass by dropping the gate that it fails."""
+def _same_checks(arm: Run, head: Run, task: str) -> Iterator[Result]:
+    """Or an arm could pass by dropping the check that it fails."""
     own, prefix = arm.params(task), f"tasks.{task}.report.gates."
     for key, bound in head.params(task).items():
         if key.startswith(prefix) and bound is not None:
             sign, found = (1 if key.endswith(".min") else -1), own.get(key)
             if found is None or sign * found < sign * bound:
-                yield Result(task, "gates kept", f"{key} is {bound}", f"loosened to {found}", False)
+                yield Result(task, "checks kept", f"{key} is {bound}", f"loosened to {found}", False)
 
 
 def _not_worse(arm: Run, current: Run, task: str) -> Iterator[Result]:
-    """ECE is left to the quality gates, and risk to the certificate: more coverage rightly brings more."""
+    """ECE is left to the quality checks, and risk to the certificate: more coverage rightly brings more."""
     watched = ("accuracy", MACRO_F1, *["coverage"] * (risk_budget(arm, task) == risk_budget(current, task)))
     comparison = compare(current, arm, task)
     for difference in comparison.differences:

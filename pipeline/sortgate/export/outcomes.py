@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from sortgate.data.rows import Row
 from sortgate.progress import in_chunks
 from sortgate.runtime.decision import Assessment, Guess
-from sortgate.runtime.model import Calibration, Model
+from sortgate.runtime.model import C, Calibration, Model, S
 from sortgate.runtime.records import Reading, Span
 
 
@@ -56,7 +56,7 @@ def judge(rows: Sequence[Row], assessments: Sequence[Assessment]) -> list[Outcom
     return outcomes
 
 
-def score_rows(model: Model, rows: Sequence[Row], calibration: Calibration | None = None) -> list[Any]:
+def score_rows(model: Model[S, C], rows: Sequence[Row], calibration: C | None = None) -> list[S | str]:
     return [
         scores
         for chunk in in_chunks(rows, "scoring")

@@ -5,13 +5,13 @@ guard that serving applies is part of what is certified.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from sortgate.export.outcomes import Outcome
 from sortgate.export.settings import SweepSettings
+from sortgate.runtime.certificate import Certificate
 from sortgate.runtime.decision import UNKNOWN, Thresholds, decide
 from sortgate.stats.binomial import EXACT, BinomialTest
 from sortgate.stats.calibration import ece
@@ -26,22 +26,16 @@ def certify_gate(
     certification: Sequence[Outcome],
     settings: SweepSettings,
     test: BinomialTest = EXACT,
-) -> dict[str, Any]:
-    """The contents of certificate.json."""
+) -> Certificate:
     answer = certify(answer_sample(validation), answer_sample(certification), settings.risk_budget, test)
     if answer.threshold is None or answer.start_threshold is None or not any(o.sublabel for o in validation):
-        return {
-            "thresholds": asdict(Thresholds(answer.threshold)),
-            "answer": asdict(answer),
-            "sublabel": None,
-        }
+        return Certificate(Thresholds(answer.threshold), answer)
 
     # The walk's start is known before certification; where it ended is not, so it must not shape this rule.
     floor = answer.start_threshold
     samples = sublabel_sample(validation, floor), sublabel_sample(certification, floor)
     sublabel = certify(*samples, settings.sublabel_risk_budget, test)
-    thresholds = Thresholds(answer.threshold, sublabel.threshold, floor)
-    return {"thresholds": asdict(thresholds), "answer": asdict(answer), "sublabel": asdict(sublabel)}
+    return Certificate(Thresholds(answer.threshold, sublabel.threshold, floor), answer, sublabel)
 
 
 def answer_sample(outcomes: Sequence[Outcome]) -> Sample:

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from sortgate.inputs.lines import read_lines
 from sortgate.inputs.records import Columns, Problem
-from sortgate.inputs.table import Row, Table
+from sortgate.inputs.table import Table, TableRow
 
 FIELD = re.compile(r"[^ \t\r\n]+")  # `str.split` would also cut a token at a no-break space.
 TAG = re.compile(r"O|[BIESLU]-.+")
@@ -31,16 +31,16 @@ def _is_comment(fields: list[str]) -> bool:
     return fields[0] == "#" and len(fields) > 2 and not TAG.fullmatch(fields[-1])
 
 
-def _row(sentence: list[Line], tagged: bool) -> Row:
+def _row(sentence: list[Line], tagged: bool) -> TableRow:
     place, text = f"line {sentence[0][0]}", " ".join(fields[0] for _, fields in sentence)
     if not tagged:
-        return Row(place, {"text": text})
+        return TableRow(place, {"text": text})
     spans: list[tuple[int, int, str]] = []
     start, open_label = 0, None
     for number, fields in sentence:
         if len(fields) < 2 or not TAG.fullmatch(fields[-1]):
             detail = f"Line {number} does not end in a tag such as O, B-street or I-street."
-            return Row(place, {"text": text}, Problem("unreadable", detail))
+            return TableRow(place, {"text": text}, Problem("unreadable", detail))
         prefix, _, label = fields[-1].partition("-")
         end = start + len(fields[0])
         if prefix in "IEL" and label == open_label:
@@ -48,4 +48,4 @@ def _row(sentence: list[Line], tagged: bool) -> Row:
         elif label:  # In IOB1, an I- tag opens a span too.
             spans.append((start, end, label))
         start, open_label = end + 1, label if prefix in "BI" else None
-    return Row(place, {"text": text, "spans": spans})
+    return TableRow(place, {"text": text, "spans": spans})

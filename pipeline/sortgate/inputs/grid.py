@@ -7,7 +7,7 @@ from statistics import median_high
 
 from sortgate.inputs import limits
 from sortgate.inputs.records import Columns, Problem
-from sortgate.inputs.table import Row, Table, column_key, named_keys, text_keys
+from sortgate.inputs.table import Table, TableRow, column_key, named_keys, text_keys
 
 GridRow = tuple[int, list[str]]
 """The row's number in a spreadsheet, and its cells."""
@@ -59,15 +59,15 @@ def grid_table(name: str, rows: Iterator[GridRow], columns: Columns, *, delimite
     # Some exports end every row but the header with a separator.
     max_cells = max(len(keys), min((len(cells) for _, cells in body), default=0))
 
-    def row(number: int, cells: list[str]) -> Row:
+    def row(number: int, cells: list[str]) -> TableRow:
         named = dict(zip(keys, chain(cells, repeat("")), strict=False))
         too_long = len(cells) > max_cells or any(map(str.strip, cells[len(keys) :]))
         if not delimited or (text_key in keys[: len(cells)] and not too_long):
-            return Row(f"row {number}", named)
+            return TableRow(f"row {number}", named)
         detail = (
             f"The header has {len(keys)} cells and this row has {len(cells)}. "
             "Put quotes around a cell that holds the separator or a line break."
         )
-        return Row(f"row {number}", named, Problem("unreadable", detail))
+        return TableRow(f"row {number}", named, Problem("unreadable", detail))
 
     return Table(name, [cell.strip() for cell in header.cells], starmap(row, chain(body, rows)))

@@ -9,7 +9,7 @@ from sortgate.inputs import limits
 from sortgate.inputs.failures import InputError
 from sortgate.inputs.lines import read_lines
 from sortgate.inputs.records import Columns, Problem
-from sortgate.inputs.table import Row, Table, column_key, lacking, named_keys, text_keys
+from sortgate.inputs.table import Table, TableRow, column_key, lacking, named_keys, text_keys
 
 
 def open_jsonl(
@@ -30,7 +30,7 @@ def open_jsonl(
     return Table(name, list(header.values()), chain(head, (row for row, _ in rows)))
 
 
-def _rows(lines: Iterator[str], columns: Columns) -> Iterator[tuple[Row, list[str]]]:
+def _rows(lines: Iterator[str], columns: Columns) -> Iterator[tuple[TableRow, list[str]]]:
     """Each row, and its keys as it spells them."""
     texts, used = set(text_keys(columns)), named_keys(columns) | {column_key(columns.id or "id")}
     for number, line in enumerate(lines, start=1):
@@ -44,7 +44,7 @@ def _rows(lines: Iterator[str], columns: Columns) -> Iterator[tuple[Row, list[st
         else:
             fault = "The line is not a JSON object."
         if not isinstance(value, dict):
-            yield Row(place, problem=Problem("unreadable", fault)), []
+            yield TableRow(place, problem=Problem("unreadable", fault)), []
             continue
         keys = [column_key(column) for column in value]
         problem = None
@@ -52,4 +52,4 @@ def _rows(lines: Iterator[str], columns: Columns) -> Iterator[tuple[Row, list[st
             problem = Problem("unreadable", f'The object has no "{columns.text}".')
         elif twice := sorted(key for key in used if keys.count(key) > 1):
             problem = Problem("unreadable", f'The object has more than one "{twice[0]}".')
-        yield Row(place, dict(zip(keys, value.values(), strict=True)), problem), list(value)
+        yield TableRow(place, dict(zip(keys, value.values(), strict=True)), problem), list(value)

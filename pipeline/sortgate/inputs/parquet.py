@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 from sortgate.inputs.failures import require
 from sortgate.inputs.records import Columns
-from sortgate.inputs.table import Row, Table, column_key, named_keys
+from sortgate.inputs.table import Table, TableRow, column_key, named_keys
 
 BATCH_ROWS = 256
 BUFFER_BYTES = 1 << 20
@@ -22,13 +22,13 @@ def open_parquet(stream: BinaryIO, name: str, columns: Columns) -> Table:
     return Table(name, header, _rows(file, [column for column in header if column_key(column) in used]))
 
 
-def _rows(file: Any, names: list[str]) -> Iterator[Row]:
+def _rows(file: Any, names: list[str]) -> Iterator[TableRow]:
     classes = _class_names(file.schema_arrow.metadata or {})
     batches = file.iter_batches(BATCH_ROWS, columns=names, use_threads=False)
     for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):
         for name in classes.keys() & row.keys():
             row[name] = classes[name].get(row[name], row[name])
-        yield Row(f"row {number}", {column_key(name): value for name, value in row.items()})
+        yield TableRow(f"row {number}", {column_key(name): value for name, value in row.items()})
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:

@@ -12,7 +12,7 @@ from sortgate.inputs.formats import is_table, open_table
 from sortgate.inputs.jsonl import open_jsonl
 from sortgate.inputs.lines import read_lines
 from sortgate.inputs.records import Columns, Record
-from sortgate.inputs.table import Row, Table, records
+from sortgate.inputs.table import Table, TableRow, records
 
 STDIN = "standard input"
 StdinFormat = Literal["lines", "text", "jsonl", "csv"]
@@ -38,7 +38,7 @@ def read_stdin(stream: BinaryIO, columns: Columns, format: StdinFormat) -> Itera
             yield read_text_stream(stream, STDIN)
         elif format == "lines":
             lines = enumerate(read_lines(stream, STDIN), start=1)
-            rows = (Row(f"line {n}", {"id": n, "text": s.rstrip("\r\n")}) for n, s in lines if s.strip())
+            rows = (TableRow(f"line {n}", {"id": n, "text": s.rstrip("\r\n")}) for n, s in lines if s.strip())
             yield from records(Table(STDIN, ["id", "text"], rows), Columns())
         elif format == "jsonl":  # The writer may be waiting for the answer to its first line.
             yield from records(open_jsonl(stream, STDIN, columns, min_header_rows=1), columns)

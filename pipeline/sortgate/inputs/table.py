@@ -14,7 +14,7 @@ from sortgate.inputs.spans import parse_spans
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     """`place` is "row 12" or "line 12", as the user's editor counts. `cells` is keyed by `column_key`."""
 
     place: str
@@ -28,7 +28,7 @@ class Table:
 
     name: str
     header: list[str]
-    rows: Iterable[Row]
+    rows: Iterable[TableRow]
 
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.header)
@@ -70,7 +70,7 @@ def records(table: Table, columns: Columns) -> Iterator[Record]:
         yield _record(row, keys, str(number), f"{table.name} {row.place}")
 
 
-def _record(row: Row, keys: Mapping[str, list[str]], number: str, where: str) -> Record:
+def _record(row: TableRow, keys: Mapping[str, list[str]], number: str, where: str) -> Record:
     """A record with a problem keeps the fields that could be read, its id above all."""
     fields: dict[str, Any] = {}
     problem = row.problem

@@ -1,19 +1,115 @@
-"""All that differs between kinds of task, as one package per kind with the same modules in each.
+"""All that differs between kinds of task: one package per kind, with one module for each step below.
 
-A stage asks for the module it needs with `task.module(name)`, and dvc.yaml lists just that module as
-a dependency, so editing one kind or one step reruns nothing else.
-
-| module      | provides                                                                          |
-|-------------|-----------------------------------------------------------------------------------|
-| `settings`  | `Params`, the task's section of params.yaml                                       |
-| `dataset`   | `clean(rows, settings) -> Cleaned`; `label_set(train)`, as JSON                   |
-| `targets`   | labels as class numbers, for the kind's other modules                             |
-| `baseline`  | `fit(train, validation, labels, settings, inputs)`: the lexical model's arrays    |
-| `corpus`    | `tokenise(texts, tokenizer, settings) -> list[Tokens]`, for pre-training          |
-| `network`   | `build(encoder, labels) -> Network`                                               |
-| `finetune`  | `Finetuning`, a `Supervision`, with the `inputs` for the model's spec             |
-| `calibrate` | `fit(model, rows, scores, settings)`: the model's calibration and the baseline's  |
-| `measures`  | `figures`, `details`, `mark_rows`, `HEADLINES`; and `STATISTICS`, for a study     |
-
-The serving half of a kind is `sortgate.runtime.<kind>`.
+A stage loads only the step that it needs, and dvc.yaml lists just that module, so editing one kind or one
+step reruns nothing else. The serving half of a kind is `sortgate.runtime.<kind>`.
 """
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+from sortgate.runtime.model import C, Calibration, Model, S
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from transformers import PreTrainedModel
+
+    from sortgate.data.build import Cleaned
+    from sortgate.data.rows import Row
+    from sortgate.data.settings import DatasetSettings
+    from sortgate.models.checkpoint import Network
+    from sortgate.params import BaselineSettings, CalibrateSettings, InputSettings, TaskParams
+    from sortgate.report.evaluation import Evaluation, Side
+    from sortgate.report.figures import Figure
+    from sortgate.report.scorecard import Mark
+    from sortgate.report.tables import Details
+    from sortgate.runtime.tokenizer import FrozenTokenizer
+    from sortgate.stats.intervals import Statistic
+    from sortgate.training.finetune import Supervision
+    from sortgate.training.objectives.masking import Tokens
+
+Out = TypeVar("Out", covariant=True)
+# What a step takes that is its kind's own: labels, a model, settings.
+L = TypeVar("L", contravariant=True)
+M = TypeVar("M", contravariant=True)
+P = TypeVar("P", contravariant=True)
+
+
+class DatasetStep(Protocol[Out]):
+    def clean(self, rows: Sequence[Row], settings: DatasetSettings, /) -> Cleaned: ...
+    def label_set(self, train: Sequence[Row], /) -> Out: ...
+
+
+class BaselineStep(Protocol[L, P, M]):
+    def fit(
+        self, train: Sequence[Row], validation: Sequence[Row], labels: L, settings: P, inputs: M, /
+    ) -> dict[str, NDArray]:
+        """The lexical model's arrays."""
+
+
+class CorpusStep(Protocol[P]):
+    def tokenise(self, texts: Sequence[str], tokenizer: FrozenTokenizer, settings: P) -> list[Tokens]:
+        """For pre-training."""
+
+
+class NetworkStep(Protocol[L, Out]):
+    @property
+    def build(self) -> Callable[[PreTrainedModel, L], Out]: ...
+
+
+class FinetuneStep(Protocol[L, M, P]):
+    @property
+    def supervise(
+        self,
+    ) -> Callable[
+        [M, L, FrozenTokenizer, Sequence[Row], Sequence[Row], P, Mapping[str, NDArray]], Supervision
+    ]:
+        """Takes the training rows, then validation's, and last the lexical model."""
+
+
+class CalibrateStep(Protocol[M, L, P]):
+    def fit(
+        self, model: M, rows: Sequence[Row], scores: Sequence[L | str], settings: P, /
+    ) -> Mapping[str, Calibration]:
+        """The calibration of the "model", and of the "baseline"."""
+
+
+class MeasuresStep(Protocol[S, C]):
+    HEADLINES: tuple[str, ...]
+    """The figures, beyond those of every kind, that go into the metrics."""
+    STATISTICS: dict[str, Callable[[Side[S, C]], Statistic]]
+    """Those that a study may measure."""
+
+    def figures(self, evaluation: Evaluation[S, C], /) -> list[Figure]: ...
+    def details(self, evaluation: Evaluation[S, C], quote: bool, /) -> Details: ...
+    def mark_rows(self, side: Side[S, C], /) -> list[list[Mark]]: ...
+
+
+class _Step(Generic[Out]):
+    """Imports the module of the attribute's own name, when it is asked for."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, kind: Kind, owner: type) -> Out:
+        module: Any = import_module(f"{__name__}.{kind.name}.{self._name}")
+        return module
+
+
+class Kind:
+    dataset: _Step[DatasetStep[Mapping[str, object]]] = _Step()
+    baseline: _Step[BaselineStep[Mapping[str, object], BaselineSettings, InputSettings]] = _Step()
+    corpus: _Step[CorpusStep[InputSettings]] = _Step()
+    network: _Step[NetworkStep[Mapping[str, object], Network]] = _Step()
+    finetune: _Step[FinetuneStep[Mapping[str, object], Network, TaskParams]] = _Step()
+    calibrate: _Step[CalibrateStep[Model, object, CalibrateSettings]] = _Step()
+    measures: _Step[MeasuresStep] = _Step()
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def params(self) -> type[TaskParams]:
+        return import_module(f"{__name__}.{self.name}.settings").Params

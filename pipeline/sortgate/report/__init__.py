@@ -1,1 +1,1 @@
-"""Test figures with their intervals, quality gates, plots, an HTML page and a model card."""
+"""Test figures with their intervals, quality checks, plots, an HTML page and a model card."""

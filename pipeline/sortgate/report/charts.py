@@ -35,10 +35,10 @@ def _risk_coverage(axes: Axes, report: Report) -> None:
     for name, colour in (("baseline", _BASELINE), ("model", _MODEL)):
         curve = report.artefacts.risk_coverage[name]
         axes.plot([p["coverage"] for p in curve], [p["risk"] for p in curve], color=colour, label=name)
-    answer = report.artefacts.certificate["answer"]
-    axes.axhline(answer["risk_budget"], color=_LIMIT, linestyle="--", linewidth=1, label="budget")
-    if not answer["failure"]:
-        point = answer["accepted"] / answer["rows"], answer["errors"] / answer["accepted"]
+    answer = report.artefacts.certificate.answer
+    axes.axhline(answer.risk_budget, color=_LIMIT, linestyle="--", linewidth=1, label="budget")
+    if not answer.failure:
+        point = answer.accepted / answer.rows, answer.errors / answer.accepted
         axes.plot(*point, "o", color=_MODEL, label="certified")
     axes.set(xlabel="accepted", ylabel="wrong, of those accepted", xlim=(0, 1), ylim=(0, None))
     axes.xaxis.set_major_formatter(PercentFormatter(1))

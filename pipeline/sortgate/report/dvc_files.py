@@ -33,8 +33,8 @@ def metrics(report: Report) -> dict[str, Any]:
         *report.headlines,
     )
     return {
-        "gates_passed": all(gate.passed for gate in report.gates),
-        "risk_budget": artefacts.certificate["answer"]["risk_budget"],
+        "gates_passed": all(check.passed for check in report.checks),
+        "risk_budget": artefacts.certificate.answer.risk_budget,
         **{name: value(name) for name in names},
         "accuracy_gain_low": round(gain.low, _DIGITS),
         "accuracy_gain_high": round(gain.high, _DIGITS),

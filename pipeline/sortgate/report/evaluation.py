@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic
 
 import numpy as np
 
@@ -10,15 +10,19 @@ from sortgate.data.rows import Row
 from sortgate.export.outcomes import judge, score_rows
 from sortgate.runtime.bundle import Bundle
 from sortgate.runtime.decision import decide
+from sortgate.runtime.model import C, S
 from sortgate.runtime.records import Document, Span
 
 
-class Side:
+class Side(Generic[S, C]):
     """A contender's answers, in the order of the rows."""
 
-    def __init__(self, bundle: Bundle, rows: Sequence[Row], scores: Sequence[Any]) -> None:
-        self.bundle = bundle
-        self.outcomes = judge(rows, bundle.model.assess(scores, bundle.calibration))
+    def __init__(
+        self, bundle: Bundle[S, C], rows: Sequence[Row], scores: Sequence[S | str] | None = None
+    ) -> None:
+        self.bundle, self.rows = bundle, rows
+        self.scores = score_rows(bundle.model, rows) if scores is None else scores
+        self.outcomes = judge(rows, bundle.model.assess(self.scores, bundle.calibration))
         self.decisions = [decide(o.id, o.assessment, bundle.thresholds) for o in self.outcomes]
         self.correct = np.array([outcome.correct for outcome in self.outcomes], bool)
         self.confidence = np.array([decision.confidence for decision in self.decisions])
@@ -31,20 +35,16 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    rows: list[Row]
-    """One of each group."""
-    scores: list[Any]
-    model: Side
-    baseline: Side
-    all_rows: Side
+class Evaluation(Generic[S, C]):
+    model: Side[S, C]
+    """On one row of each group."""
+    baseline: Side[S, C]
+    all_rows: Side[S, C]
     """The model on every row that was given, near-duplicates included."""
 
 
-def evaluate(rows: Sequence[Row], bundle: Bundle, baseline: Bundle) -> Evaluation:
+def evaluate(rows: Sequence[Row], bundle: Bundle[S, C], baseline: Bundle[S, C]) -> Evaluation[S, C]:
     """`baseline` is the same model under the calibration and thresholds that leave its encoder out."""
-    all_scores = score_rows(bundle.model, rows)
-    sampled = [row for row in rows if row.sampled]
-    scores = [item for row, item in zip(rows, all_scores, strict=True) if row.sampled]
-    sides = Side(bundle, sampled, scores), Side(baseline, sampled, scores), Side(bundle, rows, all_scores)
-    return Evaluation(sampled, scores, *sides)
+    everything, sampled = Side(bundle, rows), [row for row in rows if row.sampled]
+    scores = [item for row, item in zip(rows, everything.scores, strict=True) if row.sampled]
+    return Evaluation(Side(bundle, sampled, scores), Side(baseline, sampled, scores), everything)

@@ -34,8 +34,8 @@ def _render(template: str, report: Report, more: dict[str, Any]) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"cell": _cell, "percent": "{:.1%}".format, "budget": lambda b: f"{b * 100:g}%"}
-    answer = report.artefacts.certificate["answer"]
-    context = vars(report.artefacts) | vars(report) | {"best_budget": EXACT.upper_bound(answer["rows"])}
+    answer = report.artefacts.certificate.answer
+    context = vars(report.artefacts) | vars(report) | {"best_budget": EXACT.upper_bound(answer.rows)}
     return environment.get_template(template).render(context | more, answer=answer)
 
 

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from sortgate.data.rows import Row
 from sortgate.report.evaluation import Evaluation, Side
 from sortgate.runtime.decision import UNKNOWN
+from sortgate.runtime.model import C, S
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Entry:
     marks: tuple[Mark, ...]
 
 
-Marker = Callable[[Evaluation, Side], list[list[Mark]]]
+Marker = Callable[[Side], list[list[Mark]]]
 """A kind's marks for each row."""
 
 
@@ -57,7 +58,7 @@ def write_scorecard(path: Path, splits: Mapping[str, Evaluation], marker: Marker
         {"split": split, "side": name, **asdict(entry)}
         for split, evaluation in splits.items()
         for name, side in (("model", evaluation.model), ("baseline", evaluation.baseline))
-        for entry in _entries(evaluation.rows, side, marker(evaluation, side))
+        for entry in entries(side, marker(side))
     ]
     pq.write_table(pa.Table.from_pylist(records), path)
 
@@ -70,7 +71,7 @@ def read_scorecard(file: Path | BinaryIO, split: str, side: str = "model") -> li
     ]
 
 
-def _entries(rows: Sequence[Row], side: Side, marked: list[list[Mark]]) -> list[Entry]:
+def entries(side: Side[S, C], marked: Sequence[Sequence[Mark]]) -> list[Entry]:
     return [
         Entry(
             id=row.id,
@@ -83,7 +84,9 @@ def _entries(rows: Sequence[Row], side: Side, marked: list[list[Mark]]) -> list[
             sublabel_accepted=decision.sublabel != UNKNOWN,
             marks=tuple(row_marks),
         )
-        for row, outcome, decision, row_marks in zip(rows, side.outcomes, side.decisions, marked, strict=True)
+        for row, outcome, decision, row_marks in zip(
+            side.rows, side.outcomes, side.decisions, marked, strict=True
+        )
     ]
 
 

@@ -23,7 +23,7 @@ class Bound(Settings):
 
 class ReportSettings(Settings):
     gates: dict[str, Bound] = {}
-    """Bounds on validation figures, such as `accuracy` or `ece`. A miss is a metric, not an error."""
+    """Quality checks: bounds on validation figures, such as `accuracy` or `ece`. A miss is no error."""
     quote_inputs: bool = True
     """Show the opening of each confident mistake in report.html, which is then as private as the data."""
     note: str = ""

@@ -7,8 +7,9 @@ from typing import Any
 
 from sortgate.data.extension import Check
 from sortgate.data.rows import Row
-from sortgate.report.evaluation import Evaluation
+from sortgate.report.evaluation import Side
 from sortgate.runtime.decision import Decision
+from sortgate.runtime.model import C, S
 from sortgate.stats.intervals import Estimate
 
 Cell = str | int | float | Estimate | None
@@ -20,7 +21,7 @@ _CURVE_ROWS = 12
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -31,31 +32,32 @@ class Table:
 class Details:
     """What a kind adds to the report."""
 
-    tables: list[Table]
+    tables: list[ReportTable]
     confusion: list[tuple[str, str]]
     """The actual and the predicted label of each document, or word."""
     warnings: list[str] = field(default_factory=list)
 
 
-def reasons(evaluation: Evaluation) -> Table:
-    counts = Counter(reason for decision in evaluation.model.decisions for reason in decision.reasons)
-    rows = [(reason, count, count / len(evaluation.rows)) for reason, count in counts.most_common()]
-    return Table("Reasons given", ("Reason", "Rows", "Share"), rows, "A row can have several.")
+def reasons(side: Side) -> ReportTable:
+    counts = Counter(reason for decision in side.decisions for reason in decision.reasons)
+    rows = [(reason, count, count / len(side.rows)) for reason, count in counts.most_common()]
+    return ReportTable("Reasons given", ("Reason", "Rows", "Share"), rows, "A row can have several.")
 
 
-def mistakes(evaluation: Evaluation, describe: Callable[[Row | Decision], str], quote: bool) -> Table:
-    side = evaluation.model
-    pairs = zip(evaluation.rows, side.decisions, side.correct, strict=True)
+def mistakes(side: Side[S, C], describe: Callable[[Row | Decision], str], quote: bool) -> ReportTable:
+    pairs = zip(side.rows, side.decisions, side.correct, strict=True)
     wrong = sorted(((row, d) for row, d, correct in pairs if not correct), key=lambda p: -p[1].confidence)
     columns = ("Row", "Labelled", "Predicted", "Confidence", "Route", *["Opening"] * quote)
     rows: list[list[Cell]] = [
         [row.id, describe(row), describe(d), d.confidence, d.route, *[row.text[:_QUOTED_CHARACTERS]] * quote]
         for row, d in wrong[:_MISTAKES]
     ]
-    return Table("The most confident mistakes", columns, rows, "Some of these are mistakes in the labels.")
+    return ReportTable(
+        "The most confident mistakes", columns, rows, "Some of these are mistakes in the labels."
+    )
 
 
-def thresholds(curve: Sequence[dict[str, Any]], certified: float | None) -> Table:
+def thresholds(curve: Sequence[dict[str, Any]], certified: float | None) -> ReportTable:
     stride = max(len(curve) // _CURVE_ROWS, 1)
     keys = ("threshold", "accepted", "coverage", "risk", "wilson_high", "exact_high", "band_ece")
     rows = [
@@ -68,15 +70,15 @@ def thresholds(curve: Sequence[dict[str, Any]], certified: float | None) -> Tabl
         "On the certification split. The exact bound is the tightest budget that a threshold would have met. "
         "Band ECE is of the accepted rows, and needs 30."
     )
-    return Table("Thresholds", columns, rows, note)
+    return ReportTable("Thresholds", columns, rows, note)
 
 
-def failed_cases(check: Check) -> Table:
+def failed_cases(check: Check) -> ReportTable:
     rows = [(case,) for case, passed in zip(check.cases, check.passed, strict=True) if not passed]
-    return Table(f"Failed cases: {check.name}", ("Case",), rows, check.meaning)
+    return ReportTable(f"Failed cases: {check.name}", ("Case",), rows, check.meaning)
 
 
-def data_tables(manifest: dict[str, Any]) -> list[Table]:
+def data_tables(manifest: dict[str, Any]) -> list[ReportTable]:
     splits: list[Sequence[Cell]] = [
         (name, split["rows"], split["groups"], split["sampled_rows"])
         for name, split in manifest["splits"].items()
@@ -93,6 +95,8 @@ def data_tables(manifest: dict[str, Any]) -> list[Table]:
         for item in manifest["audit"].values()
     ]
     return [
-        Table("Splits", ("Split", "Rows", "Groups", "Used"), splits, "Held-out splits use one row a group."),
-        Table("Leak audit", ("Check", "Result", "Rows", "Examples"), findings),
+        ReportTable(
+            "Splits", ("Split", "Rows", "Groups", "Used"), splits, "Held-out splits use one row a group."
+        ),
+        ReportTable("Leak audit", ("Check", "Result", "Rows", "Examples"), findings),
     ]

@@ -20,7 +20,7 @@ _FIXED_SECONDS = 3 * Limits.start_seconds + Limits.stop_seconds
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Cost:
     hours: float
     usd_per_hour: float
     """Of the whole container."""
@@ -34,7 +34,7 @@ class Estimate:
         return "\n  ".join([f"Estimate: {self.hours:.2f} hours, ${self.usd:.2f}. It rests on:", *self.basis])
 
 
-def estimate(course: Course, modal: ModalSettings) -> Estimate:
+def estimate(course: Course, modal: ModalSettings) -> Cost:
     settings, (gpu, host_usd) = course.settings, _prices(modal)
     batches = sum(map(sum, course.steps))
     sample = [batch for batch, _ in islice(course.feed.read(), min(batches, _SAMPLED_BATCHES))]
@@ -45,7 +45,7 @@ def estimate(course: Course, modal: ModalSettings) -> Estimate:
     if not peak or not gpu.usd_per_hour:
         raise SortgateError(f"Give modal.prices.gpus.{modal.gpu} both usd_per_hour and {precision}_tflops.")
     seconds = (flops / (peak * 1e12 * modal.utilisation) + batches * _BATCH_SECONDS) / count
-    return Estimate(
+    return Cost(
         hours=(seconds + _FIXED_SECONDS) / 3600,
         usd_per_hour=count * gpu.usd_per_hour + host_usd,
         basis=[
@@ -59,7 +59,7 @@ def estimate(course: Course, modal: ModalSettings) -> Estimate:
     )
 
 
-def require_budget(estimate: Estimate, budget_usd: float | None) -> float:
+def require_budget(estimate: Cost, budget_usd: float | None) -> float:
     if budget_usd is None:
         raise SortgateError(
             "Nothing was launched: set modal.budget_usd in params.yaml to the most that this stage may cost."

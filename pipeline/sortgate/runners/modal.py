@@ -10,7 +10,7 @@ import modal
 
 from sortgate.errors import SortgateError
 from sortgate.runners.image import pinned_packages
-from sortgate.runners.worker import Limits, Order, Outcome, work
+from sortgate.runners.worker import Ending, Limits, Order, work
 
 if TYPE_CHECKING:
     from sortgate.runners.job import Job
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _NAME, _MOUNT = "sortgate", "/volume"
 
 
-def attempt(order: Order) -> Outcome:
+def attempt(order: Order) -> Ending:
     """Runs in the container. After a pre-emption, Modal calls it again with the same order."""
     return work(order, Path(_MOUNT), modal.Volume.from_name(_NAME).commit, Limits())
 
@@ -48,7 +48,7 @@ class Modal:
             for name, path in files.items():
                 batch.put_file(path, name)
 
-    def call(self, order: Order, job: "Job") -> Outcome:
+    def call(self, order: Order, job: "Job") -> Ending:
         app, function = self.define(order, job)
         with _explained(), modal.enable_output(), app.run():
             return function.remote(order)

@@ -10,7 +10,7 @@ from typing import Protocol
 from sortgate.errors import SortgateError
 from sortgate.runners.budget import estimate, require_budget
 from sortgate.runners.job import Job, library_files
-from sortgate.runners.worker import BLOBS, LEDGER, RESULT, RUNS, Limits, Order, Outcome
+from sortgate.runners.worker import BLOBS, LEDGER, RESULT, RUNS, Ending, Limits, Order
 from sortgate.runtime.files import sha256_file, sha256_files
 from sortgate.training.loop import Course
 
@@ -29,7 +29,7 @@ class Cloud(Protocol):
 
     def upload(self, files: Mapping[str, Path]) -> None: ...
 
-    def call(self, order: Order, job: Job) -> Outcome: ...
+    def call(self, order: Order, job: Job) -> Ending: ...
 
 
 def run_remotely(job: Job, course: Course, cloud: Cloud) -> None:

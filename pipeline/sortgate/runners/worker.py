@@ -25,7 +25,7 @@ CHECKPOINTS, DEADLINE = "SORTGATE_CHECKPOINTS", "SORTGATE_DEADLINE"
 OUT_OF_TIME = 75
 BLOBS, RUNS, LEDGER, RESULT = "blobs", "runs", "ledger", "result.json"
 
-Outcome = Literal["done", "paused", "failed"]
+Ending = Literal["done", "paused", "failed"]
 
 
 class Order(TypedDict):
@@ -55,7 +55,7 @@ class Limits:
         return min(bought, self.attempt_seconds) - self.start_seconds - self.stop_seconds
 
 
-def work(order: Order, volume: Path, commit: Callable[[], None], limits: Limits) -> Outcome:
+def work(order: Order, volume: Path, commit: Callable[[], None], limits: Limits) -> Ending:
     """`commit` makes the volume's changes outlive the container."""
     run, started = volume / RUNS / order["key"], time.time()
     if (run / RESULT).exists():
@@ -106,7 +106,7 @@ def _lay_out(
 
 def _supervise(
     order: Order, project: Path, checkpoints: Path, deadline: float, pay: Callable[[], None], limits: Limits
-) -> Outcome:
+) -> Ending:
     own = {"PYTHONPATH": str(project / "pipeline"), CHECKPOINTS: str(checkpoints), DEADLINE: str(deadline)}
     stage = subprocess.Popen(
         [sys.executable, "-P", "-u", *order["command"]], cwd=project, env=os.environ | own, process_group=0

@@ -3,13 +3,14 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 from sortgate.errors import SortgateError
-from sortgate.runtime.classify.labels import TYPE_HEAD, subclass_head
+from sortgate.runtime.certificate import Certificate
 from sortgate.runtime.decision import Thresholds
 from sortgate.runtime.files import read_json, sha256_file, sha256_files, write_json
-from sortgate.runtime.model import Calibration, Model, ModelFiles, open_model
+from sortgate.runtime.model import KINDS, C, Model, ModelFiles, S, form_of, open_model
+from sortgate.runtime.records import Form, Label
 
 FORMAT_VERSION = 1
 MANIFEST = "bundle.json"
@@ -22,18 +23,10 @@ VALIDATION = "validation.parquet"
 
 
 @dataclass(frozen=True)
-class Bundle:
-    model: Model
-    calibration: Calibration
+class Bundle(Generic[S, C]):
+    model: Model[S, C]
+    calibration: C
     thresholds: Thresholds
-
-
-@dataclass(frozen=True)
-class Label:
-    """How many training examples a type or a span's label has, and each subclass below it."""
-
-    examples: int
-    sublabels: dict[str, int]
 
 
 def model_files(folder: Path) -> ModelFiles:
@@ -101,29 +94,28 @@ def training_columns(folder: Path) -> dict[str, str]:
     return columns
 
 
-def tags_spans(folder: Path) -> bool:
-    """Whether the model is a tagger, as far as a bundle that may be damaged can tell."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return read_json(model_files(folder).spec)["kind"] == "tag"
-    return False
+def read_form(folder: Path) -> Form:
+    """As far as a bundle that may be damaged can tell."""
+    with suppress(OSError, ValueError, LookupError, TypeError, ImportError):
+        return form_of(read_json(model_files(folder).spec)["kind"])
+    return form_of(KINDS[0])
 
 
 def label_tree(spec: dict[str, Any]) -> dict[str, Label]:
-    """The labels in model.json, in one shape for both kinds."""
-    labels = spec["labels"]
-    if spec["kind"] == "tag":
-        return {name: Label(count, {}) for name, count in labels.items()}
-    return {name: Label(n, labels.get(subclass_head(name), {})) for name, n in labels[TYPE_HEAD].items()}
+    """The labels in model.json, in one shape for every kind."""
+    return form_of(spec["kind"]).label_tree(spec["labels"])
+
+
+def read_certificate(folder: Path) -> Certificate:
+    return Certificate.from_json(read_json(folder / CERTIFICATE))
 
 
 def open_bundle(folder: Path) -> Bundle:
     try:
         verify(folder)
-        return Bundle(
-            model=open_model(model_files(folder)),
-            calibration=read_json(folder / CALIBRATION),
-            thresholds=Thresholds(**read_json(folder / CERTIFICATE)["thresholds"]),
-        )
+        model = open_model(model_files(folder))
+        calibration = model.calibration_from(read_json(folder / CALIBRATION))
+        return Bundle(model, calibration, read_certificate(folder).thresholds)
     except SortgateError:
         raise
     except Exception as error:  # onnxruntime and tokenizers raise bare Exception subclasses.

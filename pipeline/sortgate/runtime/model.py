@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,30 +13,42 @@ from sortgate.errors import SortgateError
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.files import read_json
 from sortgate.runtime.graph import Graph, Inputs
-from sortgate.runtime.records import Document
+from sortgate.runtime.records import Document, Form
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
 KINDS = ("classify", "tag")
 
-Calibration = dict[str, Any]
-"""A kind's fusion weights, temperatures and guards, as JSON."""
+
+class Calibration:
+    """A kind's fusion weights, temperatures and guards: a frozen dataclass, which calibration.json holds."""
 
 
-class Model(Protocol):
-    """`sortgate.runtime.<kind>.model.Model`. Scoring is the costly step; assessing can be repeated."""
+if TYPE_CHECKING:  # Code that serves every kind leaves these out, and can then only pass the values on.
+    import typing_extensions
+
+    S = typing_extensions.TypeVar("S", default=object)
+    C = typing_extensions.TypeVar("C", bound=Calibration, default=Calibration)
+else:
+    S, C = TypeVar("S"), TypeVar("C")
+
+
+class Model(Protocol[S, C]):
+    """A kind's serving half. Scoring is the costly step; assessing can be repeated."""
 
     graph: Graph
+
+    def calibration_from(self, fields: dict[str, Any]) -> C: ...
 
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
         """What the graph is given for these documents."""
 
-    def score(self, documents: Sequence[Document], calibration: Calibration | None = None) -> list[Any]:
-        """The raw scores of both the encoder and the lexical model, one item per document.
+    def score(self, documents: Sequence[Document], calibration: C | None = None) -> list[S | str]:
+        """For each document, the raw scores of the encoder and the lexical model, or why it has none.
 
         Given a calibration, it may leave out what `assess` will not read under that one.
         """
 
-    def assess(self, scores: Sequence[Any], calibration: Calibration | None) -> list[Assessment]:
+    def assess(self, scores: Sequence[S | str], calibration: C | None) -> list[Assessment]:
         """Without a calibration: the encoder alone, as it was trained."""
 
     def unread(self, reason: str) -> Assessment:
@@ -50,6 +62,10 @@ class ModelFiles:
     tokenizer: Path
     graph: Path
     lexical: Path
+
+
+def form_of(kind: str) -> Form:
+    return import_module(f"sortgate.runtime.{kind}.labels").FORM
 
 
 def open_model(files: ModelFiles) -> Model:
@@ -67,4 +83,4 @@ def open_model(files: ModelFiles) -> Model:
     ):
         if json.dumps(labels) != json.dumps(spec["labels"]):  # As text, since their order matters too.
             raise SortgateError(f"The labels of {file.name} do not match those in {files.spec.name}.")
-    return import_module(f"sortgate.runtime.{spec['kind']}.model").Model(spec, tokenizer, graph, lexical)
+    return import_module(f"sortgate.runtime.{spec['kind']}.model").open_model(spec, tokenizer, graph, lexical)

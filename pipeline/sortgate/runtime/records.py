@@ -1,6 +1,8 @@
-"""What goes into a model, how much of it is read, and the spans that come out of a tagger."""
+"""What goes into a model, how much of it is read, and the form of what comes out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,25 @@ class Reading:
     windows: int
     tokens: int
     total_tokens: int
+
+
+@dataclass(frozen=True)
+class Label:
+    """How many training examples a type or a span's label has, and each subclass below it."""
+
+    examples: int
+    sublabels: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Form:
+    """What a kind's inputs and answers look like, for code that reads and writes them without a model."""
+
+    labelled_by: tuple[str, ...]
+    """The fields of a labelled row, the required one first."""
+    answers_with: tuple[str, ...]
+    """The fields of a decision that hold its answer."""
+    one_per_line: bool
+    """Whether plain text holds an input on each line."""
+    label_tree: Callable[[Any], dict[str, Label]]
+    """Of the labels in model.json."""

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import brentq
 from scipy.special import bdtr, xlogy
 
-CONFIDENCE = 0.95
+from sortgate.runtime.certificate import CONFIDENCE
+
 _ODDS_RATIOS = np.array([0, 0.25, 0.5, 0.7, 0.87])
 """Each bet's odds of an error, relative to the budget's."""
 

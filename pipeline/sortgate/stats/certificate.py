@@ -8,20 +8,23 @@ A row that a guard rejects has the score -inf, so no threshold accepts it.
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr, expit, logit, softmax
 
-from sortgate.stats.binomial import CONFIDENCE, EXACT, BinomialTest
+from sortgate.runtime.certificate import Claim
+from sortgate.stats.binomial import EXACT, BinomialTest
 
 _STEPS = 100
 _DEVIATIONS = np.linspace(-3, 3, 9)
-_FLOORS, _LEVELS, _SLOPES = (
-    grid.reshape(-1, 1)
-    for grid in np.meshgrid(np.linspace(0.03, 0.45, 18) ** 2, np.linspace(-9, 2, 16), [0.5, 1, 1.5, 2.5])
-)
-"""Curves of a row's chance to be wrong against its rank in confidence: a floor, and a logistic rise."""
+_RISING = product(np.linspace(0.03, 0.45, 18) ** 2, np.linspace(-9, 2, 16), [0.5, 1, 1.5, 2.5])
+_FLOORS, _LEVELS, _SLOPES = np.array([*_RISING, *[(1e-4, -20, 1)] * 100]).T[..., None]
+"""Curves of a row's chance to be wrong against its rank in confidence: a floor, and a logistic rise.
+
+The last hundred stand for a task that is simply easy.
+"""
 _RATES = np.geomspace(5e-4, 1, 70)
 _DRIFTS = {1: 0.9, 2: 0.07, 4: 0.03}
 """By how much the errors may have grown since validation, and how likely that is."""
@@ -38,20 +41,6 @@ class Sample:
         """Rows accepted at the threshold, and the errors among them."""
         accepted = self.scores >= threshold
         return int(accepted.sum()), int(self.wrong[accepted].sum())
-
-
-@dataclass(frozen=True)
-class Certificate:
-    risk_budget: float
-    threshold: float | None
-    """The loosest threshold that passed. None: nothing is certified, and everything escalates."""
-    start_threshold: float | None
-    rows: int
-    accepted: int
-    """At `threshold`; if there is none, at `start_threshold`, where the walk failed."""
-    errors: int
-    failure: str | None = None
-    confidence: float = CONFIDENCE
 
 
 def candidate_thresholds(validation: Sample) -> list[float]:
@@ -129,11 +118,11 @@ def _chances_of_rates(accepted: NDArray, errors: NDArray) -> NDArray:
 
 def certify(
     validation: Sample, certification: Sample, risk_budget: float, test: BinomialTest = EXACT
-) -> Certificate:
+) -> Claim:
     rows = len(certification.scores)
     walk = plan_walk(validation, rows, risk_budget, test)
     if not walk:
-        return Certificate(risk_budget, None, None, rows, 0, 0, "No validation row gets past the guards.")
+        return Claim(risk_budget, None, None, rows, 0, 0, "No validation row gets past the guards.")
     passed = None
     for threshold in walk:
         if not test.passes(*certification.count(threshold), risk_budget):
@@ -141,7 +130,7 @@ def certify(
         passed = threshold
     accepted, errors = certification.count(walk[0] if passed is None else passed)
     failure = _explain(certification, walk[0], risk_budget, test) if passed is None else None
-    return Certificate(risk_budget, passed, walk[0], rows, accepted, errors, failure)
+    return Claim(risk_budget, passed, walk[0], rows, accepted, errors, failure)
 
 
 def _explain(certification: Sample, start: float, risk_budget: float, test: BinomialTest) -> str:

@@ -22,6 +22,18 @@ class Estimate:
     rows: int
 
 
+class Rate:
+    """A statistic that is a share of rows, and so has a Wilson interval too."""
+
+    def __init__(self, hits: ArrayLike, among: ArrayLike | None = None) -> None:
+        self.hits = np.asarray(hits, bool)
+        self.among = np.ones(len(self.hits), bool) if among is None else np.asarray(among, bool)
+
+    def __call__(self, rows: NDArray[np.int64]) -> float:
+        counted = self.hits[rows][self.among[rows]]
+        return float(counted.mean()) if len(counted) else np.nan
+
+
 def mean(values: ArrayLike) -> Statistic:
     array = np.asarray(values)
     return lambda rows: float(array[rows].mean())

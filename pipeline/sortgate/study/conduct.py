@@ -10,7 +10,7 @@ from sortgate.inputs import Record
 from sortgate.progress import progress
 from sortgate.stats.intervals import Estimate
 from sortgate.study.measure import TEST, Measured, measure, require_measures
-from sortgate.study.rule import Verdict, difference, pooled, verdict, worst
+from sortgate.study.rule import StudyVerdict, difference, pooled, verdict, worst
 from sortgate.study.trials import ArmRuns, Trials
 
 Figures = dict[str, dict[str, Estimate | None]]
@@ -32,7 +32,7 @@ class ArmResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Contest:
-    verdict: Verdict
+    verdict: StudyVerdict
     differences: Figures
     """The challenger minus the control."""
 
@@ -40,7 +40,7 @@ class Contest:
 @dataclass(frozen=True, kw_only=True)
 class Results:
     task: str
-    verdict: Verdict
+    verdict: StudyVerdict
     challenger: str
     """The pre-trained arm of stage A that is most accurate on validation. The rule judges no other."""
     contests: dict[str, Contest]

@@ -1,4 +1,4 @@
-"""The study file. Params are given as in a task's section of params.yaml, nested or dotted."""
+"""The study file. Overrides are given as in a task's section of params.yaml, nested or dotted."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,13 +12,13 @@ from sortgate.params import Name
 from sortgate.settings import OpenShare, Settings
 from sortgate.task import explained
 
-Params = Annotated[dict[str, Any], AfterValidator(flatten)]
+Overrides = Annotated[dict[str, Any], AfterValidator(flatten)]
 
 RATE, SEEDS = "finetune.learning_rate", ("pretrain.seed", "finetune.seed")
 
 
 class Arm(Settings):
-    params: Params = {}
+    params: Overrides = {}
     control: bool = False
     """Trained from scratch. A pre-trained arm must pass the rule against every control."""
     equal_compute: bool = False
@@ -61,7 +61,7 @@ class Rule(Settings):
 
 class Study(Settings):
     task: Name
-    params: Params = {}
+    params: Overrides = {}
     """For every arm."""
     learning_rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
     """Each arm fine-tunes at each with its first seed, and keeps the best on validation."""

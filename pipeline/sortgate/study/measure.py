@@ -14,10 +14,11 @@ from sortgate.evaluation.fresh import fresh_rows
 from sortgate.experiments.runs import Run
 from sortgate.export.evidence import read_evidence
 from sortgate.inputs import Record
-from sortgate.report.evaluation import Evaluation, evaluate
+from sortgate.report.evaluation import Side
+from sortgate.report.figures import COMMON, statistics
+from sortgate.report.scorecard import entries
 from sortgate.runtime.bundle import model_files, open_bundle
 from sortgate.runtime.files import read_json
-from sortgate.stats.calibration import ece
 from sortgate.stats.intervals import Statistic, draws, mean
 from sortgate.task import Task
 
@@ -33,7 +34,7 @@ class Measured:
 
 
 def require_measures(task: Task, names: Sequence[str]) -> None:
-    known = {*_COMMON, *task.module("measures").STATISTICS, *check_names(task.params.dataset)}
+    known = {*COMMON, *task.kind.measures.STATISTICS, *check_names(task.params.dataset)}
     if unknown := [name for name in names if name not in known]:
         raise SortgateError(
             f"{task.name} has no measure {', '.join(unknown)} (it has: {', '.join(sorted(known))})."
@@ -53,12 +54,12 @@ def measure(run: Run, task: Task, names: Sequence[str], outside: Mapping[str, li
         sets = {TEST: rows} | {
             name: fresh_rows(found, spec, evidence).sampled for name, found in outside.items()
         }
-        evaluations = {name: evaluate(_some(name, rows), bundle, bundle) for name, rows in sets.items()}
-        found = {name: _statistics(task, evaluation, names) for name, evaluation in evaluations.items()}
+        sides = {name: Side(bundle, _some(name, rows)) for name, rows in sets.items()}
+        found = {name: _statistics(task, side, names) for name, side in sides.items()}
         if set(names) - set(found[TEST]):
             sources = run.fetch(task.paths.sources, Path(scratch))
             folders = {name: sources / name for name in task.sources}
-            for check in run_checks(folders, task.params.dataset, evaluations[TEST].model.parse):
+            for check in run_checks(folders, task.params.dataset, sides[TEST].parse):
                 found[TEST][check.name] = mean(check.passed), len(check.passed)
         graph_bytes = model_files(folder).graph.stat().st_size
     chosen = {place: {n: own[n] for n in names if n in own} for place, own in found.items()}
@@ -69,16 +70,11 @@ def measure(run: Run, task: Task, names: Sequence[str], outside: Mapping[str, li
     )
 
 
-_COMMON = {
-    "accuracy": lambda _, side: mean(side.correct),
-    "ece": lambda _, side: lambda rows: ece(side.confidence[rows], side.correct[rows]),
-    "coverage": lambda _, side: mean(side.accepted),
-}
-
-
-def _statistics(task: Task, evaluation: Evaluation, names: Sequence[str]) -> dict[str, tuple[Statistic, int]]:
-    makers = _COMMON | task.module("measures").STATISTICS
-    return {n: (makers[n](evaluation, evaluation.model), len(evaluation.rows)) for n in names if n in makers}
+def _statistics(task: Task, side: Side, names: Sequence[str]) -> dict[str, tuple[Statistic, int]]:
+    measures = task.kind.measures
+    found = statistics(entries(side, measures.mark_rows(side)))
+    found |= {name: make(side) for name, make in measures.STATISTICS.items() if name in names}
+    return {name: (found[name], len(side.rows)) for name in names if name in found}
 
 
 def _some(name: str, rows: list[Row]) -> list[Row]:

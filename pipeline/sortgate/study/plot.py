@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from sortgate.report.charts import NO_METADATA, STYLE
+from sortgate.report.figures import lower_is_better
 from sortgate.study.conduct import Results
 from sortgate.study.measure import TEST
-from sortgate.study.rule import lower_is_better
 
 _COLOURS = {"control": "#5f646d", "pre-trained": "#1f5fbf", "exploratory": "#c77700"}
 

@@ -11,10 +11,11 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from sortgate.report.figures import lower_is_better
 from sortgate.stats.intervals import SEED, Estimate, estimate
 from sortgate.study.design import Gain, Rule
 
-Verdict = Literal["regression", "no gain", "inconclusive", "adopt"]
+StudyVerdict = Literal["regression", "no gain", "inconclusive", "adopt"]
 """From the worst. Under all but the last, training from scratch stands."""
 
 
@@ -28,7 +29,7 @@ def difference(arm: NDArray, control: NDArray, rows: int) -> Estimate | None:
     return estimate(_over_seeds(arm, rng) - _over_seeds(control, rng), rows)
 
 
-def verdict(rule: Rule, differences: Mapping[str, Estimate | None]) -> Verdict:
+def verdict(rule: Rule, differences: Mapping[str, Estimate | None]) -> StudyVerdict:
     """Of an arm against one control. A measure that is undefined can neither show a gain nor rule one out."""
     gains = {name: gap and _as_gain(name, gap) for name, gap in differences.items()}
     if any((gain := gains[name]) and gain.high < 0 for name in rule.no_regression):
@@ -40,12 +41,8 @@ def verdict(rule: Rule, differences: Mapping[str, Estimate | None]) -> Verdict:
     return "inconclusive"
 
 
-def worst(verdicts: list[Verdict]) -> Verdict:
-    return min(verdicts, key=get_args(Verdict).index)
-
-
-def lower_is_better(measure: str) -> bool:
-    return measure.startswith("ece") or "confident_wrong" in measure
+def worst(verdicts: list[StudyVerdict]) -> StudyVerdict:
+    return min(verdicts, key=get_args(StudyVerdict).index)
 
 
 def _as_gain(measure: str, gap: Estimate) -> Estimate:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ class Supervision(ABC, Generic[Example]):
     """A kind's part in fine-tuning."""
 
     network: Network
+    inputs: dict[str, Any]
+    """How text becomes sequences, for the model's spec."""
 
     @abstractmethod
     def examples(self, rng: np.random.Generator) -> Sequence[Example]:

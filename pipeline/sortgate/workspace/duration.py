@@ -1,9 +1,9 @@
 """A rough run time, from the arithmetic that the encoder does."""
 
 import math
-from typing import Any
 
 from sortgate.data.rows import HELD_OUT, Row
+from sortgate.params import TaskParams
 from sortgate.workspace.survey import Survey
 
 _FLOPS = 6e10
@@ -17,10 +17,11 @@ _SECONDS_PER_CHARACTER = 3e-6
 """Normalising, grouping, hashing and tokenising read every text whole."""
 
 
-def expected_seconds(params: Any, survey: Survey) -> float:
+def expected_seconds(params: TaskParams, survey: Survey) -> float:
     encoder, finetune, pretrain = params.encoder, params.finetune, params.pretrain
-    weights = 12 * encoder.layers * (encoder.width or _PINNED_WIDTHS[encoder.pin.hub]) ** 2
-    most = params.inputs.max_tokens if getattr(params.inputs, "max_windows", 1) else math.inf
+    width = encoder.width or _PINNED_WIDTHS[str(encoder.pin and encoder.pin.hub)]
+    weights = 12 * (encoder.layers or 1) * width**2
+    most = params.inputs.sequence_tokens if getattr(params.inputs, "max_windows", 1) else math.inf
 
     def tokens(rows: list[Row]) -> float:
         return sum(min(len(row.text) / _CHARACTERS_PER_TOKEN + 2, most) for row in rows)

@@ -4,9 +4,7 @@ import shlex
 import shutil
 import sysconfig
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
@@ -15,7 +13,8 @@ from sortgate.data.pins import Pin
 from sortgate.data.readers import content, known_corpora
 from sortgate.errors import SortgateError
 from sortgate.git import has_identity
-from sortgate.params import Name
+from sortgate.kinds import Kind
+from sortgate.params import Name, TaskParams
 from sortgate.task import Paths, load_tasks
 from sortgate.workspace import definition, scaffold, starting
 from sortgate.workspace.budget import choose_budget
@@ -81,9 +80,9 @@ def init(folder: Path, data: str | None, name: str | None, preset: str | None, c
     return "\n".join([summary, "", f"{done} Next:", *_next_steps(folder, name, adding)])
 
 
-def _task_params(params: str, name: str) -> Any:
+def _task_params(params: str, name: str) -> TaskParams:
     section = YAML(typ="safe").load(params)["tasks"][name]
-    return import_module(f"sortgate.kinds.{section['kind']}.settings").Params.model_validate(section)
+    return Kind(section["kind"]).params.model_validate(section)
 
 
 def _valid_name(name: str) -> str:
@@ -100,7 +99,7 @@ def _check_outputs(folder: Path, name: str, pin: Pin) -> None:
     paths = Paths(name)
     for output in (
         folder / path
-        for path in (paths.manifest.parent, paths.ledger, paths.metrics, paths.gates, paths.plots)
+        for path in (paths.manifest.parent, paths.ledger, paths.metrics, paths.checks, paths.plots)
     ):
         if output.exists():
             raise SortgateError(

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from sortgate.data.readers import read_rows
 from sortgate.data.rows import SPLITS, Row, read_split
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
+from sortgate.kinds import Kind
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def locate(path: str, workspace: Path) -> Path:
 def survey(
     sources: dict[str, Path], kind: str, settings: DatasetSettings, ledger: Path | None = None
 ) -> Survey:
-    module = import_module(f"sortgate.kinds.{kind}.dataset")
+    module = Kind(kind).dataset
     with tempfile.TemporaryDirectory() as scratch:
         cleaned = module.clean(read_rows(sources, settings), settings)
         copy = Path(shutil.copy(ledger, scratch)) if ledger and ledger.exists() else None

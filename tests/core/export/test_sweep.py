@@ -26,53 +26,53 @@ def outcomes(rows, confidence, errors=0, sublabel_errors=0, **guards):
 def test_row_that_trips_a_guard_is_never_counted_as_accepted(errors):
     rows = outcomes(200, 0.9) + outcomes(500, 0.99, errors, guards=("out_of_distribution",))
     gate = certify_gate(rows, rows, SETTINGS)
-    assert (gate["answer"]["rows"], gate["answer"]["accepted"], gate["answer"]["errors"]) == (700, 200, 0)
-    assert gate["sublabel"]["accepted"] == 200
+    assert (gate.answer.rows, gate.answer.accepted, gate.answer.errors) == (700, 200, 0)
+    assert gate.sublabel.accepted == 200
     assert {(point["accepted"], point["coverage"]) for point in risk_coverage(rows, rows)} == {(200, 2 / 7)}
 
 
 def test_subclass_that_trips_its_own_guard_counts_only_for_the_type():
     rows = outcomes(100, 0.9) + outcomes(100, 0.9, sublabel_guards=("catch_all",))
     gate = certify_gate(rows, rows, SETTINGS)
-    assert (gate["answer"]["accepted"], gate["sublabel"]["accepted"]) == (200, 100)
+    assert (gate.answer.accepted, gate.sublabel.accepted) == (200, 100)
 
 
 def test_no_subclass_is_certified_when_the_type_walk_fails():
     rows = outcomes(100, 0.9)  # Enough for the subclass's 5%, and too few for the type's 2%.
     gate = certify_gate(rows, rows, SETTINGS)
-    assert gate["answer"]["failure"]
-    assert gate["sublabel"] is None
-    assert Thresholds(**gate["thresholds"]) == Thresholds(None, None)
+    assert gate.answer.failure
+    assert gate.sublabel is None
+    assert gate.thresholds == Thresholds(None, None)
 
 
 def test_failed_subclass_walk_leaves_the_type_certified():
     rows = outcomes(300, 0.9, sublabel_errors=100)
     gate = certify_gate(rows, rows, SETTINGS)
-    assert gate["thresholds"]["answer"] is not None
-    assert gate["thresholds"]["sublabel"] is None
-    assert "100 wrong" in gate["sublabel"]["failure"]
+    assert gate.thresholds.answer is not None
+    assert gate.thresholds.sublabel is None
+    assert "100 wrong" in gate.sublabel.failure
 
 
 def test_task_without_subclasses_gets_no_subclass_certificate():
     rows = [replace(row, sublabel=None, sublabel_correct=None) for row in outcomes(200, 0.9)]
     gate = certify_gate(rows, rows, SETTINGS)
-    assert gate["thresholds"]["answer"] is not None
-    assert gate["sublabel"] is None
+    assert gate.thresholds.answer is not None
+    assert gate.sublabel is None
 
 
 def test_row_with_no_subclass_to_judge_by_is_no_evidence_for_the_subclass():
     unjudged = [replace(row, sublabel=None, sublabel_correct=None) for row in outcomes(300, 0.9)]
     rows = outcomes(20, 0.9) + unjudged
-    sublabel = certify_gate(rows, rows, SETTINGS)["sublabel"]
-    assert (sublabel["rows"], sublabel["threshold"]) == (20, None)
+    sublabel = certify_gate(rows, rows, SETTINGS).sublabel
+    assert (sublabel.rows, sublabel.threshold) == (20, None)
 
 
 @pytest.mark.parametrize(("errors", "end"), [(0, 0), (50, 0.9)])
 def test_subclass_floor_is_where_the_type_walk_starts_wherever_it_ends(errors, end):
     validation = outcomes(300, 0.9) + outcomes(100, 0.6, errors=30)
     gate = certify_gate(validation, outcomes(300, 0.9) + outcomes(100, 0.6, errors), SETTINGS)
-    assert (gate["thresholds"]["answer"], gate["thresholds"]["sublabel_floor"]) == (end, 0.9)
-    assert gate["sublabel"]["accepted"] == 300
+    assert (gate.thresholds.answer, gate.thresholds.sublabel_floor) == (end, 0.9)
+    assert gate.sublabel.accepted == 300
 
 
 def test_serving_accepts_exactly_the_rows_that_were_certified():
@@ -80,10 +80,10 @@ def test_serving_accepts_exactly_the_rows_that_were_certified():
     validation = sure + outcomes(100, 0.8, 10) + outcomes(100, 0.5, 50)
     certification = sure + outcomes(100, 0.8, 1) + outcomes(100, 0.5, 50)
     gate = certify_gate(validation, certification, SETTINGS)
-    served = [decide(row.id, row.assessment, Thresholds(**gate["thresholds"])) for row in certification]
-    assert sum(decision.route == "accept" for decision in served) == gate["answer"]["accepted"] == 500
-    assert sum(decision.sublabel != UNKNOWN for decision in served) == gate["sublabel"]["accepted"] == 400
-    assert (gate["answer"]["errors"], gate["sublabel"]["errors"]) == (2, 4)
+    served = [decide(row.id, row.assessment, gate.thresholds) for row in certification]
+    assert sum(decision.route == "accept" for decision in served) == gate.answer.accepted == 500
+    assert sum(decision.sublabel != UNKNOWN for decision in served) == gate.sublabel.accepted == 400
+    assert (gate.answer.errors, gate.sublabel.errors) == (2, 4)
 
 
 def test_band_under_thirty_rows_is_not_measured_and_an_empty_one_is_not_shown():

@@ -1,34 +1,37 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
 
-from sortgate.runtime.classify.decode import Scores, assess, encoder_alone
+from sortgate.runtime.classify.decode import ClassifierScores, Fusion, assess, encoder_alone
 from sortgate.runtime.decision import Guess, Reading, Thresholds, decide
 
 HEADS = {
     "type": {"contract": 100, "memo": 50, "Other": 30, "unknown": 20},
     "subclass.contract": {"supply": 80, "lease": 5, "rare": 4, "other": 11},
 }
-GUARDED = encoder_alone(HEADS) | {
-    "min_familiarity": 0.0,
-    "min_known_pairs": 0.5,
-    "min_agreement": 0.6,
-    "min_margin": 0.1,
-    "min_sublabel_rows": 5,
-    "catch_all": ["other"],
-}
+GUARDED = replace(
+    encoder_alone(HEADS),
+    min_familiarity=0.0,
+    min_known_pairs=0.5,
+    min_agreement=0.6,
+    min_margin=0.1,
+    min_sublabel_rows=5,
+    catch_all=["other"],
+)
 FIRST, SECOND, THIRD, FOURTH = 5 * np.eye(4)
 
 
 def scores(*windows, subclass=FIRST, lexical=(0, 0, 0, 0), known_pairs=0.5):
     encoder = {"type": np.array(windows), "subclass.contract": np.array([subclass] * len(windows))}
     lexical = {"type": np.array(lexical), "subclass.contract": np.zeros(4)}
-    return Scores(encoder, lexical, known_pairs, Reading(len(windows), 10, 10))
+    return ClassifierScores(encoder, lexical, known_pairs, Reading(len(windows), 10, 10))
 
 
 def test_confidence_is_the_softmax_of_the_fused_mean_logits():
-    weights = {"encoder": 0.5, "lexical": 2, "prior": 0.3, "temperature": 1.5}
-    calibration = GUARDED | {"heads": GUARDED["heads"] | {"type": weights}}
+    weights = Fusion(encoder=0.5, lexical=2, prior=0.3, temperature=1.5)
+    calibration = replace(GUARDED, heads=GUARDED.heads | {"type": weights})
     assessment = assess(scores([1, 0, 0, 0], [3, 2, 0, 0], lexical=[0, 2, 0, -1]), HEADS, calibration)
     logits = 0.5 * np.array([2, 1, 0, 0]) + 2 * np.array([0, 2, 0, -1]) + 0.3 * np.log([100, 50, 30, 20])
     assert assessment.guess == Guess("memo")
@@ -74,7 +77,7 @@ def test_rare_or_catch_all_subclass_trips_only_the_subclass_gate(subclass, guard
 def test_prior_shift_changes_the_choice_but_does_not_inflate_its_probability():
     document = scores(100 * FIRST, subclass=np.log([0.6, 0.3, 0.05, 0.05]))
     assert assess(document, HEADS, GUARDED).guess.sublabel == "supply"
-    shifted = assess(document, HEADS, GUARDED | {"prior_shift": -0.5}).guess
+    shifted = assess(document, HEADS, replace(GUARDED, prior_shift=-0.5)).guess
     assert (shifted.sublabel, shifted.sublabel_confidence) == ("lease", pytest.approx(0.3))
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from sortgate.data.rows import Row
 from sortgate.kinds.classify import calibrate
-from sortgate.kinds.classify.settings import CalibrateSettings
-from sortgate.runtime.classify.decode import Scores, assess, needs_encoder
+from sortgate.kinds.classify.settings import ClassifierCalibrateSettings
+from sortgate.runtime.classify.decode import ClassifierScores, assess, needs_encoder
 from sortgate.runtime.records import Reading
 
 HEADS = {"type": {"mail": 9, "deed": 9}, "subclass.mail": {"a": 9, "b": 9}, "subclass.deed": {"a": 9, "b": 9}}
@@ -22,36 +22,36 @@ def validation():
         truth = {head: np.eye(2)[i % 2 if head == "type" else i // 2 % 2] for head in HEADS}
         encoder = {head: ENCODER_SKILL[head] * truth[head] + rng.normal(size=(1, 2)) for head in HEADS}
         lexical = {head: truth[head] + rng.normal(size=2) for head in HEADS}
-        scores.append(Scores(encoder, lexical, i / 399, Reading(1, 1, 1)))
+        scores.append(ClassifierScores(encoder, lexical, i / 399, Reading(1, 1, 1)))
     return rows, scores
 
 
 def fit(**settings):
-    return calibrate.fit(SimpleNamespace(heads=HEADS), *validation(), CalibrateSettings(**settings))
+    return calibrate.fit(SimpleNamespace(heads=HEADS), *validation(), ClassifierCalibrateSettings(**settings))
 
 
 def test_the_encoder_joins_only_the_heads_that_it_helps():
-    model, baseline = (side["heads"] for side in fit().values())
-    assert model["subclass.mail"]["encoder"] > model["subclass.mail"]["lexical"] > 0.2
+    model, baseline = (side.heads for side in fit().values())
+    assert model["subclass.mail"].encoder > model["subclass.mail"].lexical > 0.2
     assert [head for head in HEADS if model[head] == baseline[head]] == ["type", "subclass.deed"]
 
 
 def test_without_fusion_the_encoder_answers_alone():
-    assert {weights["lexical"] for weights in fit(fuse=False)["model"]["heads"].values()} == {0}
+    assert {weights.lexical for weights in fit(fuse=False)["model"].heads.values()} == {0}
 
 
 def test_the_novelty_cut_off_is_a_percentile_of_validation_or_off():
-    assert fit(novelty_percentile=10)["model"]["min_known_pairs"] == pytest.approx(0.1)
-    assert fit(novelty_percentile=0)["model"]["min_known_pairs"] is None
+    assert fit(novelty_percentile=10)["model"].min_known_pairs == pytest.approx(0.1)
+    assert fit(novelty_percentile=0)["model"].min_known_pairs is None
 
 
 @pytest.mark.parametrize("least", [0, 0.8, 0.95])
 def test_cascade_spares_the_encoder_and_loses_no_answer_on_validation(least):
     cascade, always = (fit(cascade_confidence=value)["model"] for value in (least, None))
-    assert cascade["heads"]["subclass.mail"]["cascade"]["min_confidence"] >= least
+    assert cascade.heads["subclass.mail"].cascade.min_confidence >= least
     spared = 0
     for row, scores in zip(*validation(), strict=True):
-        fast, slow = (assess(scores, HEADS, c | {"prior_shift": 0}) for c in (cascade, always))
+        fast, slow = (assess(scores, HEADS, replace(c, prior_shift=0)) for c in (cascade, always))
         if (slow.guess.label, slow.guess.sublabel) == (row.label, row.sublabel):
             assert fast.guess.sublabel == row.sublabel
         assert (slow.read is not None) == (slow.guess.label == "mail")

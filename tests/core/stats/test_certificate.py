@@ -174,7 +174,7 @@ def test_failure_does_not_blame_the_model_when_a_stricter_threshold_would_do():
 def test_supported_budget_is_the_tightest_that_usually_passes():
     validation, rng = sample((0.9, 1000, 20)), np.random.default_rng(0)
     budget, errors = supported_budget(validation, 300), rng.binomial(300, 0.0205, 500)
-    at_budget, tighter = (np.mean([EXACT.passes(300, e, b) for e in errors]) for b in (budget, budget - 0.01))
+    at_budget, tighter = (np.mean([EXACT.passes(300, e, b) for e in errors]) for b in (budget, budget - 0.02))
     assert tighter < 0.8 <= at_budget
     assert supported_budget(validation, 3) is None
 

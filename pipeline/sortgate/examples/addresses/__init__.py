@@ -27,7 +27,7 @@ SOURCES = ("usaddress", "points", "zipcodes")
 CHECKS = WITH_ZIP, WITHOUT_ZIP, HARNESS = "resolver_acc1", "resolver_acc1_no_zip", "harness_pass_rate"
 
 
-class Options(Settings):
+class AddressOptions(Settings):
     synthetic_rows: NonNegativeInt = 30_000
     """How many to draw. The few that resemble a held-out text are then dropped."""
     iowa_rows: NonNegativeInt = 4_000
@@ -39,12 +39,15 @@ class Options(Settings):
     seed: int = 42
 
 
-def read(sources: dict[str, Path], options: Options) -> Iterator[Row]:
+def read(sources: dict[str, Path], options: AddressOptions) -> Iterator[Row]:
     return real_rows(sources["usaddress"])
 
 
 def augment(
-    sources: dict[str, Path], options: Options, train: Sequence[Row], is_held_out: Callable[[str], bool]
+    sources: dict[str, Path],
+    options: AddressOptions,
+    train: Sequence[Row],
+    is_held_out: Callable[[str], bool],
 ) -> Augmentation:
     rng = Random(options.seed)
     points, _ = _points(sources, options)
@@ -65,7 +68,7 @@ def augment(
     )
 
 
-def checks(sources: dict[str, Path], options: Options, parse: Parse) -> list[Check]:
+def checks(sources: dict[str, Path], options: AddressOptions, parse: Parse) -> list[Check]:
     _, points = _points(sources, options)
     gazetteer = Gazetteer(read_zip_codes(sources["zipcodes"]))
 
@@ -99,11 +102,14 @@ def checks(sources: dict[str, Path], options: Options, parse: Parse) -> list[Che
     ]
 
 
-def reserved(sources: dict[str, Path], options: Options) -> list[str]:
+def reserved(sources: dict[str, Path], options: AddressOptions) -> list[str]:
     _, points = _points(sources, options)
     rows = [render(point, options.seed, with_zip=with_zip) for with_zip in (True, False) for point in points]
     return [row.text for row in [*rows, *read_cases()]]
 
 
-def _points(sources: dict[str, Path], options: Options) -> tuple[list[Point], list[Point]]:
+def _points(sources: dict[str, Path], options: AddressOptions) -> tuple[list[Point], list[Point]]:
     return split_points(read_points(sources["points"]), options.resolver_share, options.seed)
+
+
+Options = AddressOptions

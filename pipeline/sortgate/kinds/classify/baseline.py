@@ -16,7 +16,7 @@ from sklearn.svm import LinearSVC
 
 from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
-from sortgate.kinds.classify.settings import BaselineSettings, InputSettings
+from sortgate.kinds.classify.settings import ClassifierBaselineSettings, ClassifierInputSettings
 from sortgate.kinds.classify.targets import IGNORED, targets
 from sortgate.progress import progress
 from sortgate.runtime.classify.inputs import masked
@@ -32,8 +32,8 @@ def fit(
     train: Sequence[Row],
     validation: Sequence[Row],
     heads: Heads,
-    settings: BaselineSettings,
-    inputs: InputSettings,
+    settings: ClassifierBaselineSettings,
+    inputs: ClassifierInputSettings,
 ) -> dict[str, NDArray]:
     counted = [
         [count_ngrams(masked(row.document, inputs.mask), settings.opening_words) for row in rows]
@@ -61,7 +61,7 @@ def fit(
 
 
 def _vocabulary(
-    train: Sequence[list[Block]], settings: BaselineSettings
+    train: Sequence[list[Block]], settings: ClassifierBaselineSettings
 ) -> tuple[Hashes, NDArray[np.float32]]:
     hashes, rows = np.unique(
         np.concatenate([hashes for row in train for hashes, _ in row]), return_counts=True
@@ -88,7 +88,7 @@ def _tune(
     validation: Labelled,
     classes: int,
     in_opening: NDArray,
-    settings: BaselineSettings,
+    settings: ClassifierBaselineSettings,
     *,
     balanced: bool,
 ) -> NDArray[np.float32]:

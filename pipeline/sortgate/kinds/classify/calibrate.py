@@ -6,7 +6,8 @@ the heads where validation shows that it helps.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,20 +15,24 @@ from scipy.special import log_softmax
 
 from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
-from sortgate.kinds.classify.settings import CalibrateSettings
+from sortgate.kinds.classify.settings import ClassifierCalibrateSettings
 from sortgate.kinds.classify.targets import IGNORED, Targets, subclass_f1, targets
-from sortgate.runtime.classify.decode import Scores, choose_subclass, window_logits
+from sortgate.runtime.classify.decode import (
+    ClassifierCalibration,
+    ClassifierScores,
+    Fusion,
+    choose_subclass,
+    window_logits,
+)
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior
-from sortgate.runtime.classify.model import Model
-from sortgate.runtime.model import Calibration
+from sortgate.runtime.classify.model import ClassifierModel
 from sortgate.stats.calibration import fit_scales
 
 _MIN_SCALE = 1e-3
 _CLEARANCE = 1e-9  # Above the rounding of a probability.
 _MIN_GAIN = 2.0  # In log-likelihood: about what one useless weight would gain by chance once in twenty.
 
-Weights = dict[str, dict[str, Any]]
-"""Per head: the weight of each part of its logits, the temperature, and perhaps a cascade."""
+Weights = dict[str, Fusion]
 
 
 class _Verdicts(NamedTuple):
@@ -39,14 +44,18 @@ class _Verdicts(NamedTuple):
 
 
 def fit(
-    model: Model, rows: Sequence[Row], scores: Sequence[Scores | str], settings: CalibrateSettings
-) -> dict[str, Calibration]:
+    model: ClassifierModel,
+    rows: Sequence[Row],
+    scores: Sequence[ClassifierScores | str],
+    settings: ClassifierCalibrateSettings,
+) -> dict[str, ClassifierCalibration]:
     """The baseline gets the same treatment and the same guards, without the encoder."""
-    scored = [item for item in scores if isinstance(item, Scores)]
+    scored = [item for item in scores if isinstance(item, ClassifierScores)]
     if not scored:
         raise SortgateError("Every validation row is over inputs.max_characters. Raise it in params.yaml.")
     truth = targets(
-        [row for row, item in zip(rows, scores, strict=True) if isinstance(item, Scores)], model.heads
+        [row for row, item in zip(rows, scores, strict=True) if isinstance(item, ClassifierScores)],
+        model.heads,
     )
     heads = model.heads
     baseline = _fit_weights(scored, truth, heads, ("lexical",))
@@ -63,7 +72,7 @@ def fit(
     }
 
 
-def _fuse(scores: Sequence[Scores], truth: Targets, heads: Heads, lexical: Weights) -> Weights:
+def _fuse(scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, lexical: Weights) -> Weights:
     weights = dict(lexical)
     for head, classes in heads.items():
         fused = _fit_weights(scores, truth, {head: classes}, ("encoder", "lexical"))
@@ -74,29 +83,37 @@ def _fuse(scores: Sequence[Scores], truth: Targets, heads: Heads, lexical: Weigh
 
 
 def _add_cascades(
-    scores: Sequence[Scores], truth: Targets, heads: Heads, fused: Weights, lexical: Weights, least: float
+    scores: Sequence[ClassifierScores],
+    truth: Targets,
+    heads: Heads,
+    fused: Weights,
+    lexical: Weights,
+    least: float,
 ) -> Weights:
     """The lexical model answers alone where it is surer than on any row that the encoder put right."""
     weights = dict(fused)
-    for head in (head for head in heads if fused[head]["encoder"]):
+    for head in (head for head in heads if fused[head].encoder):
         alone, both = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
         corrected = alone.confidence[both.right & ~alone.right] + _CLEARANCE
-        weights[head] = fused[head] | {
-            "cascade": lexical[head] | {"min_confidence": float(corrected.max(initial=least))}
-        }
+        cascade = replace(lexical[head], min_confidence=float(corrected.max(initial=least)))
+        weights[head] = replace(fused[head], cascade=cascade)
     return weights
 
 
 def _verdicts(
-    scores: Sequence[Scores], truth: Targets, head: str, heads: Heads, weights: Weights
+    scores: Sequence[ClassifierScores], truth: Targets, head: str, heads: Heads, weights: Weights
 ) -> _Verdicts:
     rows = np.flatnonzero(truth[head] != IGNORED).tolist()
-    logits = [window_logits(scores[i], head, heads, {"heads": weights}).mean(axis=0) for i in rows]
+    logits = [
+        window_logits(scores[i], head, heads, ClassifierCalibration(heads=weights)).mean(axis=0) for i in rows
+    ]
     log_p, codes = log_softmax(np.reshape(logits, (-1, len(heads[head]))), axis=1), truth[head][rows]
     return _Verdicts(np.exp(log_p.max(axis=1)), log_p[range(len(rows)), codes], log_p.argmax(1) == codes)
 
 
-def _fit_weights(scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[str, ...]) -> Weights:
+def _fit_weights(
+    scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, parts: tuple[str, ...]
+) -> Weights:
     weights = _fit_shared(scores, truth, {TYPE_HEAD: heads[TYPE_HEAD]}, parts) if TYPE_HEAD in heads else {}
     if subclass_heads := _subclass_heads(heads):
         # With the prior among the parts, the fit can undo what logit adjustment did to the probabilities.
@@ -109,33 +126,37 @@ def _subclass_heads(heads: Heads) -> Heads:
 
 
 def _calibrate(
-    scores: Sequence[Scores], truth: Targets, heads: Heads, weights: Weights, settings: CalibrateSettings
-) -> Calibration:
-    calibration = {
-        "heads": weights,
-        "min_familiarity": _cut_off([item.familiarity for item in scores], settings.ood_percentile),
-        "min_known_pairs": _cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
-        **settings.model_dump(
-            mode="json", include={"min_agreement", "min_margin", "catch_all", "min_sublabel_rows"}
-        ),
-    }
+    scores: Sequence[ClassifierScores],
+    truth: Targets,
+    heads: Heads,
+    weights: Weights,
+    settings: ClassifierCalibrateSettings,
+) -> ClassifierCalibration:
+    calibration = ClassifierCalibration(
+        heads=weights,
+        min_familiarity=_cut_off([item.familiarity for item in scores], settings.ood_percentile),
+        min_known_pairs=_cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
+        **settings.model_dump(include={"min_agreement", "min_margin", "catch_all", "min_sublabel_rows"}),
+    )
 
     def f1_with(shift: float) -> float:
-        shifted = calibration | {"prior_shift": shift}
+        shifted = replace(calibration, prior_shift=shift)
         predicted = {}
         for head, classes in _subclass_heads(heads).items():
             names = (choose_subclass(item, head, heads, shifted)[0] for item in scores)
             predicted[head] = np.array([list(classes).index(name) for name in names])
         return subclass_f1(truth, predicted)
 
-    return calibration | {"prior_shift": max(sorted(settings.prior_shifts, key=abs), key=f1_with)}
+    return replace(calibration, prior_shift=max(sorted(settings.prior_shifts, key=abs), key=f1_with))
 
 
 def _cut_off(values: list[float], percentile: float) -> float | None:
     return float(np.percentile(values, percentile)) if percentile else None
 
 
-def _fit_shared(scores: Sequence[Scores], truth: Targets, heads: Heads, parts: tuple[str, ...]) -> Weights:
+def _fit_shared(
+    scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, parts: tuple[str, ...]
+) -> Weights:
     """The encoder's and the lexical model's weights add up to one. Only the temperature is a head's own."""
     data = {}
     for head, classes in heads.items():
@@ -146,18 +167,16 @@ def _fit_shared(scores: Sequence[Scores], truth: Targets, heads: Heads, parts: t
         )
     scales = np.maximum(fit_scales(list(data.values())), _MIN_SCALE)
     total = sum(scale for part, scale in zip(parts, scales, strict=True) if part != "prior")
-    shares = dict.fromkeys(("encoder", "lexical", "prior"), 0.0) | dict(
-        zip(parts, (scales / total).tolist(), strict=True)
-    )
+    shares = dict(zip(parts, (scales / total).tolist(), strict=True))
 
     weights = {}
     for head, (logits, codes) in data.items():
         [own] = fit_scales([(np.tensordot(scales, logits, 1)[None], codes)])
-        weights[head] = shares | {"temperature": float(1 / (total * max(own, _MIN_SCALE)))}
+        weights[head] = Fusion(**shares, temperature=float(1 / (total * max(own, _MIN_SCALE))))
     return weights
 
 
-def _logits(scores: Sequence[Scores], head: str, classes: dict[str, int], part: str) -> NDArray:
+def _logits(scores: Sequence[ClassifierScores], head: str, classes: dict[str, int], part: str) -> NDArray:
     if part == "prior":
         return np.tile(log_prior(classes), (len(scores), 1))
     return np.array(

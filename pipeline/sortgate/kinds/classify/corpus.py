@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sortgate.kinds.classify.settings import InputSettings
+from sortgate.kinds.classify.settings import ClassifierInputSettings
 from sortgate.runtime.classify.inputs import masked, window_starts
 from sortgate.runtime.records import Document
 from sortgate.runtime.text import normalise
@@ -10,7 +10,9 @@ from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.training.objectives.masking import NO_WORD, Tokens
 
 
-def tokenise(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: InputSettings) -> list[Tokens]:
+def tokenise(
+    texts: Sequence[str], tokenizer: FrozenTokenizer, settings: ClassifierInputSettings
+) -> list[Tokens]:
     width = settings.window_tokens - len(tokenizer.opening + tokenizer.closing)
     before, after = [NO_WORD] * len(tokenizer.opening), [NO_WORD] * len(tokenizer.closing)
     windows = []

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from sortgate.data.rows import Row
 from sortgate.kinds.classify.network import Classifier
-from sortgate.kinds.classify.settings import ClassifierFinetuneSettings, Params, SelectionSettings
+from sortgate.kinds.classify.settings import ClassifierFinetuneSettings, ClassifierParams, SelectionSettings
 from sortgate.kinds.classify.targets import IGNORED, head_f1, subclass_f1, targets
 from sortgate.models.encoder import attention_mask, pad
 from sortgate.runtime.classify.inputs import Windower, Windows
@@ -30,7 +30,7 @@ class Window(Tokens):
     row: int
 
 
-class Finetuning(Supervision[Window]):
+class ClassifierSupervision(Supervision[Window]):
     def __init__(
         self,
         network: Classifier,
@@ -38,7 +38,7 @@ class Finetuning(Supervision[Window]):
         tokenizer: FrozenTokenizer,
         train: Sequence[Row],
         validation: Sequence[Row],
-        params: Params,
+        params: ClassifierParams,
         lexical: Mapping[str, NDArray],
     ) -> None:
         self.network = network
@@ -152,3 +152,6 @@ def _windows(cuts: Sequence[Windows], tokenizer: FrozenTokenizer) -> list[list[W
         ]
         for position, windows in enumerate(cuts)
     ]
+
+
+supervise = ClassifierSupervision

@@ -1,27 +1,33 @@
 """What the report says of a classifier."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.data.rows import Row
-from sortgate.export.outcomes import is_correct
 from sortgate.kinds.classify.targets import IGNORED, Targets, head_f1, targets
 from sortgate.report.evaluation import Evaluation, Side
-from sortgate.report.figures import Figure, common_figures, compared, share, share_among
-from sortgate.report.scorecard import Mark, marks
-from sortgate.report.tables import Cell, Details, Table, mistakes
-from sortgate.runtime.classify.decode import Scores, choose_subclass, encoder_alone, softmax, window_logits
+from sortgate.report.figures import MACRO_F1, Figure, compared, scorecard_figures, statistics
+from sortgate.report.scorecard import Mark, entries, marks
+from sortgate.report.tables import Cell, Details, ReportTable, mistakes
+from sortgate.runtime.classify.decode import (
+    ClassifierCalibration,
+    ClassifierScores,
+    choose_subclass,
+    encoder_alone,
+    softmax,
+    window_logits,
+)
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, subclass_head
 from sortgate.runtime.decision import UNKNOWN, Decision
-from sortgate.runtime.model import Calibration
 from sortgate.stats.calibration import CONFIDENT, ece
 from sortgate.stats.f1 import f1_per_class
-from sortgate.stats.intervals import Statistic, bootstrap, proportion, ratio
+from sortgate.stats.intervals import Rate, Statistic, bootstrap, proportion
 
-HEADLINES = (
+HEADLINES: tuple[str, ...] = (
     "macro_f1",
     "sublabel_macro_f1",
     "baseline_sublabel_macro_f1",
@@ -34,102 +40,78 @@ _ENOUGH_TO_SUSPECT = 10
 _ENOUGH_TO_BE_PERFECT = 30
 
 
-def figures(evaluation: Evaluation) -> list[Figure]:
-    rows, heads = evaluation.rows, _heads(evaluation)
-    truth = targets(rows, heads)
+_Side = Side[ClassifierScores, ClassifierCalibration]
+_Evaluation = Evaluation[ClassifierScores, ClassifierCalibration]
 
-    def sublabel_errors(side: Side) -> list[bool]:
-        accepted = (o for o, d in zip(side.outcomes, side.decisions, strict=True) if d.sublabel != UNKNOWN)
-        return [not outcome.sublabel_correct for outcome in accepted if outcome.sublabel_correct is not None]
 
-    predicted = {
-        s: _predicted(evaluation, s.bundle.calibration) for s in (evaluation.model, evaluation.baseline)
-    }
-
-    def of_head(label: str) -> Figure:
-        head, meaning = subclass_head(label), f"Subclass macro-F1 of {label}, given the type"
-        name = f"sublabel_macro_f1_{label}"
-        return compared(name, meaning, evaluation, lambda side: _f1(truth[head], predicted[side][head]))
-
-    subclasses = [
-        compared(
-            "sublabel_macro_f1",
-            "Subclass macro-F1; a wrong type is a miss",
-            evaluation,
-            partial(_end_to_end, 2, evaluation),
+def figures(evaluation: _Evaluation) -> list[Figure]:
+    heads = _heads(evaluation.model)
+    more = [
+        ("macro_f1", MACRO_F1 + TYPE_HEAD, "Type macro-F1"),
+        ("sublabel_coverage", "sublabel_coverage", "Subclass accepted"),
+        ("sublabel_risk", "sublabel_risk", "Type or subclass wrong, of those"),
+        *(
+            (f"sublabel_macro_f1_{label}", MACRO_F1 + head, f"Subclass macro-F1 of {label}, given the type")
+            for label in heads[TYPE_HEAD]
+            if (head := subclass_head(label)) in heads
         ),
-        share(
-            "sublabel_coverage",
-            "Subclass accepted",
-            evaluation,
-            lambda side: [d.sublabel != UNKNOWN for d in side.decisions],
-        ),
-        share_among("sublabel_risk", "Type or subclass wrong, of those", evaluation, sublabel_errors),
     ]
     return [
-        *common_figures(evaluation, "Type accuracy"),
-        _window_ece(evaluation, truth),
-        share(
+        *scorecard_figures(evaluation, mark_rows, "Type accuracy", more),
+        compared("sublabel_macro_f1", "Subclass macro-F1; a wrong type is a miss", evaluation, _end_to_end),
+        _window_ece(evaluation.model),
+        compared(
             "encoder_share",
             "Read by the encoder; the linear model answers the rest alone",
             evaluation,
-            lambda side: [d.read is not None for d in side.decisions],
+            lambda side: Rate([d.read is not None for d in side.decisions]),
         ),
-        compared("macro_f1", "Type macro-F1", evaluation, partial(_end_to_end, 1, evaluation)),
-        *(subclasses if len(heads) > 1 else [Figure(f.name, f.meaning, None) for f in subclasses]),
-        *(of_head(label) for label in heads[TYPE_HEAD] if subclass_head(label) in heads),
     ]
 
 
-def _end_to_end(depth: int, evaluation: Evaluation, side: Side) -> Statistic:
-    """Macro-F1 on the first `depth` levels of the label. A class that training lacks counts as missed."""
-    actual = [(row.label, row.sublabel)[:depth] for row in evaluation.rows]
+def _end_to_end(side: _Side) -> Statistic:
+    """Macro-F1 on type and subclass together. A class that training lacks counts as missed."""
+    actual = [(row.label, row.sublabel) for row in side.rows]
     codes = {name: code for code, name in enumerate(dict.fromkeys(actual)) if None not in name}
-    guessed = [(d.guess.label, d.guess.sublabel)[:depth] if d.guess else () for d in side.decisions]
-    return _f1(*(np.array([codes.get(name, IGNORED) for name in names]) for names in (actual, guessed)))
+    guessed = [(d.guess.label, d.guess.sublabel) if d.guess else (None, None) for d in side.decisions]
+    truth, predicted = (np.array([codes.get(name, IGNORED) for name in names]) for names in (actual, guessed))
+    return lambda rows: head_f1(truth[rows], predicted[rows])
 
 
-def _uncalibrated(evaluation: Evaluation, side: Side) -> tuple[NDArray, NDArray]:
-    """The encoder alone, as it was trained: its confidence in each type, and whether that is right."""
-    answers = side.bundle.model.assess(evaluation.scores, None)
-    return np.array([a.confidence for a in answers]), np.array(
-        list(map(is_correct, evaluation.rows, answers))
-    )
+def _uncalibrated(side: _Side) -> _Side:
+    """The encoder alone, as it was trained."""
+    return Side(replace(side.bundle, calibration=encoder_alone(_heads(side))), side.rows, side.scores)
 
 
-def _uncalibrated_ece(evaluation: Evaluation, side: Side) -> Statistic:
-    confidence, correct = _uncalibrated(evaluation, side)
-    return lambda rows: ece(confidence[rows], correct[rows])
+def _confident_wrong(side: _Side) -> Statistic:
+    return Rate(side.confidence >= CONFIDENT, ~side.correct)
 
 
-def _confident_wrong(confidence: NDArray, correct: NDArray) -> Statistic:
-    return ratio(np.stack([~correct & (confidence >= CONFIDENT), ~correct], axis=1))
+def _of_scorecard(name: str, side: _Side) -> Statistic:
+    return statistics(entries(side, mark_rows(side)))[name]
 
 
-STATISTICS: dict[str, Callable[[Evaluation, Side], Statistic]] = {
-    "macro_f1": partial(_end_to_end, 1),
-    "sublabel_macro_f1": partial(_end_to_end, 2),
-    "ece_uncalibrated": _uncalibrated_ece,
-    "confident_wrong": lambda _, side: _confident_wrong(side.confidence, side.correct),
-    "confident_wrong_uncalibrated": lambda evaluation, side: _confident_wrong(
-        *_uncalibrated(evaluation, side)
-    ),
+STATISTICS: dict[str, Callable[[_Side], Statistic]] = {
+    "macro_f1": partial(_of_scorecard, MACRO_F1 + TYPE_HEAD),
+    "sublabel_macro_f1": _end_to_end,
+    "ece_uncalibrated": lambda side: _of_scorecard("ece", _uncalibrated(side)),
+    "confident_wrong": _confident_wrong,
+    "confident_wrong_uncalibrated": lambda side: _confident_wrong(_uncalibrated(side)),
 }
 
 
-def details(evaluation: Evaluation, quote: bool) -> Details:
-    heads, side = _heads(evaluation), evaluation.model
-    truth, predicted = targets(evaluation.rows, heads), _predicted(evaluation, side.bundle.calibration)
-    baseline = _predicted(evaluation, evaluation.baseline.bundle.calibration)
-    alone = _predicted(evaluation, encoder_alone(heads))
+def details(evaluation: _Evaluation, quote: bool) -> Details:
+    side, heads = evaluation.model, _heads(evaluation.model)
+    truth = targets(side.rows, heads)
+    predicted, baseline, alone = map(_predicted, (side, evaluation.baseline, _uncalibrated(side)))
     warnings = [
         w
         for head in heads
         for w in head_warnings(head, list(heads[head]), truth[head], predicted[head], alone[head])
     ]
-    if unseen := sorted({str(row.label) for row in evaluation.rows} - set(heads[TYPE_HEAD])):
+    if unseen := sorted({str(row.label) for row in side.rows} - set(heads[TYPE_HEAD])):
         warnings.append(f"Test has types that training lacks: {', '.join(unseen)}.")
-    shares = [(head, side.bundle.calibration["heads"][head]["encoder"]) for head in heads]
+    shares = [(head, side.bundle.calibration.heads[head].encoder) for head in heads]
     if not any(weight for _, weight in shares):
         warnings.append("The encoder does not help on validation, so the linear model answers alone.")
 
@@ -137,10 +119,12 @@ def details(evaluation: Evaluation, quote: bool) -> Details:
     columns = ("Head", "Class", "Training rows", "Test rows", "F1", "Baseline F1")
     return Details(
         tables=[
-            Table("F1 per head", columns, f1_rows, "A subclass head is judged on the rows of its own type."),
-            Table("Fusion", ("Head", "The encoder's weight"), shares, "The linear model has the rest."),
+            ReportTable(
+                "F1 per head", columns, f1_rows, "A subclass head is judged on the rows of its own type."
+            ),
+            ReportTable("Fusion", ("Head", "The encoder's weight"), shares, "The linear model has the rest."),
             _errors_by_type(side, list(heads[TYPE_HEAD])),
-            mistakes(evaluation, _describe, quote),
+            mistakes(side, _describe, quote),
         ],
         confusion=[
             (str(o.label), o.assessment.guess.label if o.assessment.guess else UNKNOWN) for o in side.outcomes
@@ -149,11 +133,11 @@ def details(evaluation: Evaluation, quote: bool) -> Details:
     )
 
 
-def mark_rows(evaluation: Evaluation, side: Side) -> list[list[Mark]]:
+def mark_rows(side: _Side) -> list[list[Mark]]:
     """A subclass head is judged on the rows of its own type."""
-    heads, predicted = _heads(evaluation), _predicted(evaluation, side.bundle.calibration)
+    heads, predicted = _heads(side), _predicted(side)
     marked = []
-    for position, row in enumerate(evaluation.rows):
+    for position, row in enumerate(side.rows):
         labels = ((TYPE_HEAD, row.label), (subclass_head(str(row.label)), row.sublabel))
         actual = {head: name for head, name in labels if head in heads and name is not None}
         codes = {head: predicted[head][position] for head in actual}
@@ -180,38 +164,34 @@ def head_warnings(
             return
 
 
-def _heads(evaluation: Evaluation) -> Heads:
-    return evaluation.model.bundle.model.graph.labels
+def _heads(side: _Side) -> Heads:
+    return side.bundle.model.graph.labels
 
 
-def _predicted(evaluation: Evaluation, calibration: Calibration) -> Targets:
+def _predicted(side: _Side) -> Targets:
     """Every head's class for every row, as if the row were of that head's type."""
-    heads = _heads(evaluation)
+    heads, calibration = _heads(side), side.bundle.calibration
 
-    def choice(scores: Scores | str, head: str) -> int:
+    def choice(scores: ClassifierScores | str, head: str) -> int:
         if isinstance(scores, str):
             return IGNORED
         if head == TYPE_HEAD:
             return int(window_logits(scores, head, heads, calibration).mean(axis=0).argmax())
         return list(heads[head]).index(choose_subclass(scores, head, heads, calibration)[0])
 
-    return {head: np.array([choice(scores, head) for scores in evaluation.scores]) for head in heads}
+    return {head: np.array([choice(scores, head) for scores in side.scores]) for head in heads}
 
 
-def _f1(truth: NDArray, predicted: NDArray) -> Statistic:
-    return lambda rows: head_f1(truth[rows], predicted[rows])
-
-
-def _window_ece(evaluation: Evaluation, truth: Targets) -> Figure:
+def _window_ece(side: _Side) -> Figure:
     """Documents are resampled, with all their windows."""
-    heads, calibration = _heads(evaluation), evaluation.model.bundle.calibration
+    heads, calibration = _heads(side), side.bundle.calibration
     documents = []
-    for scores, code in zip(evaluation.scores, truth[TYPE_HEAD], strict=True):
-        if isinstance(scores, Scores):
+    for scores, code in zip(side.scores, targets(side.rows, heads)[TYPE_HEAD], strict=True):
+        if isinstance(scores, ClassifierScores):
             votes = softmax(window_logits(scores, TYPE_HEAD, heads, calibration))
             documents.append(np.stack([votes.max(axis=1), votes.argmax(axis=1) == code]))
     estimate = bootstrap(lambda rows: ece(*np.concatenate([documents[i] for i in rows], 1)), len(documents))
-    return Figure("window_ece", "The same, per window", estimate)
+    return Figure("window_ece", "Expected calibration error, per window", estimate)
 
 
 def _f1_rows(
@@ -224,12 +204,12 @@ def _f1_rows(
         yield [head, name, training_rows, support, *(float(f1[code]) if support else None for f1 in scores)]
 
 
-def _errors_by_type(side: Side, labels: Sequence[str]) -> Table:
+def _errors_by_type(side: _Side, labels: Sequence[str]) -> ReportTable:
     answers = np.array([decision.label for decision in side.decisions])
     wrong = [~side.correct[side.accepted & (answers == label)] for label in labels]
     rows = [(label, len(errors), proportion(errors)) for label, errors in zip(labels, wrong, strict=True)]
     note = "The certificate bounds the error over all accepted inputs, not within each type."
-    return Table("Error by accepted type", ("Predicted type", "Accepted", "Wrong"), rows, note)
+    return ReportTable("Error by accepted type", ("Predicted type", "Accepted", "Wrong"), rows, note)
 
 
 def _describe(item: Row | Decision) -> str:

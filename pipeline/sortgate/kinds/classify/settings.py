@@ -13,12 +13,12 @@ from pydantic import (
     model_validator,
 )
 
-from sortgate.params import TaskParams
+from sortgate.params import BaselineSettings, CalibrateSettings, InputSettings, TaskParams
 from sortgate.settings import Settings, Share
 from sortgate.training.settings import FinetuneSettings
 
 
-class InputSettings(Settings):
+class ClassifierInputSettings(InputSettings):
     window_tokens: Annotated[int, Field(ge=16)] = 128
     """With the title and the special tokens."""
     overlap_tokens: NonNegativeInt = 16
@@ -45,7 +45,7 @@ class InputSettings(Settings):
         return patterns
 
     @property
-    def max_tokens(self) -> int:
+    def sequence_tokens(self) -> int:
         return self.window_tokens
 
     @model_validator(mode="after")
@@ -55,7 +55,7 @@ class InputSettings(Settings):
         return self
 
 
-class BaselineSettings(Settings):
+class ClassifierBaselineSettings(BaselineSettings):
     """A linear SVM per head."""
 
     c_values: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.5, 1, 2, 4)
@@ -94,7 +94,7 @@ class ClassifierFinetuneSettings(FinetuneSettings):
     selection: SelectionSettings = SelectionSettings()
 
 
-class CalibrateSettings(Settings):
+class ClassifierCalibrateSettings(CalibrateSettings):
     fuse: bool = True
     """Weigh both models' logits on validation, head by head. False leaves the encoder to answer alone."""
     cascade_confidence: Share | None = 0.8
@@ -115,16 +115,25 @@ class CalibrateSettings(Settings):
     """A subclass with fewer training rows stays unknown."""
 
 
-class Params(TaskParams):
-    inputs: InputSettings = InputSettings()
-    baseline: BaselineSettings = BaselineSettings()
+class ClassifierParams(TaskParams):
+    inputs: ClassifierInputSettings = ClassifierInputSettings()
+    baseline: ClassifierBaselineSettings = ClassifierBaselineSettings()
     finetune: ClassifierFinetuneSettings = ClassifierFinetuneSettings()
-    calibrate: CalibrateSettings = CalibrateSettings()
+    calibrate: ClassifierCalibrateSettings = ClassifierCalibrateSettings()
 
-    GATES = (*TaskParams.GATES, "macro_f1", "sublabel_macro_f1", "sublabel_macro_f1_*", "sublabel_coverage")
+    FIGURES = (
+        *TaskParams.FIGURES,
+        "macro_f1",
+        "sublabel_macro_f1",
+        "sublabel_macro_f1_*",
+        "sublabel_coverage",
+    )
 
     @model_validator(mode="after")
     def _has_labels(self) -> Self:
         if self.dataset.reader == "table" and (not self.dataset.columns.label or self.dataset.columns.spans):
             raise ValueError("a classify task needs dataset.columns.label, and takes no spans column")
         return self
+
+
+Params = ClassifierParams

@@ -9,7 +9,7 @@ import pycrfsuite
 from numpy.typing import NDArray
 
 from sortgate.data.rows import Row
-from sortgate.kinds.tag.settings import BaselineSettings, InputSettings
+from sortgate.kinds.tag.settings import TaggerBaselineSettings, TaggerInputSettings
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.progress import progress
 from sortgate.runtime.tag.labels import Labels, tag_count
@@ -24,8 +24,8 @@ def fit(
     train: Sequence[Row],
     validation: Sequence[Row],
     labels: Labels,
-    settings: BaselineSettings,
-    inputs: InputSettings,
+    settings: TaggerBaselineSettings,
+    inputs: TaggerInputSettings,
 ) -> dict[str, NDArray]:
     """The limit in `inputs` is the encoder's; this model reads strings of any length."""
     trainer, held_out = pycrfsuite.Trainer(verbose=False), [_example(row, labels) for row in validation]

@@ -5,28 +5,31 @@ the gate reads: the probability that the best parse is right.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
 from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
-from sortgate.kinds.tag.settings import CalibrateSettings
+from sortgate.kinds.tag.settings import TaggerCalibrateSettings
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.runtime import crf
-from sortgate.runtime.model import Calibration
-from sortgate.runtime.tag.decode import ENCODER_ALONE, Scores, assess, chains
+from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, chains
 from sortgate.runtime.tag.labels import Labels
-from sortgate.runtime.tag.model import Model
+from sortgate.runtime.tag.model import TaggerModel
 
-Scored = Sequence[tuple[Row, Scores]]
+Scored = Sequence[tuple[Row, TaggerScores]]
 
 
 def fit(
-    model: Model, rows: Sequence[Row], scores: Sequence[Scores | str], settings: CalibrateSettings
-) -> dict[str, Calibration]:
+    model: TaggerModel,
+    rows: Sequence[Row],
+    scores: Sequence[TaggerScores | str],
+    settings: TaggerCalibrateSettings,
+) -> dict[str, TaggerCalibration]:
     """The baseline gets the same treatment and the same guard, without the encoder."""
-    scored = [(row, item) for row, item in zip(rows, scores, strict=True) if isinstance(item, Scores)]
+    scored = [(row, item) for row, item in zip(rows, scores, strict=True) if isinstance(item, TaggerScores)]
     if not scored:
         raise SortgateError("Every validation row is over inputs.max_tokens. Raise it in params.yaml.")
     familiarity = [item.familiarity for _, item in scored]
@@ -34,8 +37,8 @@ def fit(
     shares = {"model": _encoder_share(scored, model.labels) if settings.fuse else 1.0, "baseline": 0.0}
     fitted = {}
     for name, share in shares.items():
-        weights = {"encoder": share, "lexical": 1 - share, "min_familiarity": cut_off}
-        fitted[name] = weights | {"temperature": _temperature(scored, model.labels, weights)}
+        weights = TaggerCalibration(encoder=share, lexical=1 - share, min_familiarity=cut_off)
+        fitted[name] = replace(weights, temperature=_temperature(scored, model.labels, weights))
     return fitted
 
 
@@ -43,7 +46,7 @@ def _encoder_share(scored: Scored, labels: Labels) -> float:
     truth = [to_tags(row, item.encoded.words, labels) for row, item in scored]
 
     def loss(scales: Sequence[float]) -> float:
-        weights = ENCODER_ALONE | {"encoder": scales[0], "lexical": scales[1]}
+        weights = TaggerCalibration(encoder=scales[0], lexical=scales[1])
         total = float(np.square(scales).sum())  # A weak prior, for when every row is right.
         for positions, emissions, transitions in chains([item for _, item in scored], weights):
             gold = crf.path_score(emissions, transitions, np.array([truth[i] for i in positions]))
@@ -54,10 +57,10 @@ def _encoder_share(scored: Scored, labels: Labels) -> float:
     return float(scales[0] / scales.sum())
 
 
-def _temperature(scored: Scored, labels: Labels, weights: Calibration) -> float:
+def _temperature(scored: Scored, labels: Labels, weights: TaggerCalibration) -> float:
     def loss(log_temperature: float) -> float:
         parses = assess(
-            [item for _, item in scored], labels, weights | {"temperature": np.exp(log_temperature)}
+            [item for _, item in scored], labels, replace(weights, temperature=np.exp(log_temperature))
         )
         right = np.array([parse.spans == row.spans for (row, _), parse in zip(scored, parses, strict=True)])
         target = (right * len(right) + 0.5) / (len(right) + 1)  # Platt's: one row's worth of doubt.

@@ -4,17 +4,19 @@ from bisect import bisect
 from collections.abc import Sequence
 
 from sortgate.errors import SortgateError
-from sortgate.kinds.tag.settings import InputSettings
+from sortgate.kinds.tag.settings import TaggerInputSettings
 from sortgate.runtime.tag.inputs import Encoded, encode
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.training.objectives.masking import NO_WORD, Tokens
 
 
-def tokenise(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: InputSettings) -> list[Tokens]:
+def tokenise(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: TaggerInputSettings) -> list[Tokens]:
     return [Tokens(item.ids, word_ids(item)) for item in readable(texts, tokenizer, settings).values()]
 
 
-def readable(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: InputSettings) -> dict[int, Encoded]:
+def readable(
+    texts: Sequence[str], tokenizer: FrozenTokenizer, settings: TaggerInputSettings
+) -> dict[int, Encoded]:
     """By position, the texts that serving would read. It escalates the rest, so nothing trains on them."""
     encoded = encode(texts, tokenizer, settings.max_tokens)
     kept = {position: item for position, item in enumerate(encoded) if isinstance(item, Encoded)}

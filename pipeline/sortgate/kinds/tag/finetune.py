@@ -10,7 +10,7 @@ import torch
 from sortgate.data.rows import SYNTHETIC, Row
 from sortgate.kinds.tag.corpus import readable, word_ids
 from sortgate.kinds.tag.network import Tagger
-from sortgate.kinds.tag.settings import Params
+from sortgate.kinds.tag.settings import TaggerParams
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.models.encoder import attention_mask, pad
 from sortgate.runtime.crf import viterbi
@@ -29,7 +29,7 @@ class Tagged(Tokens):
     synthetic: bool
 
 
-class Finetuning(Supervision[Tagged]):
+class TaggerSupervision(Supervision[Tagged]):
     network: Tagger
 
     def __init__(
@@ -39,7 +39,7 @@ class Finetuning(Supervision[Tagged]):
         tokenizer: FrozenTokenizer,
         train: Sequence[Row],
         validation: Sequence[Row],
-        params: Params,
+        params: TaggerParams,
         lexical: object,  # The feature CRF plays no part in training.
     ) -> None:
         def tagged(rows: Sequence[Row]) -> list[Tagged]:
@@ -104,3 +104,6 @@ class Finetuning(Supervision[Tagged]):
         tags = pad([example.tags for example in batch], device=emissions.device)
         lengths = torch.tensor([len(example.tags) for example in batch], device=emissions.device)
         return self.network.top.crf.loss(emissions, tags, lengths, smoothing)
+
+
+supervise = TaggerSupervision

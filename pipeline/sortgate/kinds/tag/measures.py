@@ -1,6 +1,7 @@
 """What the report says of a tagger."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,20 +10,19 @@ from numpy.typing import NDArray
 from sortgate.data.rows import Row
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.report.evaluation import Evaluation, Side
-from sortgate.report.figures import Figure, common_figures, compared, share
+from sortgate.report.figures import Figure, compared, scorecard_figures
 from sortgate.report.scorecard import Mark, marks
-from sortgate.report.tables import Details, Table, mistakes
+from sortgate.report.tables import Details, ReportTable, mistakes
 from sortgate.runtime import crf
 from sortgate.runtime.decision import Decision
-from sortgate.runtime.model import Calibration
 from sortgate.runtime.records import Span
-from sortgate.runtime.tag.decode import Scores, assess, chains
+from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, chains
 from sortgate.runtime.tag.labels import Labels
 from sortgate.runtime.words import split_words
 from sortgate.stats.calibration import CONFIDENT, ece
-from sortgate.stats.intervals import Statistic, mean, ratio
+from sortgate.stats.intervals import Rate, Statistic, ratio
 
-HEADLINES = (
+HEADLINES: tuple[str, ...] = (
     "span_f1",
     "token_confident_wrong",
     "token_confident_wrong_uncalibrated",
@@ -31,8 +31,6 @@ HEADLINES = (
     "accuracy_no_commas",
 )
 
-_UNCALIBRATED = {"temperature": 1}
-
 _VARIANTS: dict[str, tuple[str, Callable[[str], str]]] = {
     "accuracy_no_commas": ("Exact match with commas stripped", lambda text: text.replace(",", " ")),
     "accuracy_lower_case": ("Exact match, lower-cased", str.lower),
@@ -40,69 +38,59 @@ _VARIANTS: dict[str, tuple[str, Callable[[str], str]]] = {
 }
 
 
-def figures(evaluation: Evaluation) -> list[Figure]:
-    def figure(name: str, meaning: str) -> Figure:
-        return compared(name, meaning, evaluation, partial(STATISTICS[name], evaluation))
+_Side = Side[TaggerScores, TaggerCalibration]
+_Evaluation = Evaluation[TaggerScores, TaggerCalibration]
 
-    return [
-        *common_figures(evaluation, "Exact match of the whole string"),
-        figure("ece_uncalibrated", "The same, before calibration"),
-        figure("span_f1", "F1 over all spans"),
-        *(
-            figure(
-                f"{unit}_confident_wrong{suffix}",
-                f"Of wrong {unit}s, those at {CONFIDENT} or more, {when} calibration",
-            )
+
+def figures(evaluation: _Evaluation) -> list[Figure]:
+    meanings = {
+        "ece_uncalibrated": "The same, before calibration",
+        "span_f1": "F1 over all spans",
+        **{
+            f"{unit}_confident_wrong{suffix}": f"Of wrong {unit}s, those at {CONFIDENT} or more, {when}"
             for unit in ("token", "parse")
-            for suffix, when in (("_uncalibrated", "before"), ("", "after"))
-        ),
-        *(
-            share(name, meaning, evaluation, partial(_right_once_changed, change, evaluation))
-            for name, (meaning, change) in _VARIANTS.items()
-        ),
+            for suffix, when in (("_uncalibrated", "before calibration"), ("", "after calibration"))
+        },
+        **{name: meaning for name, (meaning, _) in _VARIANTS.items()},
+    }
+    return [
+        *scorecard_figures(evaluation, mark_rows, "Exact match of the whole string"),
+        *(compared(name, meaning, evaluation, STATISTICS[name]) for name, meaning in meanings.items()),
     ]
 
 
-def _span_f1(evaluation: Evaluation, side: Side) -> Statistic:
-    return ratio(_span_counts(evaluation.rows, side.decisions))
+def _right_once_changed(change: Callable[[str], str], side: _Side) -> Statistic:
+    pairs = zip(side.parse([change(row.text) for row in side.rows]), side.rows, strict=True)
+    return Rate([_content(spans, change) == _content(row.spans or (), change) for spans, row in pairs])
 
 
-def _right_once_changed(change: Callable[[str], str], evaluation: Evaluation, side: Side) -> list[bool]:
-    pairs = zip(side.parse([change(row.text) for row in evaluation.rows]), evaluation.rows, strict=True)
-    return [_content(spans, change) == _content(row.spans or (), change) for spans, row in pairs]
+def _confident_wrong(unit: str, calibrated: bool, side: _Side) -> Statistic:
+    calibration = side.bundle.calibration if calibrated else replace(side.bundle.calibration, temperature=1)
+    return ratio(confident_wrong_counts(side.rows, side.scores, _labels(side), calibration)[unit])
 
 
-def _changed_accuracy(change: Callable[[str], str], evaluation: Evaluation, side: Side) -> Statistic:
-    return mean(_right_once_changed(change, evaluation, side))
-
-
-def _confident_wrong(unit: str, changes: Calibration, evaluation: Evaluation, side: Side) -> Statistic:
-    calibration = side.bundle.calibration | changes
-    return ratio(confident_wrong_counts(evaluation.rows, evaluation.scores, _labels(side), calibration)[unit])
-
-
-def _uncalibrated_ece(evaluation: Evaluation, side: Side) -> Statistic:
-    parses = side.bundle.model.assess(evaluation.scores, side.bundle.calibration | _UNCALIBRATED)
+def _uncalibrated_ece(side: _Side) -> Statistic:
+    parses = side.bundle.model.assess(side.scores, replace(side.bundle.calibration, temperature=1))
     confidence = np.array([parse.confidence for parse in parses])
     return lambda picked: ece(confidence[picked], side.correct[picked])
 
 
-STATISTICS: dict[str, Callable[[Evaluation, Side], Statistic]] = {
-    "span_f1": _span_f1,
+STATISTICS: dict[str, Callable[[_Side], Statistic]] = {
+    "span_f1": lambda side: ratio(_span_counts(side.rows, side.decisions)),
     "ece_uncalibrated": _uncalibrated_ece,
-    **{name: partial(_changed_accuracy, change) for name, (_, change) in _VARIANTS.items()},
+    **{name: partial(_right_once_changed, change) for name, (_, change) in _VARIANTS.items()},
     **{
-        f"{unit}_confident_wrong{suffix}": partial(_confident_wrong, unit, changes)
+        f"{unit}_confident_wrong{suffix}": partial(_confident_wrong, unit, not suffix)
         for unit in ("token", "parse")
-        for suffix, changes in (("_uncalibrated", _UNCALIBRATED), ("", {}))
+        for suffix in ("_uncalibrated", "")
     },
 }
 
 
-def details(evaluation: Evaluation, quote: bool) -> Details:
-    rows, side = evaluation.rows, evaluation.model
+def details(evaluation: _Evaluation, quote: bool) -> Details:
+    rows, side = evaluation.model.rows, evaluation.model
 
-    def f1(of: Side, label: str) -> float:
+    def f1(of: _Side, label: str) -> float:
         return ratio(_span_counts(rows, of.decisions, label))(np.arange(len(rows)))
 
     def describe(item: Row | Decision) -> str:
@@ -120,7 +108,7 @@ def details(evaluation: Evaluation, quote: bool) -> Details:
 
     columns = ("Label", "Real training spans", "Test spans", "F1", "Baseline F1")
     return Details(
-        tables=[Table("F1 per label", columns, f1_rows), mistakes(evaluation, describe, quote)],
+        tables=[ReportTable("F1 per label", columns, f1_rows), mistakes(side, describe, quote)],
         confusion=[
             (_label_at(word.start, row), _label_at(word.start, decision))
             for row, decision in zip(rows, side.decisions, strict=True)
@@ -130,19 +118,19 @@ def details(evaluation: Evaluation, quote: bool) -> Details:
     )
 
 
-def mark_rows(evaluation: Evaluation, side: Side) -> list[list[Mark]]:
+def mark_rows(side: _Side) -> list[list[Mark]]:
     return [
         marks(*([("spans", s.label, s.start, s.end) for s in item.spans or ()] for item in pair))
-        for pair in zip(evaluation.rows, side.decisions, strict=True)
+        for pair in zip(side.rows, side.decisions, strict=True)
     ]
 
 
 def confident_wrong_counts(
-    rows: Sequence[Row], scores: Sequence[Scores | str], labels: Labels, calibration: Calibration
+    rows: Sequence[Row], scores: Sequence[TaggerScores | str], labels: Labels, calibration: TaggerCalibration
 ) -> dict[str, NDArray]:
     """[row, (wrong and confident, wrong)] by unit. A token is a word, as sure as its tag's marginal."""
     counts = {unit: np.zeros((len(rows), 2)) for unit in ("token", "parse")}
-    scored = {position: item for position, item in enumerate(scores) if isinstance(item, Scores)}
+    scored = {position: item for position, item in enumerate(scores) if isinstance(item, TaggerScores)}
     places, items = list(scored), list(scored.values())
     for place, parse in zip(places, assess(items, labels, calibration), strict=True):
         counts["parse"][place] = _tally(parse.spans != rows[place].spans, parse.confidence)
@@ -158,7 +146,7 @@ def _tally(wrong: NDArray | bool, confidence: NDArray | float) -> tuple[int, int
     return int(np.sum(wrong & (confidence >= CONFIDENT))), int(np.sum(wrong))
 
 
-def _labels(side: Side) -> Labels:
+def _labels(side: _Side) -> Labels:
     return side.bundle.model.graph.labels
 
 

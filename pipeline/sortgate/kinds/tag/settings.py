@@ -4,17 +4,20 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from sortgate.params import TaskParams
-from sortgate.settings import Settings
+from sortgate.params import BaselineSettings, CalibrateSettings, InputSettings, TaskParams
 from sortgate.training.settings import FinetuneSettings
 
 
-class InputSettings(Settings):
+class TaggerInputSettings(InputSettings):
     max_tokens: Annotated[int, Field(ge=8)] = 128
     """With the special tokens. A longer string escalates unread."""
 
+    @property
+    def sequence_tokens(self) -> int:
+        return self.max_tokens
 
-class BaselineSettings(Settings):
+
+class TaggerBaselineSettings(BaselineSettings):
     """A CRF on features of each word and its neighbours, trained on the real rows alone."""
 
     l2_values: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.01, 0.1, 1)
@@ -29,20 +32,20 @@ class TaggerFinetuneSettings(FinetuneSettings):
     """Each epoch takes the next so many synthetic rows, if the reader makes any. Null takes them all."""
 
 
-class CalibrateSettings(Settings):
+class TaggerCalibrateSettings(CalibrateSettings):
     fuse: bool = True
     """Add the feature CRF's scores to the encoder's, with weights fitted on validation."""
     ood_percentile: Annotated[float, Field(ge=0, lt=100)] = 1
     """A text that is less familiar than this percentile of validation escalates. 0 turns the guard off."""
 
 
-class Params(TaskParams):
-    inputs: InputSettings = InputSettings()
-    baseline: BaselineSettings = BaselineSettings()
+class TaggerParams(TaskParams):
+    inputs: TaggerInputSettings = TaggerInputSettings()
+    baseline: TaggerBaselineSettings = TaggerBaselineSettings()
     finetune: TaggerFinetuneSettings = TaggerFinetuneSettings()
-    calibrate: CalibrateSettings = CalibrateSettings()
+    calibrate: TaggerCalibrateSettings = TaggerCalibrateSettings()
 
-    GATES = (*TaskParams.GATES, "span_f1", "accuracy_no_commas", "harness_pass_rate")
+    FIGURES = (*TaskParams.FIGURES, "span_f1", "accuracy_no_commas", "harness_pass_rate")
 
     @model_validator(mode="after")
     def _has_spans(self) -> Self:
@@ -52,3 +55,6 @@ class Params(TaskParams):
         ):
             raise ValueError("a tag task needs dataset.columns.spans, and takes no label, sublabel or title")
         return self
+
+
+Params = TaggerParams

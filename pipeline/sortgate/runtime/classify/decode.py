@@ -4,8 +4,9 @@ A head may have a `cascade`: weights for the lexical model alone, which answer w
 enough. The choice is made here, from the scores, so calibration, the certificate and serving see one rule.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from sortgate.runtime.records import Reading
 
 
 @dataclass(frozen=True)
-class Scores:
+class ClassifierScores:
     encoder: dict[str, NDArray]
     """Per head, [window, class]. Empty if the encoder was not run."""
     lexical: dict[str, NDArray]
@@ -32,47 +33,71 @@ class Scores:
         return float(self.lexical[TYPE_HEAD].max())
 
 
-def encoder_alone(heads: Heads) -> Calibration:
-    """No fusion, no temperature and no guard."""
-    return {
-        "heads": {head: {"encoder": 1, "lexical": 0, "prior": 0, "temperature": 1} for head in heads},
-        "prior_shift": 0,
-        "min_familiarity": None,
-        "min_known_pairs": None,
-        "min_agreement": 0,
-        "min_margin": 0,
-        "min_sublabel_rows": 0,
-        "catch_all": [],
-    }
+@dataclass(frozen=True, kw_only=True)
+class Fusion:
+    """How much each part counts in one head's logits."""
+
+    encoder: float = 0.0
+    lexical: float = 0.0
+    prior: float = 0.0
+    temperature: float = 1.0
+    cascade: "Fusion | None" = None
+    min_confidence: float = 0.0
+    """Of a cascade: from here up, it answers."""
 
 
-def window_logits(scores: Scores, head: str, heads: Heads, calibration: Calibration) -> NDArray:
+@dataclass(frozen=True, kw_only=True)
+class ClassifierCalibration(Calibration):
+    """By default, no guard trips."""
+
+    heads: dict[str, Fusion]
+    prior_shift: float = 0.0
+    min_familiarity: float | None = None
+    min_known_pairs: float | None = None
+    min_agreement: float = 0.0
+    min_margin: float = 0.0
+    min_sublabel_rows: int = 0
+    catch_all: Sequence[str] = ()
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        def fusion(own: dict[str, Any]) -> Fusion:
+            return replace(Fusion(**own), cascade=fusion(own["cascade"]) if own.get("cascade") else None)
+
+        return replace(cls(**fields), heads={head: fusion(own) for head, own in fields["heads"].items()})
+
+
+def encoder_alone(heads: Heads) -> ClassifierCalibration:
+    return ClassifierCalibration(heads=dict.fromkeys(heads, Fusion(encoder=1)))
+
+
+def window_logits(
+    scores: ClassifierScores, head: str, heads: Heads, calibration: ClassifierCalibration
+) -> NDArray:
     """[window, class]: each window's vote, fused with the lexical model's view of the whole text."""
-    return _fuse(scores, head, heads, _weights(scores, head, heads, calibration))
+    return _fuse(scores, head, heads, _fusion(scores, head, heads, calibration))
 
 
-def needs_encoder(scores: Scores, heads: Heads, calibration: Calibration) -> bool:
+def needs_encoder(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibration) -> bool:
     """Whether `assess` reads the encoder's logits. This reads only the lexical model's."""
-    if (weights := _weights(scores, TYPE_HEAD, heads, calibration))["encoder"]:
+    if (fusion := _fusion(scores, TYPE_HEAD, heads, calibration)).encoder:
         return True
-    head = subclass_head(
-        list(heads[TYPE_HEAD])[softmax(_fuse(scores, TYPE_HEAD, heads, weights)[0]).argmax()]
-    )
-    return head in heads and bool(_weights(scores, head, heads, calibration)["encoder"])
+    head = subclass_head(list(heads[TYPE_HEAD])[softmax(_fuse(scores, TYPE_HEAD, heads, fusion)[0]).argmax()])
+    return head in heads and bool(_fusion(scores, head, heads, calibration).encoder)
 
 
-def _weights(scores: Scores, head: str, heads: Heads, calibration: Calibration) -> Mapping[str, float]:
-    weights = calibration["heads"][head]
-    alone = weights.get("cascade")
-    clear = alone and softmax(_fuse(scores, head, heads, alone)).max() >= alone["min_confidence"]
-    return alone if clear else weights
+def _fusion(scores: ClassifierScores, head: str, heads: Heads, calibration: ClassifierCalibration) -> Fusion:
+    alone = calibration.heads[head].cascade
+    if alone and softmax(_fuse(scores, head, heads, alone)).max() >= alone.min_confidence:
+        return alone
+    return calibration.heads[head]
 
 
-def _fuse(scores: Scores, head: str, heads: Heads, weights: Mapping[str, float]) -> NDArray:
-    fused = weights["lexical"] * scores.lexical[head][None]
-    if weights["encoder"]:
-        fused = fused + weights["encoder"] * scores.encoder[head].astype(float)
-    return (fused + weights["prior"] * log_prior(heads[head])) / weights["temperature"]
+def _fuse(scores: ClassifierScores, head: str, heads: Heads, fusion: Fusion) -> NDArray:
+    fused = fusion.lexical * scores.lexical[head][None]
+    if fusion.encoder:
+        fused = fused + fusion.encoder * scores.encoder[head].astype(float)
+    return (fused + fusion.prior * log_prior(heads[head])) / fusion.temperature
 
 
 def softmax(logits: NDArray) -> NDArray:
@@ -80,26 +105,29 @@ def softmax(logits: NDArray) -> NDArray:
     return exp / exp.sum(axis=-1, keepdims=True)
 
 
-def choose_subclass(scores: Scores, head: str, heads: Heads, calibration: Calibration) -> tuple[str, float]:
+def choose_subclass(
+    scores: ClassifierScores, head: str, heads: Heads, calibration: ClassifierCalibration
+) -> tuple[str, float]:
     """The prior shift moves the choice towards rare or common classes, and leaves probabilities alone."""
     logits = window_logits(scores, head, heads, calibration).mean(axis=0)
-    choice = int(np.argmax(logits + calibration["prior_shift"] * log_prior(heads[head])))
+    choice = int(np.argmax(logits + calibration.prior_shift * log_prior(heads[head])))
     return list(heads[head])[choice], float(softmax(logits)[choice])
 
 
-def assess(scores: Scores, heads: Heads, calibration: Calibration) -> Assessment:
+def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibration) -> Assessment:
     votes = window_logits(scores, TYPE_HEAD, heads, calibration)
     probabilities = softmax(votes.mean(axis=0))
     choice = int(probabilities.argmax())
     label, confidence = list(heads[TYPE_HEAD])[choice], float(probabilities[choice])
-    catch_all = {name.casefold() for name in (UNKNOWN, *calibration["catch_all"])}
-    signs = {"min_familiarity": scores.familiarity, "min_known_pairs": scores.known_pairs}
+    catch_all = {name.casefold() for name in (UNKNOWN, *calibration.catch_all)}
+    signs = (
+        (scores.familiarity, calibration.min_familiarity),
+        (scores.known_pairs, calibration.min_known_pairs),
+    )
     guards = {
-        "out_of_distribution": any(
-            calibration[k] is not None and v < calibration[k] for k, v in signs.items()
-        ),
-        "windows_disagree": np.mean(votes.argmax(axis=1) == choice) < calibration["min_agreement"],
-        "thin_margin": confidence - np.delete(probabilities, choice).max() < calibration["min_margin"],
+        "out_of_distribution": any(least is not None and sign < least for sign, least in signs),
+        "windows_disagree": np.mean(votes.argmax(axis=1) == choice) < calibration.min_agreement,
+        "thin_margin": confidence - np.delete(probabilities, choice).max() < calibration.min_margin,
         "catch_all": label.casefold() in catch_all,
     }
 
@@ -109,7 +137,7 @@ def assess(scores: Scores, heads: Heads, calibration: Calibration) -> Assessment
         guess = Guess(label, sublabel, confidence * probability)  # That type and subclass are both right.
         sublabel_guards = {
             "catch_all": sublabel.casefold() in catch_all,
-            "too_few_examples": heads[head][sublabel] < calibration["min_sublabel_rows"],
+            "too_few_examples": heads[head][sublabel] < calibration.min_sublabel_rows,
         }
     return Assessment(
         confidence=confidence,

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from sortgate.runtime.records import Form, Label
+
 TYPE_HEAD = "type"
 
 Heads = dict[str, dict[str, int]]
@@ -16,3 +18,15 @@ def subclass_head(label: str) -> str:
 def log_prior(classes: dict[str, int]) -> NDArray[np.float64]:
     rows = np.array(list(classes.values()))
     return np.log(rows / rows.sum())
+
+
+def _tree(heads: Heads) -> dict[str, Label]:
+    return {name: Label(rows, heads.get(subclass_head(name), {})) for name, rows in heads[TYPE_HEAD].items()}
+
+
+FORM = Form(
+    labelled_by=("label", "sublabel"),
+    answers_with=("label", "sublabel", "guess", "read"),
+    one_per_line=False,
+    label_tree=_tree,
+)

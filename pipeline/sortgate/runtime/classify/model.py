@@ -9,21 +9,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime.classify.decode import Scores, assess, encoder_alone, needs_encoder
+from sortgate.runtime.classify.decode import (
+    ClassifierCalibration,
+    ClassifierScores,
+    assess,
+    encoder_alone,
+    needs_encoder,
+)
 from sortgate.runtime.classify.excerpts import Excerpter
 from sortgate.runtime.classify.inputs import Windower, Windows
 from sortgate.runtime.classify.labels import Heads
 from sortgate.runtime.classify.lexical import read_lexically
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.graph import Graph, Inputs
-from sortgate.runtime.model import Calibration
+from sortgate.runtime.model import Model
 from sortgate.runtime.records import Document
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
 
-class Model:
-    """Scores are `Scores`, or the reason that a document has none."""
-
+class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
     def __init__(
         self, spec: dict[str, Any], tokenizer: FrozenTokenizer, graph: Graph, lexical: Mapping[str, NDArray]
     ) -> None:
@@ -35,22 +39,25 @@ class Model:
         ends = accumulate(map(len, self.heads.values()), initial=0)
         self._parts = dict(zip(self.heads, starmap(slice, pairwise(ends)), strict=True))
 
+    def calibration_from(self, fields: dict[str, Any]) -> ClassifierCalibration:
+        return ClassifierCalibration.from_json(fields)
+
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
         readable = [item for item in map(self._prepare, documents) if isinstance(item, Document)]
         return _sequences(list(map(self._cut, readable)))
 
     def score(
-        self, documents: Sequence[Document], calibration: Calibration | None = None
-    ) -> list[Scores | str]:
-        scores: list[Scores | str] = []
-        unclear: list[tuple[int, Scores, Windows]] = []
+        self, documents: Sequence[Document], calibration: ClassifierCalibration | None = None
+    ) -> list[ClassifierScores | str]:
+        scores: list[ClassifierScores | str] = []
+        unclear: list[tuple[int, ClassifierScores, Windows]] = []
         for item in map(self._prepare, documents):
             if isinstance(item, str):
                 scores.append(item)
                 continue
             joined, known_pairs = read_lexically(item, self._lexical)
             lexical = {head: joined[part] for head, part in self._parts.items()}
-            scores.append(alone := Scores({}, lexical, known_pairs, None))
+            scores.append(alone := ClassifierScores({}, lexical, known_pairs, None))
             if calibration is None or needs_encoder(alone, self.heads, calibration):
                 unclear.append((len(scores) - 1, alone, self._cut(item)))
 
@@ -61,7 +68,9 @@ class Model:
             scores[position] = replace(alone, encoder=encoder, read=windows.read)
         return scores
 
-    def assess(self, scores: Sequence[Scores | str], calibration: Calibration | None) -> list[Assessment]:
+    def assess(
+        self, scores: Sequence[ClassifierScores | str], calibration: ClassifierCalibration | None
+    ) -> list[Assessment]:
         calibration = calibration or encoder_alone(self.heads)
         return [self.unread(s) if isinstance(s, str) else assess(s, self.heads, calibration) for s in scores]
 
@@ -84,3 +93,6 @@ class Model:
 
 def _sequences(cuts: list[Windows]) -> list[Inputs]:
     return [{"input_ids": ids} for windows in cuts for ids in windows.ids]
+
+
+open_model = ClassifierModel

@@ -13,11 +13,19 @@ from sortgate.runtime.model import Calibration
 from sortgate.runtime.tag.inputs import Encoded
 from sortgate.runtime.tag.labels import Labels, forbidden, to_spans
 
-ENCODER_ALONE = {"encoder": 1, "lexical": 0, "temperature": 1, "min_familiarity": None}
+
+@dataclass(frozen=True, kw_only=True)
+class TaggerCalibration(Calibration):
+    """By default: the encoder alone, as it was trained."""
+
+    encoder: float = 1.0
+    lexical: float = 0.0
+    min_familiarity: float | None = None
+    temperature: float = 1.0
 
 
 @dataclass(frozen=True)
-class Scores:
+class TaggerScores:
     encoded: Encoded
     emissions: NDArray
     """[model, word, tag]: the encoder's, then the feature CRF's."""
@@ -27,14 +35,14 @@ class Scores:
 
 
 def chains(
-    scores: Sequence[Scores], calibration: Calibration
+    scores: Sequence[TaggerScores], calibration: TaggerCalibration
 ) -> Iterator[tuple[list[int], NDArray, NDArray]]:
     """For each number of words: the positions of those strings, their emissions, and the transitions."""
 
     def fuse(encoder: NDArray, lexical: NDArray) -> NDArray:
         encoder, lexical = encoder.astype(float), lexical.astype(float)
-        fused = calibration["encoder"] * encoder + calibration["lexical"] * lexical
-        return fused / calibration["temperature"]
+        fused = calibration.encoder * encoder + calibration.lexical * lexical
+        return fused / calibration.temperature
 
     by_length = defaultdict(list)
     for position, item in enumerate(scores):
@@ -45,8 +53,10 @@ def chains(
         yield positions, emissions, np.where(forbidden(emissions.shape[-1]), -np.inf, transitions)
 
 
-def assess(scores: Sequence[Scores], labels: Labels, calibration: Calibration) -> list[Assessment]:
-    assessments, cut_off = [Assessment()] * len(scores), calibration["min_familiarity"]
+def assess(
+    scores: Sequence[TaggerScores], labels: Labels, calibration: TaggerCalibration
+) -> list[Assessment]:
+    assessments, cut_off = [Assessment()] * len(scores), calibration.min_familiarity
     for positions, emissions, transitions in chains(scores, calibration):
         paths = crf.viterbi(emissions, transitions)
         log_p = crf.path_score(emissions, transitions, paths) - crf.log_partition(emissions, transitions)

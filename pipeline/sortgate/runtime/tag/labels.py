@@ -5,11 +5,18 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime.records import Span
+from sortgate.runtime.records import Form, Label, Span
 from sortgate.runtime.words import Word
 
 Labels = dict[str, int]
 """Each label, in tag order, and its number of spans in training."""
+
+FORM = Form(
+    labelled_by=("spans",),
+    answers_with=("spans",),
+    one_per_line=True,
+    label_tree=lambda labels: {name: Label(spans, {}) for name, spans in labels.items()},
+)
 
 
 def tag_count(labels: Labels) -> int:

@@ -8,18 +8,16 @@ from numpy.typing import NDArray
 
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.graph import Graph, Inputs
-from sortgate.runtime.model import Calibration
+from sortgate.runtime.model import Model
 from sortgate.runtime.records import Document
-from sortgate.runtime.tag.decode import ENCODER_ALONE, Scores, assess
+from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess
 from sortgate.runtime.tag.inputs import Encoded, encode
 from sortgate.runtime.tag.labels import Labels
 from sortgate.runtime.tag.lexical import FeatureCrf
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
 
-class Model:
-    """Scores are `Scores`, or the reason that a string has none."""
-
+class TaggerModel(Model[TaggerScores, TaggerCalibration]):
     def __init__(
         self, spec: dict[str, Any], tokenizer: FrozenTokenizer, graph: Graph, lexical: Mapping[str, NDArray]
     ) -> None:
@@ -29,19 +27,24 @@ class Model:
         self._tokenizer = tokenizer
         self._lexical = FeatureCrf(lexical)
 
+    def calibration_from(self, fields: dict[str, Any]) -> TaggerCalibration:
+        return TaggerCalibration(**fields)
+
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
         return _sequences(self._encode(documents))
 
     def score(
-        self, documents: Sequence[Document], calibration: Calibration | None = None
-    ) -> list[Scores | str]:
+        self, documents: Sequence[Document], calibration: TaggerCalibration | None = None
+    ) -> list[TaggerScores | str]:
         encoded = self._encode(documents)
         scores = self._scores([item for item in encoded if isinstance(item, Encoded)])
         return [item if isinstance(item, str) else next(scores) for item in encoded]
 
-    def assess(self, scores: Sequence[Scores | str], calibration: Calibration | None) -> list[Assessment]:
-        scored = [item for item in scores if isinstance(item, Scores)]
-        assessed = iter(assess(scored, self.labels, calibration or ENCODER_ALONE))
+    def assess(
+        self, scores: Sequence[TaggerScores | str], calibration: TaggerCalibration | None
+    ) -> list[Assessment]:
+        scored = [item for item in scores if isinstance(item, TaggerScores)]
+        assessed = iter(assess(scored, self.labels, calibration or TaggerCalibration()))
         return [self.unread(item) if isinstance(item, str) else next(assessed) for item in scores]
 
     def unread(self, reason: str) -> Assessment:
@@ -50,15 +53,18 @@ class Model:
     def _encode(self, documents: Sequence[Document]) -> list[Encoded | str]:
         return encode([document.text for document in documents], self._tokenizer, self._max_tokens)
 
-    def _scores(self, encoded: list[Encoded]) -> Iterator[Scores]:
+    def _scores(self, encoded: list[Encoded]) -> Iterator[TaggerScores]:
         outputs = self.graph.run(_sequences(encoded))
         lexical, familiarity = self._lexical.score([item.words for item in encoded])
         neural = [out["emissions"].take(item.firsts, 0) for item, out in zip(encoded, outputs, strict=True)]
         emissions, end = np.stack([np.concatenate(neural), lexical]), 0
         transitions = np.stack([outputs[0]["transitions"], self._lexical.transitions])
         for item, share in zip(encoded, familiarity.tolist(), strict=True):
-            yield Scores(item, emissions[:, end : (end := end + len(item.words))], transitions, share)
+            yield TaggerScores(item, emissions[:, end : (end := end + len(item.words))], transitions, share)
 
 
 def _sequences(encoded: Sequence[Encoded | str]) -> list[Inputs]:
     return [{"input_ids": e.ids, "shape_ids": e.shape_ids} for e in encoded if isinstance(e, Encoded)]
+
+
+open_model = TaggerModel

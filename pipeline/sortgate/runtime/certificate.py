@@ -1,0 +1,64 @@
+"""What a bundle claims about its gate, as certificate.json holds it, and in words."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from sortgate.runtime.decision import Thresholds
+
+CONFIDENCE = 0.95
+SCOPE = (
+    "This covers new, distinct inputs drawn like the certification rows. It says nothing of other "
+    "populations, or of a stream in which one input repeats often. It holds for one attempt: trying models "
+    "until one certifies weakens it, and `sortgate evaluate --recertify` on fresh labels restores it."
+)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One threshold, and the counts that certify it."""
+
+    risk_budget: float
+    threshold: float | None
+    """The loosest threshold that passed. None: nothing is certified, and everything escalates."""
+    start_threshold: float | None
+    rows: int
+    accepted: int
+    """At `threshold`; if there is none, at `start_threshold`, where the walk failed."""
+    errors: int
+    failure: str | None = None
+    confidence: float = CONFIDENCE
+
+    def describe(self, things: str) -> str:
+        if self.threshold is None:
+            return f"No {things} are certified, so none is accepted. {self.failure}"
+        return (
+            f"With {self.confidence:.0%} confidence, at most {percent(self.risk_budget)} of accepted "
+            f"{things} are wrong. The threshold, {self.threshold:.4g}, accepted {self.accepted:,} of "
+            f"{self.rows:,} certification rows with {self.errors:,} wrong."
+        )
+
+
+@dataclass(frozen=True)
+class Certificate:
+    thresholds: Thresholds
+    answer: Claim
+    sublabel: Claim | None = None
+    """None if it was not attempted."""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        sublabel = Claim(**fields["sublabel"]) if fields["sublabel"] else None
+        return cls(Thresholds(**fields["thresholds"]), Claim(**fields["answer"]), sublabel)
+
+    def describe(self) -> list[str]:
+        lines = [
+            self.answer.describe("answers"),
+            *([self.sublabel.describe("subclasses")] if self.sublabel else []),
+        ]
+        if self.thresholds.sublabel is not None:
+            lines.append("A subclass is right only if its type is too. Both claims hold together at 90%.")
+        return lines
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:g}%"
