@@ -31,14 +31,30 @@ stages:
       deps:
         - data/${key}/sources
         - stages/dataset.py
-        - pipeline/sortgate/data
+        - pipeline/sortgate/data/audit.py
+        - pipeline/sortgate/data/build.py
+        - pipeline/sortgate/data/duplicates.py
+        - pipeline/sortgate/data/extension.py
+        - pipeline/sortgate/data/labels.py
+        - pipeline/sortgate/data/ledger.py
+        - pipeline/sortgate/data/pins.py
+        - pipeline/sortgate/data/readers.py
+        - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/data/settings.py
+        - pipeline/sortgate/data/splits.py
+        - pipeline/sortgate/data/text.py
         - pipeline/sortgate/examples
         - pipeline/sortgate/inputs
         - pipeline/sortgate/kinds/${item.kind}/dataset.py
-        - pipeline/sortgate/runtime/${item.kind}/labels.py
+        - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/bundle.py
+        - pipeline/sortgate/runtime/certificate.py
+        - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/model.py
         - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/words.py
+        - pipeline/sortgate/runtime/tokenizer.py
       params:
         - tasks.${key}.sources
         - tasks.${key}.dataset
@@ -61,10 +77,11 @@ stages:
         - stages/tokenizer.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/data/text.py
-        - pipeline/sortgate/models/settings.py
-        - pipeline/sortgate/models/tokenizer.py
         - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/training/settings.py
+        - pipeline/sortgate/training/tokenizer.py
       params:
+        - tasks.${key}.encoder.pin
         - tasks.${key}.tokenizer
       outs:
         - data/${key}/tokenizer
@@ -81,16 +98,13 @@ stages:
         - pipeline/sortgate/kinds/${item.kind}/baseline.py
         - pipeline/sortgate/kinds/${item.kind}/settings.py
         - pipeline/sortgate/kinds/${item.kind}/targets.py
+        - pipeline/sortgate/measure/calibration.py
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
-        - pipeline/sortgate/runtime/classify/excerpts.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
-        - pipeline/sortgate/runtime/words.py
-        - pipeline/sortgate/stats/calibration.py
-        - pipeline/sortgate/stats/f1.py
       params:
         - tasks.${key}.inputs
         - tasks.${key}.baseline
@@ -111,16 +125,19 @@ stages:
         - pipeline/sortgate/data/text.py
         - pipeline/sortgate/kinds/${item.kind}/corpus.py
         - pipeline/sortgate/kinds/${item.kind}/settings.py
-        - pipeline/sortgate/models
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
-        - pipeline/sortgate/runtime/classify/excerpts.py
-        - pipeline/sortgate/runtime/classify/lexical.py
+        - pipeline/sortgate/runtime/${item.kind}/lexical.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
-        - pipeline/sortgate/runtime/words.py
-        - pipeline/sortgate/training
+        - pipeline/sortgate/training/batches.py
+        - pipeline/sortgate/training/devices.py
+        - pipeline/sortgate/training/encoder.py
+        - pipeline/sortgate/training/loop.py
+        - pipeline/sortgate/training/objectives
+        - pipeline/sortgate/training/pretrain.py
+        - pipeline/sortgate/training/settings.py
       params:
         - runner
         - smoke
@@ -148,19 +165,22 @@ stages:
         - pipeline/sortgate/kinds/${item.kind}/network.py
         - pipeline/sortgate/kinds/${item.kind}/settings.py
         - pipeline/sortgate/kinds/${item.kind}/targets.py
-        - pipeline/sortgate/models
+        - pipeline/sortgate/measure/calibration.py
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
         - pipeline/sortgate/runtime/${item.kind}/labels.py
-        - pipeline/sortgate/runtime/classify/excerpts.py
-        - pipeline/sortgate/runtime/classify/lexical.py
-        - pipeline/sortgate/runtime/crf.py
+        - pipeline/sortgate/runtime/${item.kind}/lexical.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
-        - pipeline/sortgate/runtime/words.py
-        - pipeline/sortgate/stats/calibration.py
-        - pipeline/sortgate/stats/f1.py
-        - pipeline/sortgate/training
+        - pipeline/sortgate/training/batches.py
+        - pipeline/sortgate/training/devices.py
+        - pipeline/sortgate/training/encoder.py
+        - pipeline/sortgate/training/finetune.py
+        - pipeline/sortgate/training/loop.py
+        - pipeline/sortgate/training/objectives/base.py
+        - pipeline/sortgate/training/objectives/masking.py
+        - pipeline/sortgate/training/objectives/mlm.py
+        - pipeline/sortgate/training/settings.py
       params:
         - epochs
         - runner
@@ -184,11 +204,18 @@ stages:
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/export/graph.py
         - pipeline/sortgate/export/int8.py
-        - pipeline/sortgate/export/outcomes.py
         - pipeline/sortgate/export/settings.py
         - pipeline/sortgate/kinds/${item.kind}/network.py
-        - pipeline/sortgate/models
-        - pipeline/sortgate/runtime
+        - pipeline/sortgate/measure/outcomes.py
+        - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/training/encoder.py
+        - pipeline/sortgate/training/settings.py
       params:
         - tasks.${key}.graph
       outs:
@@ -207,12 +234,18 @@ stages:
         - data/${key}/graph
         - stages/calibrate.py
         - pipeline/sortgate/data/rows.py
-        - pipeline/sortgate/export/outcomes.py
         - pipeline/sortgate/kinds/${item.kind}/calibrate.py
         - pipeline/sortgate/kinds/${item.kind}/settings.py
         - pipeline/sortgate/kinds/${item.kind}/targets.py
-        - pipeline/sortgate/runtime
-        - pipeline/sortgate/stats
+        - pipeline/sortgate/measure/calibration.py
+        - pipeline/sortgate/measure/outcomes.py
+        - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/tokenizer.py
       params:
         - tasks.${key}.calibrate
       outs:
@@ -226,12 +259,22 @@ stages:
       deps:
         - data/${key}/calibrate
         - stages/sweep.py
+        - pipeline/sortgate/certify/binomial.py
+        - pipeline/sortgate/certify/settings.py
+        - pipeline/sortgate/certify/sweep.py
+        - pipeline/sortgate/certify/walk.py
         - pipeline/sortgate/data/rows.py
-        - pipeline/sortgate/export/outcomes.py
-        - pipeline/sortgate/export/settings.py
-        - pipeline/sortgate/export/sweep.py
-        - pipeline/sortgate/runtime
-        - pipeline/sortgate/stats
+        - pipeline/sortgate/measure/calibration.py
+        - pipeline/sortgate/measure/intervals.py
+        - pipeline/sortgate/measure/outcomes.py
+        - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/certificate.py
+        - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/tokenizer.py
       params:
         - tasks.${key}.sweep
       outs:
@@ -253,11 +296,28 @@ stages:
         - data/${key}/calibrate
         - data/${key}/sweep
         - stages/export.py
-        - pipeline/sortgate/data
-        - pipeline/sortgate/export
+        - pipeline/sortgate/certify/evidence.py
+        - pipeline/sortgate/certify/settings.py
+        - pipeline/sortgate/data/duplicates.py
+        - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/data/settings.py
+        - pipeline/sortgate/export/graph.py
+        - pipeline/sortgate/export/settings.py
         - pipeline/sortgate/kinds/${item.kind}/network.py
-        - pipeline/sortgate/models
-        - pipeline/sortgate/runtime
+        - pipeline/sortgate/measure/outcomes.py
+        - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/bundle.py
+        - pipeline/sortgate/runtime/certificate.py
+        - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/training/encoder.py
+        - pipeline/sortgate/training/settings.py
+      params:
+        - tasks.${key}.sweep
       outs:
         - data/${key}/bundle
         - data/${key}/parity.json
@@ -277,16 +337,38 @@ stages:
         - data/${key}/bundle
         - data/${key}/parity.json
         - stages/report.py
-        - pipeline/sortgate/data
+        - pipeline/sortgate/certify/binomial.py
+        - pipeline/sortgate/certify/settings.py
+        - pipeline/sortgate/certify/sweep.py
+        - pipeline/sortgate/certify/walk.py
+        - pipeline/sortgate/data/extension.py
+        - pipeline/sortgate/data/pins.py
+        - pipeline/sortgate/data/readers.py
+        - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/data/settings.py
         - pipeline/sortgate/examples
-        - pipeline/sortgate/export
+        - pipeline/sortgate/inputs
         - pipeline/sortgate/kinds/${item.kind}/measures.py
         - pipeline/sortgate/kinds/${item.kind}/targets.py
         - pipeline/sortgate/markdown.py
+        - pipeline/sortgate/measure/calibration.py
+        - pipeline/sortgate/measure/figures.py
+        - pipeline/sortgate/measure/intervals.py
+        - pipeline/sortgate/measure/outcomes.py
+        - pipeline/sortgate/measure/scorecard.py
         - pipeline/sortgate/report
-        - pipeline/sortgate/runtime
-        - pipeline/sortgate/stats
+        - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/bundle.py
+        - pipeline/sortgate/runtime/certificate.py
+        - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/text.py
+        - pipeline/sortgate/runtime/tokenizer.py
       params:
+        - tasks.${key}.sources
+        - tasks.${key}.dataset
         - tasks.${key}.report
       outs:
         - data/${key}/report

@@ -8,9 +8,9 @@ from itertools import product
 
 import numpy as np
 
-from sortgate.evaluation.verdict import check
-from sortgate.stats.binomial import ANYTIME, EXACT, BinomialTest
-from sortgate.stats.certificate import Sample, candidate_thresholds, certify
+from sortgate.certify.binomial import ANYTIME, EXACT, BinomialTest
+from sortgate.certify.verdict import check
+from sortgate.certify.walk import Sample, candidate_thresholds, certify
 
 BUDGET = 0.02
 SIZES = (300, 2000, 20_000)

@@ -21,10 +21,10 @@ from ruamel.yaml import YAML
 import sortgate
 from benchmarks.processes import cost
 from benchmarks.unrelated import escalated
-from sortgate.report.figures import MACRO_F1, statistics
-from sortgate.report.scorecard import Entry, read_scorecard
+from sortgate.measure.figures import MACRO_F1, statistics
+from sortgate.measure.intervals import Estimate, Statistic, paired_bootstrap
+from sortgate.measure.scorecard import Entry, read_scorecard
 from sortgate.runtime.files import read_json, write_json
-from sortgate.stats.intervals import Estimate, Statistic, paired_bootstrap
 from sortgate.task import Paths
 
 PATHS = Paths("mailroom")

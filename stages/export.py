@@ -2,17 +2,17 @@
 
 import shutil
 
+from sortgate.certify.evidence import write_evidence
 from sortgate.data.rows import SPLITS, read_split
 from sortgate.data.settings import DatasetSettings
-from sortgate.export.evidence import write_evidence
 from sortgate.export.graph import check_parity
-from sortgate.export.outcomes import read_outcomes
-from sortgate.models.checkpoint import load_checkpoint
+from sortgate.measure.outcomes import read_outcomes
 from sortgate.runtime import bundle
 from sortgate.runtime.files import read_json, sha256_file, write_json
 from sortgate.runtime.model import open_model
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import Task, run
+from sortgate.training.encoder import load_checkpoint
 
 
 def main(task: Task) -> None:

@@ -6,16 +6,14 @@ import numpy as np
 import torch
 
 from sortgate.data.rows import read_split, read_training_rows
-from sortgate.models.checkpoint import save_checkpoint
-from sortgate.models.encoder import load_encoder
-from sortgate.runners.job import Job
-from sortgate.runners.launch import launch
 from sortgate.runtime.files import read_json, write_json
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import Task, run
-from sortgate.training.checkpoints import Checkpoints
+from sortgate.training.encoder import load_encoder, save_checkpoint
 from sortgate.training.finetune import finetuning, keep_selected
-from sortgate.training.loop import History
+from sortgate.training.loop import Checkpoints, History
+from sortgate.training.runners.job import Job
+from sortgate.training.runners.launch import launch
 
 
 def main(task: Task) -> None:

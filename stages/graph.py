@@ -5,11 +5,11 @@ import shutil
 from sortgate.data.rows import read_split
 from sortgate.export import int8
 from sortgate.export.graph import export_graph
-from sortgate.models.checkpoint import load_checkpoint
 from sortgate.runtime.files import read_json, write_json
 from sortgate.runtime.model import open_model
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import Task, run
+from sortgate.training.encoder import load_checkpoint
 
 
 def main(task: Task) -> None:

@@ -3,8 +3,8 @@
 from itertools import islice
 
 from sortgate.data.text import TrainingText
-from sortgate.models.tokenizer import copy_tokenizer, train_tokenizer
 from sortgate.task import Task, run
+from sortgate.training.tokenizer import copy_tokenizer, train_tokenizer
 
 _MAX_TEXTS = 1_000_000  # SentencePiece holds its sample in memory.
 

@@ -16,12 +16,11 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
+from sortgate.certify.evidence import write_evidence
+from sortgate.certify.settings import SweepSettings
+from sortgate.certify.sweep import certify_gate
 from sortgate.data.rows import Row
 from sortgate.data.settings import DatasetSettings
-from sortgate.export.evidence import write_evidence
-from sortgate.export.outcomes import judge, score_rows
-from sortgate.export.settings import SweepSettings
-from sortgate.export.sweep import certify_gate
 from sortgate.kinds import Kind
 from sortgate.kinds.classify import baseline
 from sortgate.kinds.classify.dataset import label_set
@@ -29,6 +28,7 @@ from sortgate.kinds.classify.settings import ClassifierBaselineSettings, Classif
 from sortgate.kinds.tag import baseline as tag_baseline
 from sortgate.kinds.tag import dataset as tag_dataset
 from sortgate.kinds.tag.settings import TaggerBaselineSettings, TaggerInputSettings
+from sortgate.measure.outcomes import judge, score_rows
 from sortgate.runtime import bundle
 from sortgate.runtime.classify.labels import Heads
 from sortgate.runtime.files import sha256_file, write_json

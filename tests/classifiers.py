@@ -10,10 +10,10 @@ from sortgate.kinds.classify.dataset import label_set
 from sortgate.kinds.classify.finetune import ClassifierSupervision
 from sortgate.kinds.classify.network import Classifier
 from sortgate.kinds.classify.settings import ClassifierParams
-from sortgate.models.settings import TokenizerSettings
-from sortgate.models.tokenizer import train_tokenizer
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.training.loop import Curve
+from sortgate.training.settings import TokenizerSettings
+from sortgate.training.tokenizer import train_tokenizer
 from toy import MAX_TOKENS, finetune
 
 TRAIN, VALIDATION = make_rows(96, seed=1), make_rows(40, seed=2)

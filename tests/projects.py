@@ -7,9 +7,9 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from own_data import write_spans
-from sortgate.runners.job import Job
 from sortgate.runtime.files import sha256_file, sha256_files
 from sortgate.task import load_tasks
+from sortgate.training.runners.job import Job
 
 STAGES = Path(__file__).parent.parent / "stages"
 TRAINING = ["pretrain", "finetune"]

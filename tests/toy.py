@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
-from sortgate.models.encoder import new_bert
 from sortgate.training.batches import batches_by_length, in_memory
-from sortgate.training.checkpoints import Checkpoints
+from sortgate.training.encoder import new_bert
 from sortgate.training.finetune import finetuning, keep_selected
-from sortgate.training.loop import Course, train
+from sortgate.training.loop import Checkpoints, Course, train
 from sortgate.training.objectives.masking import NO_WORD, Tokens
 from sortgate.training.pretrain import pretraining
 

@@ -13,13 +13,12 @@ from benchmarks.peers.timing import Line, apart, seconds
 from sortgate.data.rows import read_split
 from sortgate.kinds.classify.finetune import ClassifierSupervision, Window
 from sortgate.kinds.classify.network import Classifier
-from sortgate.models.encoder import load_encoder
 from sortgate.runtime.files import read_json
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import load_tasks
-from sortgate.training.checkpoints import Checkpoints
+from sortgate.training.encoder import load_encoder
 from sortgate.training.finetune import finetuning
-from sortgate.training.loop import train
+from sortgate.training.loop import Checkpoints, train
 
 ROWS = 384
 

@@ -4,9 +4,9 @@ import os
 import warnings
 
 from sortgate.errors import SortgateError
+from sortgate.export.publish import local_bundle
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.gate import Gate
-from sortgate.storage.download import local_bundle
 
 
 def load(bundle: str | os.PathLike[str], *, fail_open: bool = False) -> Gate:

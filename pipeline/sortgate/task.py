@@ -16,8 +16,8 @@ from sortgate.data.readers import example
 from sortgate.errors import SortgateError
 from sortgate.kinds import Kind
 from sortgate.params import Name, TaskParams
-from sortgate.runners.settings import SMOKE_STEPS, RunSettings
 from sortgate.runtime.model import KINDS, ModelFiles
+from sortgate.training.runners.settings import SMOKE_STEPS, RunSettings
 
 
 class ParamsFile(RunSettings):

@@ -6,14 +6,14 @@ import pytest
 
 import sortgate
 from bundles import SPLIT_SEEDS, build_bundle, make_addresses, make_rows, write_table
+from sortgate.certify.evidence import Evidence, write_seen
+from sortgate.certify.settings import SweepSettings
+from sortgate.certify.verdict import check, selection
+from sortgate.certify.walk import Sample
 from sortgate.data.duplicates import jaccard, shingles
 from sortgate.data.settings import DatasetSettings
-from sortgate.evaluation.verdict import check, selection
-from sortgate.export.evidence import Evidence, write_seen
-from sortgate.export.settings import SweepSettings
 from sortgate.runtime.certificate import Claim
 from sortgate.runtime.files import sha256_files
-from sortgate.stats.certificate import Sample
 from texts import distinct_rows, text
 
 ROWS = make_rows(240, 9, titles=True)

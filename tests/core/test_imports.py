@@ -35,11 +35,15 @@ def run_without_heavy_packages(heavy_packages):
 
 
 def test_core_imports_without_torch_onnxruntime_or_modal(run_without_heavy_packages):
-    files = [file for folder in ("data", "stats", "runtime") for file in (LIBRARY / folder).rglob("*.py")]
+    files = [
+        file
+        for folder in ("data", "certify", "measure", "runtime")
+        for file in (LIBRARY / folder).rglob("*.py")
+    ]
     names = [".".join(file.relative_to(LIBRARY.parent).with_suffix("").parts) for file in sorted(files)]
     modules = [name.removesuffix(".__init__") for name in names]
     assert "sortgate.runtime.classify.decode" in modules
-    result = run_without_heavy_packages(f"import {', '.join(modules)}, sortgate.export.sweep, sortgate.task")
+    result = run_without_heavy_packages(f"import {', '.join(modules)}, sortgate.task")
     assert result.returncode == 0, result.stderr
 
 

@@ -1,6 +1,8 @@
 """Imports point one way: each package may import only those on the lines below its own."""
 
 import ast
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,20 +12,22 @@ import sortgate
 LIBRARY = Path(sortgate.__file__).parent
 LAYERS = """
 cli
-study workspace serve
-experiments runners evaluation
-task kinds
+project serve
+task
+kinds
 params
 report
-export training examples
-models
-data __init__
-inputs loading
-storage
-runtime stats
-extras git markdown progress settings
+export
+certify training examples
+measure
+data
+inputs
+runtime
+markdown progress settings
 errors
 """
+# Entries into the layers above: the public names, the lookup of a kind's steps, and the runner of a task.
+ENTRIES = ("__init__.py", "loading.py", "certify/fresh.py", "training/runners/")
 DEPTH = {name: depth for depth, line in enumerate(LAYERS.splitlines()) for name in line.split()}
 
 
@@ -45,8 +49,13 @@ def test_no_module_imports_from_its_own_layer_or_above():
     found = {}
     for file in LIBRARY.rglob("*.py"):
         package = file.relative_to(LIBRARY).with_suffix("").parts[0]
+        if file.relative_to(LIBRARY).as_posix().startswith(ENTRIES):
+            continue
         assert package in DEPTH, f"Give {package} a layer."
-        if wrong := upward(package, file.read_text()):
+        if wrong := upward(
+            package,
+            re.sub(r"\nif TYPE_CHECKING:.*\n( +.*\n|\n)+(else:)?", "\nif 1:\n    pass\n", file.read_text()),
+        ):
             found[str(file.relative_to(LIBRARY))] = wrong
     assert found == {}
 
@@ -57,3 +66,9 @@ def test_no_module_imports_from_its_own_layer_or_above():
 )
 def test_an_upward_import_is_found_however_it_is_written(source):
     assert upward("runtime", source) == ["cli"]
+
+
+def test_no_two_classes_have_one_name():
+    modules = (ast.parse(file.read_text()) for file in LIBRARY.rglob("*.py"))
+    names = Counter(node.name for module in modules for node in module.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -8,9 +8,9 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from sortgate.errors import SortgateError
-from sortgate.experiments import arms
-from sortgate.experiments.arms import override, read_arms
-from sortgate.git import git
+from sortgate.project import arms
+from sortgate.project.arms import override, read_arms
+from sortgate.project.tools import git
 
 ROOT = Path(__file__).parents[2]
 

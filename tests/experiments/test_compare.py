@@ -6,9 +6,9 @@ from scipy.stats import bootstrap
 from sklearn.metrics import f1_score
 
 from sortgate.errors import SortgateError
-from sortgate.experiments.compare import compare, ranking
-from sortgate.report.scorecard import Entry, marks
-from sortgate.stats.calibration import ece
+from sortgate.measure.calibration import ece
+from sortgate.measure.scorecard import Entry, marks
+from sortgate.project.compare import compare, ranking
 
 ROWS = 400
 TRUTH = np.random.default_rng(0).choice(list("abcd"), ROWS, p=[0.5, 0.3, 0.18, 0.02])

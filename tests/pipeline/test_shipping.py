@@ -9,9 +9,9 @@ import pytest
 
 from installs import install
 from own_data import messages, write_csv
-from sortgate.experiments.runs import find_run
 from sortgate.inputs import Columns, read
-from sortgate.study.measure import measure
+from sortgate.project.runs import find_run
+from sortgate.project.study.conduct import measure
 from sortgate.task import load_tasks
 
 pytestmark = [pytest.mark.pipeline, pytest.mark.xdist_group("pipeline")]
@@ -202,3 +202,20 @@ def test_check_sees_edited_metrics_changed_code_and_a_partial_run(project):
     assert "metrics/claims.json changed" in failure
     assert "code/classify/sweep changed" in failure
     assert "report ran on an older data/claims/bundle" in failure
+
+
+def test_compare_and_promote_judge_on_the_new_rows_of_a_labelled_file(project, tmp_path):
+    write_csv(tmp_path / "mixed.csv", messages(500)[390:], text="Body")
+    [found] = json.loads(project("sortgate compare HEAD better --data ../mixed.csv --format json"))[
+        "comparisons"
+    ]
+    accuracy = found["differences"][0]
+    assert (found["rows"], accuracy["b"]["value"] > accuracy["a"]["value"]) == (100, True)
+    assert "have seen every row" in project(
+        "sortgate compare HEAD better --data ../claims.csv", succeeds=False
+    )
+
+    write_csv(tmp_path / "odd.csv", [row | {"label": "claim"} for row in messages(900)[400::4]], text="Body")
+    refusal = project("sortgate promote better --data ../odd.csv", succeeds=False)
+    assert "odd.csv rows" in refusal
+    assert "It fails: claims accuracy" in refusal

@@ -8,17 +8,16 @@ from sklearn.metrics import f1_score
 import sortgate
 from bundles import build_bundle, make_rows
 from sortgate.kinds.classify import measures
+from sortgate.measure.figures import statistics
+from sortgate.measure.intervals import proportion
+from sortgate.measure.scorecard import evaluate, read_scorecard, write_scorecard
 from sortgate.report.build import Artefacts, _warnings, build_report
 from sortgate.report.dvc_files import metrics, write_plots
-from sortgate.report.evaluation import evaluate
-from sortgate.report.figures import statistics
 from sortgate.report.pages import render_card, render_page
-from sortgate.report.scorecard import read_scorecard, write_scorecard
 from sortgate.report.settings import ReportSettings
 from sortgate.runtime.bundle import open_bundle, read_certificate
 from sortgate.runtime.decision import Thresholds
 from sortgate.runtime.files import read_json
-from sortgate.stats.intervals import proportion
 
 MARKUP = "<script>alert(1)</script> | [link](x)"
 CLEAN = make_rows(80, seed=8)

@@ -9,8 +9,8 @@ import yaml
 
 from projects import STAGES, TRAINING, job, outputs, run_stage, set_params
 from sortgate.errors import SortgateError
-from sortgate.runners import job as jobs
 from sortgate.runtime.files import read_json
+from sortgate.training.runners import job as jobs
 
 # Killed halfway through writing its tenth checkpoint, which falls in the second epoch.
 DOOMED = """

@@ -8,8 +8,7 @@ import pytest
 
 from projects import job, run_stage, set_params
 from sortgate.errors import SortgateError
-from sortgate.runners.image import pinned_packages
-from sortgate.runners.modal import Modal
+from sortgate.training.runners.modal import Modal, pinned_packages
 
 
 def test_missing_credentials_stop_the_stage_before_any_upload(monkeypatch):

@@ -10,13 +10,13 @@ import pytest
 
 from projects import TRAINING, job, outputs, run_stage, set_params
 from sortgate.errors import SortgateError
-from sortgate.runners import modal
-from sortgate.runners.worker import BLOBS, RESULT, RUNS, Limits
 from sortgate.runtime.files import sha256_file
+from sortgate.training.runners import modal
+from sortgate.training.runners.worker import BLOBS, RESULT, RUNS, Limits
 
 CONTAINER = """
 import json, pathlib, sys
-from sortgate.runners.worker import Limits, work
+from sortgate.training.runners.worker import Limits, work
 outcome = work(json.loads(sys.argv[1]), pathlib.Path.cwd(), lambda: None, Limits(**json.loads(sys.argv[2])))
 pathlib.Path("outcome").write_text(outcome)
 """

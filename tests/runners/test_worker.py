@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sortgate.runners.worker import BLOBS, Limits, Order, work
+from sortgate.training.runners.worker import BLOBS, Limits, Order, work
 
 LIMITS = Limits(start_seconds=10, stop_seconds=0.2, tick_seconds=0.05)
 

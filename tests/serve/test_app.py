@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 import sortgate
 from bundles import build_tag_bundle, make_rows
 from sortgate.serve.app import create_app
-from sortgate.serve.limits import MAX_TEXTS
+from sortgate.serve.schema import MAX_TEXTS
 
 ROW = make_rows(1, 9, titles=True)[0]
 JSON = {"content-type": "application/json"}

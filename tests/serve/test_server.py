@@ -11,7 +11,7 @@ import pytest
 
 import sortgate
 from bundles import make_rows
-from sortgate.serve.limits import MAX_BODY_BYTES
+from sortgate.serve.schema import MAX_BODY_BYTES
 from sortgate.serve.server import listen
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sortgate.stats import intervals
-from sortgate.study.design import parse_study
-from sortgate.study.rule import difference, pooled, verdict, worst
+from sortgate.measure import intervals
+from sortgate.project.study.design import parse_study
+from sortgate.project.study.rule import difference, pooled, verdict, worst
 
 FILE = Path(__file__).parents[2] / "studies/pretraining.yaml"
 RULE = parse_study(FILE.read_text(), FILE).rule

@@ -9,11 +9,11 @@ import pytest
 
 from sortgate.cli.study import study
 from sortgate.errors import SortgateError
-from sortgate.experiments.runs import Run
-from sortgate.git import git
+from sortgate.project.runs import Run
+from sortgate.project.study import conduct, trials
+from sortgate.project.study.conduct import Measured
+from sortgate.project.tools import git
 from sortgate.runtime.files import read_json
-from sortgate.study import conduct, trials
-from sortgate.study.measure import Measured
 
 ROOT = Path(__file__).parents[2]
 FILE = Path("study.yaml")

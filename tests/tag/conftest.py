@@ -9,19 +9,19 @@ import pytest
 
 from sortgate.data.rows import Row
 from sortgate.export.graph import export_graph
-from sortgate.export.outcomes import score_rows
 from sortgate.kinds.tag import baseline, calibrate
 from sortgate.kinds.tag.dataset import label_set
 from sortgate.kinds.tag.finetune import TaggerSupervision
 from sortgate.kinds.tag.network import Tagger
 from sortgate.kinds.tag.settings import TaggerParams
-from sortgate.models.tokenizer import train_tokenizer
+from sortgate.measure.outcomes import score_rows
 from sortgate.runtime.bundle import Bundle, model_files
 from sortgate.runtime.decision import Thresholds
 from sortgate.runtime.files import write_json
 from sortgate.runtime.model import open_model
 from sortgate.runtime.records import Span
 from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.training.tokenizer import train_tokenizer
 from toy import MAX_TOKENS, bert, finetune
 
 PARAMS = TaggerParams.model_validate(

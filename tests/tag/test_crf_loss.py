@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from sortgate.models.crf import CRF
-from sortgate.runtime import crf as runtime
+from sortgate.kinds.tag.network import CRF
+from sortgate.runtime.tag import lexical as runtime
 from sortgate.runtime.tag.labels import forbidden
 
 TAGS = 5

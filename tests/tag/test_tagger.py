@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from sortgate.export.graph import check_parity
-from sortgate.export.outcomes import score_rows
 from sortgate.kinds.tag import measures
-from sortgate.report.evaluation import evaluate
+from sortgate.measure.outcomes import score_rows
+from sortgate.measure.scorecard import evaluate
 from sortgate.runtime.gate import Gate
 
 

@@ -5,10 +5,8 @@ from classifiers import HEADS, TRAIN, fit, make_params, make_tokenizer
 from sortgate.errors import SortgateError
 from sortgate.kinds.classify.corpus import tokenise
 from sortgate.kinds.classify.network import Classifier
-from sortgate.models.checkpoint import load_checkpoint, save_checkpoint
-from sortgate.models.encoder import initial_encoder, load_encoder
-from sortgate.models.settings import EncoderSettings
-from sortgate.training.settings import PretrainSettings
+from sortgate.training.encoder import initial_encoder, load_checkpoint, load_encoder, save_checkpoint
+from sortgate.training.settings import EncoderSettings, PretrainSettings
 from toy import ARCHITECTURES, MAX_TOKENS, foreign, pretrain
 
 

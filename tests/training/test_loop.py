@@ -5,8 +5,7 @@ from torch import nn
 
 from sortgate.errors import SortgateError
 from sortgate.training.batches import in_memory
-from sortgate.training.checkpoints import Checkpoints, OutOfTimeError
-from sortgate.training.loop import Course, train
+from sortgate.training.loop import Checkpoints, Course, OutOfTimeError, train
 from sortgate.training.settings import LoopSettings
 from toy import run
 

@@ -3,8 +3,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from sortgate.errors import SortgateError
-from sortgate.models.encoder import prepare_for_training
 from sortgate.training.batches import in_memory
+from sortgate.training.encoder import prepare_for_training
 from sortgate.training.loop import Course
 from sortgate.training.objectives.masking import NO_WORD, MaskedBatch, Tokens
 from sortgate.training.pretrain import build_objective

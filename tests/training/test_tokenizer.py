@@ -3,10 +3,10 @@ from transformers import PreTrainedTokenizerFast
 
 from classifiers import make_tokenizer
 from sortgate.errors import SortgateError
-from sortgate.models.settings import TokenizerSettings
-from sortgate.models.tokenizer import copy_tokenizer, train_tokenizer
 from sortgate.runtime.files import read_json
 from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.training.settings import TokenizerSettings
+from sortgate.training.tokenizer import copy_tokenizer, train_tokenizer
 
 
 def test_training_again_gives_the_same_bytes(tokenizer, tmp_path):

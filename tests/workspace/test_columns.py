@@ -5,7 +5,7 @@ import pytest
 
 from own_data import messages, write_csv, write_tree
 from sortgate import SortgateError
-from sortgate.workspace.columns import find_columns
+from sortgate.project.workspace.columns import find_columns
 
 
 def table(*header):

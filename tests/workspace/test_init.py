@@ -14,10 +14,10 @@ from sortgate import SortgateError
 from sortgate.cli import app
 from sortgate.data.fetch import fetch
 from sortgate.examples import mailroom
+from sortgate.project.workspace import survey
+from sortgate.project.workspace.definition import missing_params
+from sortgate.project.workspace.init import init as start
 from sortgate.task import load_tasks
-from sortgate.workspace import survey
-from sortgate.workspace.definition import missing_params
-from sortgate.workspace.init import init as start
 
 COMMIT = "0123456789" * 4
 

@@ -8,10 +8,10 @@ import pytest
 
 from own_data import messages, write_csv
 from sortgate import SortgateError
-from sortgate.workspace import definition
-from sortgate.workspace.init import init
-from sortgate.workspace.stage import run_stage
-from sortgate.workspace.upgrade import upgrade
+from sortgate.project.workspace import definition
+from sortgate.project.workspace.definition import run_stage
+from sortgate.project.workspace.init import init
+from sortgate.project.workspace.update import upgrade
 
 
 @pytest.fixture

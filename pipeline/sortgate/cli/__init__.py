@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sortgate.cli import arms, compare, evaluate, inspect, predict, serve, shipping, study, workspace
+from sortgate.cli import evaluate, experiments, inspect, predict, serve, shipping, study, workspace
 from sortgate.errors import SortgateError
 
 app = typer.Typer(
@@ -24,7 +24,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         workspace.upgrade,
         workspace.stage,
     ],
-    "Try arms": [arms.arms, compare.compare, study.study],
+    "Try arms": [experiments.arms, experiments.compare, study.study],
     "Ship": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
 }
 for panel, commands in _PANELS.items():

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import BundleArgument, JsonOption, column_option, labelled_records, warn
-from sortgate.errors import SortgateError
-from sortgate.extras import needs
+from sortgate.cli.common import BundleArgument, JsonOption, column_option, warn
+from sortgate.errors import SortgateError, needs
+from sortgate.export.publish import local_bundle
 from sortgate.runtime.certificate import percent
-from sortgate.storage.download import local_bundle
 
 if TYPE_CHECKING:
-    from sortgate.evaluation.evaluate import FreshEvaluation
-    from sortgate.evaluation.verdict import Retest
+    from sortgate.certify.evaluate import FreshEvaluation
+    from sortgate.certify.verdict import Retest
 
 _VERDICTS = {"too_few_rows": "TOO FEW ROWS TO TELL", "not_random": "NO RANDOM SAMPLE"}
 EXIT_CODES = {"holds": 0, "violated": 3, "too_few_rows": 4, "not_random": 4, "not_certified": 4}
@@ -41,8 +40,8 @@ def evaluate(
 ) -> None:
     """Test the certificate on fresh labelled data. Exit code: 0 holds, 3 violated, 4 cannot tell."""
     with needs("evaluate", "sortgate evaluate"):
-        from sortgate.evaluation.evaluate import evaluate
-        from sortgate.evaluation.recertify import recertify
+        from sortgate.certify.evaluate import evaluate, recertify
+        from sortgate.inputs.reader import labelled_records
 
     bundle = local_bundle(location)
     if new and new.exists():

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from sortgate.cli.common import BundleArgument, JsonOption, printable
+from sortgate.export.publish import local_bundle
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, label_tree, model_files, open_bundle
 from sortgate.runtime.certificate import SCOPE, Certificate
 from sortgate.runtime.files import read_json, sha256_file
-from sortgate.storage.download import local_bundle
 
 
 def inspect(location: BundleArgument, as_json: JsonOption = False) -> None:

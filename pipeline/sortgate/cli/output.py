@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sortgate.errors import SortgateError
-from sortgate.extras import needs
+from sortgate.errors import SortgateError, needs
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.records import Form
 

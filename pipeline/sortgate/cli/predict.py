@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sortgate.cli.common import BundleArgument, choose_columns, column_option, open_gate
+from sortgate.cli.common import BundleArgument, column_option, open_gate
 from sortgate.errors import SortgateError
 from sortgate.runtime.bundle import read_form
 
@@ -40,8 +40,8 @@ def predict(
     id_column: Annotated[str | None, column_option("Names each decision.")] = None,
 ) -> None:
     """Accept or escalate each input. Prints a table on a terminal, and JSON Lines when piped."""
-    from sortgate.cli.batch import Prediction
-    from sortgate.cli.feed import STDIN, InputFeed
+    from sortgate.cli.batch import STDIN, InputFeed, Prediction
+    from sortgate.inputs.reader import bundle_columns
 
     if not inputs and not stdin_format and sys.stdin.isatty():
         raise SortgateError("There is no input. Name documents, folders or tables, or pipe text in.")
@@ -54,7 +54,7 @@ def predict(
         raise SortgateError(f"{gone[0]} does not exist, so {output} is left as it is. Check the path.")
 
     gate, bundle = open_gate(location)
-    columns = choose_columns(bundle, {"text": text_column, "title": title_column, "id": id_column})
+    columns = bundle_columns(bundle, {"text": text_column, "title": title_column, "id": id_column})
     feed = InputFeed(paths, columns, stdin_format.value if stdin_format else None, read_form(bundle))
     Prediction(gate, feed).run(output)
     if gate.error or feed.failures:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sortgate.cli.common import BundleArgument, open_gate, say
-from sortgate.extras import needs
+from sortgate.errors import needs
 
 
 def serve(

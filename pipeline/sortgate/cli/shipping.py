@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sortgate.cli.common import say, warn
-from sortgate.cli.tables import Page, cell
-from sortgate.errors import SortgateError
-from sortgate.extras import needs
+from sortgate.cli.common import DataOption, Page, cell, say, warn
+from sortgate.errors import SortgateError, needs
 
 if TYPE_CHECKING:
-    from sortgate.experiments.check import Result
-    from sortgate.experiments.promote import Shipment
+    from sortgate.project.check import Result
+    from sortgate.project.promote import Shipment
 
 
 def check(
@@ -25,9 +23,9 @@ def check(
 ) -> None:
     """Exit 1 unless the lock is in step and every quality check passes. It needs no data or training."""
     with needs("experiments", "sortgate check"):
-        from sortgate.experiments.check import check
-        from sortgate.experiments.dvc import dvc
-        from sortgate.experiments.runs import WORKSPACE, find_run
+        from sortgate.project.check import check
+        from sortgate.project.runs import WORKSPACE, find_run
+        from sortgate.project.tools import dvc
 
     results, page = check(find_run(WORKSPACE)), Page(markdown=base is not None)
     failed = sum(not result.passed for result in results)
@@ -49,14 +47,15 @@ def check(
 
 def promote(
     arm: Annotated[str, typer.Argument(metavar="EXP", help="An experiment, or HEAD for a committed run.")],
+    data: DataOption = None,
 ) -> None:
     """Commit and tag an arm, if it passes its checks and is not clearly worse than the current model."""
     with needs("experiments", "sortgate promote"):
-        from sortgate.experiments.promote import judge, promote
-        from sortgate.experiments.runs import find_run
+        from sortgate.project.promote import judge, promote
+        from sortgate.project.runs import find_run
 
     run = find_run(arm)
-    results = judge(run)
+    results = judge(run, data)
     _show(Page(markdown=False), results)
     if failed := [f"{result.task} {result.check}" for result in results if not result.passed]:
         raise SortgateError(f"{arm} was not promoted, and nothing changed. It fails: {', '.join(failed)}.")
@@ -70,8 +69,8 @@ def rollback(
 ) -> None:
     """Commit an earlier run's params, lock and metrics again, and put its model back in prod."""
     with needs("experiments", "sortgate rollback"):
-        from sortgate.experiments.promote import roll_back
-        from sortgate.experiments.runs import find_run
+        from sortgate.project.promote import roll_back
+        from sortgate.project.runs import find_run
 
     _announce(f"Rolled back to {revision}", roll_back(find_run(revision)))
 
@@ -83,7 +82,7 @@ def publish(
     ],
 ) -> None:
     """Copy a bundle or a data set, read it back, and print its pinned location."""
-    from sortgate.storage.publish import publish
+    from sortgate.export.publish import publish
 
     pinned = publish(folder, location)
     say("Published; every file read back with its sha256.")

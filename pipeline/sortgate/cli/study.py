@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.tables import Page
-from sortgate.errors import SortgateError
-from sortgate.extras import needs
+from sortgate.cli.common import Page
+from sortgate.errors import SortgateError, needs
 from sortgate.runtime.files import write_json
 from sortgate.runtime.model import form_of
 
 if TYPE_CHECKING:
     from sortgate.inputs import Record
-    from sortgate.stats.intervals import Estimate
-    from sortgate.study.conduct import Results
+    from sortgate.measure.intervals import Estimate
+    from sortgate.project.study.conduct import Results
     from sortgate.task import Task
 
 _MEANINGS = {
@@ -41,9 +40,9 @@ def study(
 ) -> None:
     """Run a pre-registered study of pre-training as DVC experiments, and apply its rule."""
     with needs("train", "sortgate study"):
-        from sortgate.study.conduct import conduct
-        from sortgate.study.plot import write_plot
-        from sortgate.study.trials import Trials
+        from sortgate.project.study.conduct import conduct
+        from sortgate.project.study.plot import write_plot
+        from sortgate.project.study.trials import Trials
 
     trials = Trials(file)
     results = conduct(trials, _read_outside(outside or [], trials.task), force_stage_b)

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from sortgate.cli.common import printable
-from sortgate.errors import SortgateError
-from sortgate.extras import needs
+from sortgate.errors import SortgateError, needs
 
 _COLUMNS = "Columns (found by their usual names; give a name, or none)"
 
@@ -57,7 +56,7 @@ def init(
     }
     choices = {field: None if column == "none" else column for field, column in given.items() if column}
     with needs("train", "sortgate init"):
-        from sortgate.workspace.init import init
+        from sortgate.project.workspace.init import init
 
         print(init(folder, data, name, preset, choices))
 
@@ -74,7 +73,7 @@ def add(
     if train_only and unlabelled:
         raise SortgateError("Give --train-only or --unlabelled, not both. Unlabelled text is never held out.")
     with needs("train", "sortgate add"):
-        from sortgate.workspace.grow import add_source
+        from sortgate.project.workspace.update import add_source
 
     lines = add_source(data, task, "train_only" if train_only else "unlabelled" if unlabelled else None)
     print(*map(printable, lines), "Run `dvc repro` to train on it.", sep="\n")
@@ -83,7 +82,7 @@ def add(
 def pin(task: Annotated[str | None, typer.Option(metavar="NAME", help="By default, all.")] = None) -> None:
     """Pin each source that has changed to what it now holds."""
     with needs("train", "sortgate pin"):
-        from sortgate.workspace.grow import repin
+        from sortgate.project.workspace.update import repin
 
     changed = repin(task)
     print(
@@ -96,7 +95,7 @@ def pin(task: Annotated[str | None, typer.Option(metavar="NAME", help="By defaul
 def upgrade(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The workspace.")] = Path()) -> None:
     """Bring a workspace's dvc.yaml and code digests in step with the installed sortgate."""
     with needs("train", "sortgate upgrade"):
-        from sortgate.workspace.upgrade import upgrade
+        from sortgate.project.workspace.update import upgrade
 
     if changed := upgrade(folder):
         names = ", ".join(dict.fromkeys(Path(path).name for path in changed))
@@ -111,6 +110,6 @@ def stage(
 ) -> None:
     """Run one stage. This is the command that a workspace's dvc.yaml gives to DVC."""
     with needs("train", "sortgate stage"):
-        from sortgate.workspace.stage import run_stage
+        from sortgate.project.workspace.definition import run_stage
 
         run_stage(name, task)

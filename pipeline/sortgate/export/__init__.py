@@ -1,1 +1,1 @@
-"""From a checkpoint to a certified bundle."""
+"""The ONNX graph that ships, and published bundles."""

@@ -14,9 +14,8 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from sortgate.errors import SortgateError
 from sortgate.export.settings import PARITY_TOLERANCE
-from sortgate.models.checkpoint import Network
-from sortgate.models.encoder import attention_mask, pad
 from sortgate.runtime.graph import Graph, Inputs
+from sortgate.training.encoder import Network, attention_mask, pad
 
 _PARITY_BATCH_SIZES = (1, 2, 5)
 _PARITY_LENGTHS = 8

@@ -14,8 +14,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from sortgate.data.rows import Row
-from sortgate.export.outcomes import answer, assess_rows, is_correct
 from sortgate.export.settings import GraphSettings
+from sortgate.measure.outcomes import answer, assess_rows, is_correct
 from sortgate.runtime.model import Model
 
 

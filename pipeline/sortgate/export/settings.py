@@ -1,6 +1,6 @@
-"""The `graph` and `sweep` sections of a task."""
+"""The `graph` section of a task."""
 
-from sortgate.settings import OpenShare, Settings, Share
+from sortgate.settings import Settings, Share
 
 PARITY_TOLERANCE = 1e-4
 """How far the ONNX graph may be from the checkpoint. It is a promise, and so no param."""
@@ -12,10 +12,3 @@ class GraphSettings(Settings):
     min_agreement: Share = 0.99
     """The share of validation rows on which the two must give the same answer."""
     max_accuracy_drop: Share = 0.005
-
-
-class SweepSettings(Settings):
-    risk_budget: OpenShare = 0.02
-    """The certified bound on the share of accepted answers that are wrong."""
-    sublabel_risk_budget: OpenShare = 0.05
-    """The same for accepted subclasses, where type and subclass must both be right."""

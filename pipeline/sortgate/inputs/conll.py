@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import BinaryIO
 
-from sortgate.inputs.lines import read_lines
 from sortgate.inputs.records import Columns, Problem
-from sortgate.inputs.table import Table, TableRow
+from sortgate.inputs.table import Table, TableRow, read_lines
 
 FIELD = re.compile(r"[^ \t\r\n]+")  # `str.split` would also cut a token at a no-break space.
 TAG = re.compile(r"O|[BIESLU]-.+")

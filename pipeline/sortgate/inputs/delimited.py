@@ -8,11 +8,9 @@ from itertools import count, islice, tee
 from typing import BinaryIO
 
 from sortgate.inputs import limits
-from sortgate.inputs.failures import InputError
 from sortgate.inputs.grid import GridRow, Header, find_header, grid_table, non_blank
-from sortgate.inputs.lines import read_lines
-from sortgate.inputs.records import Columns
-from sortgate.inputs.table import Table
+from sortgate.inputs.records import Columns, InputError
+from sortgate.inputs.table import Table, read_lines
 
 
 def open_csv(stream: BinaryIO, name: str, columns: Columns, separators: str = ",;\t|") -> Table:

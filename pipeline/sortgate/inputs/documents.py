@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sortgate.inputs import extract, limits
-from sortgate.inputs.failures import InputError, reading
-from sortgate.inputs.records import Record
+from sortgate.inputs.records import InputError, Record, reading
 
 Extractor = Callable[[bytes], str]
 EXTRACTORS: dict[str, Extractor] = {

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from sortgate.inputs import limits
-from sortgate.inputs.failures import InputError, require
 from sortgate.inputs.office import check_package
+from sortgate.inputs.records import InputError, require
 
 HTML_BLOCK = re.compile(
     "address|article|aside|blockquote|br|button|caption|dd|div|dt|figcaption|footer|h[1-6]|header|hr|legend"

@@ -6,9 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from sortgate.inputs.documents import read_document
-from sortgate.inputs.failures import InputError
 from sortgate.inputs.formats import is_table, open_table
-from sortgate.inputs.records import Columns, Record
+from sortgate.inputs.records import Columns, InputError, Record
 from sortgate.inputs.table import records
 
 DATASET_CARDS = ("README.md", "dataset_infos.json")

@@ -7,12 +7,11 @@ from typing import BinaryIO
 
 from sortgate.inputs.conll import open_conll
 from sortgate.inputs.delimited import open_csv, open_tsv
-from sortgate.inputs.failures import reading
 from sortgate.inputs.jsonl import open_jsonl
+from sortgate.inputs.office import open_xlsx
 from sortgate.inputs.parquet import open_parquet
-from sortgate.inputs.records import Columns
+from sortgate.inputs.records import Columns, reading
 from sortgate.inputs.table import Table
-from sortgate.inputs.xlsx import open_xlsx
 
 OPENERS: dict[str, Callable[[BinaryIO, str, Columns], Table]] = {
     ".bio": open_conll,

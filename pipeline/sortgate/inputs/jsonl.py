@@ -6,10 +6,8 @@ from itertools import chain, islice
 from typing import BinaryIO
 
 from sortgate.inputs import limits
-from sortgate.inputs.failures import InputError
-from sortgate.inputs.lines import read_lines
-from sortgate.inputs.records import Columns, Problem
-from sortgate.inputs.table import Table, TableRow, column_key, lacking, named_keys, text_keys
+from sortgate.inputs.records import Columns, InputError, Problem
+from sortgate.inputs.table import Table, TableRow, column_key, lacking, named_keys, read_lines, text_keys
 
 
 def open_jsonl(

@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from sortgate.inputs.failures import require
-from sortgate.inputs.records import Columns
+from sortgate.inputs.records import Columns, require
 from sortgate.inputs.table import Table, TableRow, column_key, named_keys
 
 BATCH_ROWS = 256

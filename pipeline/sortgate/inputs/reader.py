@@ -1,20 +1,21 @@
 """The entry points: a path or standard input in, records out."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 from sortgate.inputs.delimited import open_csv
 from sortgate.inputs.documents import read_document, read_text_stream
-from sortgate.inputs.failures import InputError, reading
 from sortgate.inputs.folders import input_files, read_folder
 from sortgate.inputs.formats import is_table, open_table
 from sortgate.inputs.jsonl import open_jsonl
-from sortgate.inputs.lines import read_lines
-from sortgate.inputs.records import Columns, Record
-from sortgate.inputs.table import Table, TableRow, records
+from sortgate.inputs.records import Columns, InputError, MissingColumnError, Record, reading
+from sortgate.inputs.table import Table, TableRow, read_lines, records
+from sortgate.runtime.bundle import read_form, training_columns
 
 STDIN = "standard input"
+COLUMN_REMEDY = "Rename the column, or name yours with an option such as --text-column."
 StdinFormat = Literal["lines", "text", "jsonl", "csv"]
 
 
@@ -66,3 +67,30 @@ def _check_exists(path: Path) -> None:
     with reading(str(path)):
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
+
+
+def bundle_columns(
+    bundle: Path, given: Mapping[str, str | None], required: Collection[str] = ("text",)
+) -> Columns:
+    """Each field in `given` comes from the user's column, else training's, else one of the field's name.
+
+    A title or a group that training did not have is not looked for.
+    """
+    trained = training_columns(bundle)
+    guessed = {f for f, name in given.items() if not name and (f in trained or f not in ("title", "group"))}
+    names = {f: name or trained.get(f, f) for f, name in given.items() if name or f in guessed}
+    if given.get("title") and "title" not in trained:
+        print("warning: --title-column has no effect: the model was trained without titles.", file=sys.stderr)
+    return Columns(**names, guessed=frozenset(guessed), optional=frozenset(guessed - set(required)))
+
+
+def labelled_records(
+    bundle: Path, data: Path, given: Mapping[str, str | None] | None = None
+) -> Iterator[Record]:
+    """With the fields that the bundle's kind of task is labelled by. `given` holds the column options."""
+    truth = read_form(bundle).labelled_by
+    names = {field: (given or {}).get(field) for field in ("text", "title", "group", *truth)}
+    try:
+        yield from read(data, bundle_columns(bundle, names, required=("text", truth[0])))
+    except MissingColumnError as error:
+        raise InputError(f"{error} {COLUMN_REMEDY if given else 'Rename the column.'}") from error

@@ -3,7 +3,7 @@
 import json
 from itertools import pairwise
 
-from sortgate.inputs.failures import InputError
+from sortgate.inputs.records import InputError
 from sortgate.runtime.records import Span
 
 SHAPE = 'Spans must be a list of {"label", "start", "end"} objects or of [start, end, label] triples.'

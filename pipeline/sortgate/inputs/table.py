@@ -1,15 +1,15 @@
-"""From a table's rows, whatever their format, to records."""
+"""What the formats of tables share: lines of text, and the way from rows to records."""
 
+import io
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, time
 from itertools import chain
-from typing import Any
+from typing import Any, BinaryIO
 
 from sortgate.inputs import limits
-from sortgate.inputs.failures import InputError, MissingColumnError
-from sortgate.inputs.records import Columns, Problem, Record
+from sortgate.inputs.records import Columns, InputError, MissingColumnError, Problem, Record
 from sortgate.inputs.spans import parse_spans
 
 
@@ -117,3 +117,20 @@ def cell_text(value: object) -> str:
         case bytes():
             return value.decode()
     return str(value)
+
+
+def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
+    """Lines with their endings as written. The stream stays open."""
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
+    try:
+        while line := text.readline(limits.MAX_LINE_CHARS + 1):
+            if len(line) > limits.MAX_LINE_CHARS:
+                raise InputError(
+                    f"{name} has a line of more than {limits.MAX_LINE_CHARS:,} characters. "
+                    "Write one row per line.",
+                    "oversized",
+                )
+            yield line
+    finally:
+        if not stream.closed:
+            text.detach()

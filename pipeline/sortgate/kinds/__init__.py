@@ -19,14 +19,13 @@ if TYPE_CHECKING:
     from sortgate.data.build import Cleaned
     from sortgate.data.rows import Row
     from sortgate.data.settings import DatasetSettings
-    from sortgate.models.checkpoint import Network
+    from sortgate.measure.figures import Figure
+    from sortgate.measure.intervals import Statistic
+    from sortgate.measure.scorecard import Evaluation, Mark, Side
     from sortgate.params import BaselineSettings, CalibrateSettings, InputSettings, TaskParams
-    from sortgate.report.evaluation import Evaluation, Side
-    from sortgate.report.figures import Figure
-    from sortgate.report.scorecard import Mark
     from sortgate.report.tables import Details
     from sortgate.runtime.tokenizer import FrozenTokenizer
-    from sortgate.stats.intervals import Statistic
+    from sortgate.training.encoder import Network
     from sortgate.training.finetune import Supervision
     from sortgate.training.objectives.masking import Tokens
 

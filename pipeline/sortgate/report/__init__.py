@@ -1,1 +1,1 @@
-"""Test figures with their intervals, quality checks, plots, an HTML page and a model card."""
+"""Quality checks, metrics, plots, an HTML page and a model card."""

@@ -1,21 +1,51 @@
-"""Gather all that the metrics, the plots, the page and the model card say."""
+"""Gather all that the metrics, the plots, the page and the model card say, and run the quality checks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from sortgate.certify.sweep import answer_sample
+from sortgate.certify.walk import supported_budget
 from sortgate.data.extension import Check
-from sortgate.export.sweep import answer_sample
-from sortgate.kinds import MeasuresStep
+from sortgate.measure.calibration import Bin, reliability
+from sortgate.measure.figures import Figure, check_figures
+from sortgate.measure.intervals import Estimate
+from sortgate.measure.scorecard import Evaluation
 from sortgate.report import tables
-from sortgate.report.evaluation import Evaluation
-from sortgate.report.figures import Figure, check_figures
-from sortgate.report.gates import QualityCheck, run_quality_checks
-from sortgate.report.settings import ReportSettings
+from sortgate.report.settings import Bound, ReportSettings
 from sortgate.report.tables import ReportTable
 from sortgate.runtime.certificate import Certificate
-from sortgate.stats.calibration import Bin, reliability
-from sortgate.stats.certificate import supported_budget
+
+if TYPE_CHECKING:
+    from sortgate.kinds import MeasuresStep
+
+
+@dataclass(frozen=True)
+class QualityCheck:
+    name: str
+    needs: str
+    found: str
+    passed: bool
+
+
+def run_quality_checks(
+    bounds: Mapping[str, Bound], validation: Sequence[Figure], certificate: Certificate
+) -> list[QualityCheck]:
+    """A leak or a lack of parity needs no check: either stops the pipeline before the report."""
+    answer = certificate.answer
+    found = f"{answer.errors} wrong of {answer.accepted} accepted"
+    checks = [QualityCheck("certificate", f"risk ≤ {answer.risk_budget:g}", found, not answer.failure)]
+    estimates = {figure.name: figure.model for figure in validation}
+    return checks + [_check(name, bound, estimates.get(name)) for name, bound in bounds.items()]
+
+
+def _check(name: str, bound: Bound, estimate: Estimate | None) -> QualityCheck:
+    limits = {"≥": bound.min, "≤": bound.max}
+    needs = " and ".join(f"{sign} {limit:g}" for sign, limit in limits.items() if limit is not None)
+    if estimate is None:
+        return QualityCheck(name, needs, "not measured", False)
+    found = f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f}) on validation"
+    return QualityCheck(name, needs, found, bound.holds(estimate.value))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +79,7 @@ class Report:
 
 
 def build_report(
-    measures: MeasuresStep,
+    measures: "MeasuresStep",
     test: Evaluation,
     validation: Evaluation,
     checks: Sequence[Sequence[Check]],

@@ -7,8 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from sortgate.measure.intervals import Estimate
 from sortgate.report.build import Report
-from sortgate.stats.intervals import Estimate
 
 _DIGITS = 4
 _ON_VALIDATION = ("accuracy", "ece", "coverage", "sublabel_macro_f1")

@@ -1,15 +1,34 @@
-"""Render the self-contained page and the model card. Both escape every value that they are given."""
+"""Render the self-contained page and the model card. Both escape every value that they are given.
 
+The charts are inline SVG that is the same on every rebuild, and hold no user's text.
+"""
+
+import io
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
+import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from sortgate.certify.binomial import EXACT
 from sortgate.markdown import escape
+from sortgate.measure.intervals import Estimate
 from sortgate.report.build import Report
-from sortgate.report.charts import charts
-from sortgate.stats.binomial import EXACT
-from sortgate.stats.intervals import Estimate
+
+_MODEL, _BASELINE, _LIMIT = "#1f5fbf", "#8a8f98", "#b3261e"
+NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "sortgate",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
 
 
 def render_page(report: Report) -> str:
@@ -51,3 +70,53 @@ def _cell(value: object, signed: bool = False) -> str:
         case int():
             return f"{value:,}"
     return str(value)
+
+
+def charts(report: Report) -> dict[str, str]:
+    """By caption."""
+    return {
+        "Risk against coverage, on the certification split": _svg(_risk_coverage, report),
+        "Reliability on test; a dot's area is its rows": _svg(_reliability, report),
+        "The encoder alone on validation, by epoch": _svg(_learning, report),
+    }
+
+
+def _risk_coverage(axes: Axes, report: Report) -> None:
+    for name, colour in (("baseline", _BASELINE), ("model", _MODEL)):
+        curve = report.artefacts.risk_coverage[name]
+        axes.plot([p["coverage"] for p in curve], [p["risk"] for p in curve], color=colour, label=name)
+    answer = report.artefacts.certificate.answer
+    axes.axhline(answer.risk_budget, color=_LIMIT, linestyle="--", linewidth=1, label="budget")
+    if not answer.failure:
+        point = answer.accepted / answer.rows, answer.errors / answer.accepted
+        axes.plot(*point, "o", color=_MODEL, label="certified")
+    axes.set(xlabel="accepted", ylabel="wrong, of those accepted", xlim=(0, 1), ylim=(0, None))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="upper left")
+
+
+def _reliability(axes: Axes, report: Report) -> None:
+    bins = report.reliability
+    areas = [4 + 300 * bin.rows / sum(other.rows for other in bins) for bin in bins]
+    axes.plot([0, 1], [0, 1], color=_BASELINE, linestyle="--", linewidth=1)
+    axes.scatter([b.confidence for b in bins], [b.accuracy for b in bins], areas, color=_MODEL, clip_on=False)
+    axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
+
+
+def _learning(axes: Axes, report: Report) -> None:
+    curve = report.artefacts.learning
+    kept = next(epoch for epoch in curve if epoch["selected"])
+    axes.plot([e["epoch"] for e in curve], [e["accuracy"] for e in curve], ".-", color=_MODEL)
+    axes.plot(kept["epoch"], kept["accuracy"], "o", color=_MODEL, label="kept")
+    axes.set(xlabel="epoch", ylabel="accuracy")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(loc="lower right")
+
+
+def _svg(draw: Callable[[Axes, Report], None], report: Report) -> str:
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure, text = Figure(figsize=(3.6, 2.9), layout="constrained"), io.StringIO()
+        draw(figure.subplots(), report)
+        figure.savefig(text, format="svg", metadata=NO_METADATA)
+    return "<svg" + text.getvalue().partition("<svg")[2]

@@ -7,10 +7,10 @@ from typing import Any
 
 from sortgate.data.extension import Check
 from sortgate.data.rows import Row
-from sortgate.report.evaluation import Side
+from sortgate.measure.intervals import Estimate
+from sortgate.measure.scorecard import Side
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.model import C, S
-from sortgate.stats.intervals import Estimate
 
 Cell = str | int | float | Estimate | None
 """None is shown as "not measured"."""

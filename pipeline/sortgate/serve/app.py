@@ -1,26 +1,65 @@
-"""The routes."""
+"""The routes, and their Prometheus counts, whose label values never come from a request."""
 
 import json
 import logging
 import traceback
+from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    generate_latest,
+)
 from starlette.exceptions import HTTPException
 
+from sortgate.runtime.decision import Decision
 from sortgate.runtime.gate import Gate
-from sortgate.serve.limits import MAX_BODY_BYTES, MAX_TEXTS, BodyLimit
-from sortgate.serve.metrics import Metrics
-from sortgate.serve.schema import SHAPE, PredictRequest, PredictResponse, Refusal, explain
+from sortgate.serve.schema import (
+    MAX_BODY_BYTES,
+    MAX_TEXTS,
+    SHAPE,
+    BodyLimit,
+    PredictRequest,
+    PredictResponse,
+    Refusal,
+    explain,
+)
 
 # onnxruntime spreads one request over every core, so more at once would add only memory.
 _REQUESTS_AT_ONCE = 4
 
 _log = logging.getLogger(__name__)
+
+
+class Metrics:
+    def __init__(self, ready: bool) -> None:
+        self.registry = registry = CollectorRegistry()
+        self._decisions = Counter("sortgate_decisions", "Decisions made.", ["route"], registry=registry)
+        self._reasons = Counter(
+            "sortgate_reasons",
+            "Reasons given. A decision may have several.",
+            ["route", "reason"],
+            registry=registry,
+        )
+        self.errors = Counter("sortgate_errors", "Requests refused or failed.", ["status"], registry=registry)
+        self.seconds = Histogram("sortgate_predict_seconds", "Time to answer a request.", registry=registry)
+        Gauge("sortgate_ready", "1 if the bundle opened.", registry=registry).set(ready)
+        for route in ("accept", "escalate"):  # So that a rate is 0, not absent, before the first of each.
+            self._decisions.labels(route)
+
+    def count(self, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            self._decisions.labels(decision.route).inc()
+            for reason in decision.reasons:
+                self._reasons.labels(decision.route, reason).inc()
 
 
 def create_app(gate: Gate) -> FastAPI:

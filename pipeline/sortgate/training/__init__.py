@@ -1,1 +1,1 @@
-"""One training loop, and the objectives that plug into it."""
+"""Encoders, one training loop, the objectives that plug into it, and where they run."""

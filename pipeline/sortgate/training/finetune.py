@@ -8,11 +8,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 
-from sortgate.models.checkpoint import Network
-from sortgate.models.encoder import prepare_for_training
 from sortgate.training.batches import batches_by_length, in_memory
-from sortgate.training.checkpoints import Checkpoints
-from sortgate.training.loop import Course, Curve
+from sortgate.training.encoder import Network, prepare_for_training
+from sortgate.training.loop import Checkpoints, Course, Curve
 from sortgate.training.objectives.base import Objective, encoder_flops
 from sortgate.training.objectives.masking import Masker, Tokens
 from sortgate.training.objectives.mlm import MaskedLanguageModel

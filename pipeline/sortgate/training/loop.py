@@ -1,15 +1,17 @@
-"""The training loop, for pre-training and fine-tuning of every kind.
+"""The training loop, for pre-training and fine-tuning of every kind, and its checkpoints.
 
 Every process reads the same feed, and takes its own batches of each step. Each batch seeds torch with its
 own number, and the learning rate is a function of the step. So the counts in a checkpoint are its random
 state and its schedule too, and a batch gets the same masks and dropout in whichever process it falls.
 """
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import accumulate, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,12 +24,46 @@ from sortgate.errors import SortgateError
 from sortgate.progress import progress
 from sortgate.training import devices
 from sortgate.training.batches import Batch, Feed, Position
-from sortgate.training.checkpoints import Checkpoints, OutOfTimeError
 from sortgate.training.objectives.base import Objective
 from sortgate.training.settings import LoopSettings
 
 Curve = list[dict[str, float]]
 """Per epoch: the training loss, and the validation figures."""
+
+
+class OutOfTimeError(SortgateError):
+    """The run has saved its state, and stopped at its deadline."""
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+    """One run's own: whoever names it must put the run's params, code and data into the name."""
+    every_seconds: float = 120
+    deadline: float = float("inf")
+    """As a Unix time."""
+
+    @property
+    def expired(self) -> bool:
+        return time.time() >= self.deadline
+
+    def save(self, name: str, state: Any) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.folder / f"{name}.partial"
+        with partial.open("wb") as file:
+            torch.save(state, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self.folder / f"{name}.pt")
+
+    def load(self, name: str) -> Any:
+        """None if it was never saved."""
+        if not (path := self.folder / f"{name}.pt").exists():
+            return None
+        try:
+            return torch.load(path, "cpu", weights_only=True)
+        except Exception as error:  # Unpickling and unzipping have many errors of their own.
+            raise SortgateError(f"{path} is damaged. Delete its folder to start the stage again.") from error
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,12 @@
 
 from transformers import PreTrainedModel
 
-from sortgate.models.encoder import prepare_for_training
 from sortgate.training.batches import Feed
+from sortgate.training.encoder import prepare_for_training
 from sortgate.training.loop import Course
 from sortgate.training.objectives.base import Objective
-from sortgate.training.objectives.clm_mlm import CausalThenMasked
 from sortgate.training.objectives.masking import Masker
-from sortgate.training.objectives.mlm import MaskedLanguageModel
+from sortgate.training.objectives.mlm import CausalThenMasked, MaskedLanguageModel
 from sortgate.training.objectives.rtd import ReplacedTokenDetection
 from sortgate.training.settings import PretrainSettings
 

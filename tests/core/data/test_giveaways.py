@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from sortgate.data.giveaways import opening_codes
+from sortgate.data.audit import opening_codes
 from sortgate.data.rows import Row
 
 

@@ -10,7 +10,7 @@ from sortgate.examples import addresses
 from sortgate.examples.addresses.archives import read_points
 from sortgate.examples.addresses.harness import read_cases, unmark
 from sortgate.examples.addresses.labelled import LABEL_OF_TAG
-from sortgate.examples.addresses.points import render, split_points, street_of
+from sortgate.examples.addresses.resolver import render, split_points, street_of
 from sortgate.runtime.records import Span
 
 OPTIONS = addresses.Options(synthetic_rows=3000, resolver_share=0.4)

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from sortgate.certify.settings import SweepSettings
+from sortgate.certify.sweep import certify_gate, risk_coverage
 from sortgate.data.rows import Row
-from sortgate.export.outcomes import Outcome, judge
-from sortgate.export.settings import SweepSettings
-from sortgate.export.sweep import certify_gate, risk_coverage
+from sortgate.measure.outcomes import Outcome, judge
 from sortgate.runtime.decision import UNKNOWN, Assessment, Guess, Thresholds, decide
 
 SETTINGS = SweepSettings(risk_budget=0.02, sublabel_risk_budget=0.05)

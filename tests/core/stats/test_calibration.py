@@ -4,7 +4,7 @@ from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
-from sortgate.stats.calibration import ece, fit_scales, reliability
+from sortgate.measure.calibration import ece, fit_scales, reliability
 
 
 def draw_classes(logits, rng):

@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import binom, binomtest
 
 from benchmarks.certificate import JUST_OVER, POPULATIONS, SIZES, false_passes, simulate
-from sortgate.stats.binomial import ANYTIME, EXACT
-from sortgate.stats.certificate import (
+from sortgate.certify.binomial import ANYTIME, EXACT
+from sortgate.certify.walk import (
     Sample,
     candidate_thresholds,
     certify,

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from sortgate.stats.f1 import f1_per_class, macro_f1
+from sortgate.kinds.classify.targets import f1_per_class, macro_f1
 
 
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)

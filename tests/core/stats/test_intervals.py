@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sortgate.stats.intervals import bootstrap, paired_bootstrap, proportion
+from sortgate.measure.intervals import bootstrap, paired_bootstrap, proportion
 
 
 def mean_of(values):

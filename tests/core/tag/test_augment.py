@@ -2,7 +2,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from sortgate.data import augment
 from sortgate.data.build import Cleaned, build_dataset
 from sortgate.data.extension import Augmentation
 from sortgate.data.rows import Row, read_split, read_training_rows
@@ -21,7 +20,7 @@ def build(folder, monkeypatch, make):
         reserved=lambda sources, options: [RESERVED],
         augment=lambda sources, options, train, is_held_out: make(train, is_held_out),
     )
-    monkeypatch.setattr(augment, "example", lambda name: reader)
+    monkeypatch.setattr("sortgate.data.build.example", lambda name: reader)
     return build_dataset(Cleaned(ROWS), SETTINGS, folder, {"toy": folder})
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from sortgate.runtime import crf
 from sortgate.runtime.tag.labels import forbidden
+from sortgate.runtime.tag.lexical import log_partition, marginals, path_score, viterbi
 
 TAGS = 5
 
@@ -33,7 +33,7 @@ def every_valid_path(emissions, transitions):
 @pytest.mark.parametrize(("seed", "length"), list(product(range(3), range(1, 6))))
 def test_scores_viterbi_and_marginals_equal_brute_force(seed, length):
     emissions, transitions = chain(seed, length)
-    best = crf.viterbi(emissions, transitions)
+    best = viterbi(emissions, transitions)
     for row, one in enumerate(emissions):
         scores = every_valid_path(one, transitions)
         total = logsumexp(list(scores.values()))
@@ -42,19 +42,19 @@ def test_scores_viterbi_and_marginals_equal_brute_force(seed, length):
             expected[range(length), path] += np.exp(score - total)
 
         assert tuple(best[row]) == max(scores, key=scores.get)
-        assert crf.path_score(emissions, transitions, best)[row] == pytest.approx(max(scores.values()))
-        assert crf.log_partition(emissions, transitions)[row] == pytest.approx(total)
-        assert crf.marginals(emissions, transitions)[row] == pytest.approx(expected)
+        assert path_score(emissions, transitions, best)[row] == pytest.approx(max(scores.values()))
+        assert log_partition(emissions, transitions)[row] == pytest.approx(total)
+        assert marginals(emissions, transitions)[row] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_only_valid_bio_is_decoded_however_much_the_emissions_want_otherwise(seed):
     emissions, transitions = chain(seed, length=12, scale=1e5)
     emissions[..., [2, 4]] += 1e6
-    assert all(map(is_valid_bio, crf.viterbi(emissions, transitions)))
-    assert np.isfinite(crf.log_partition(emissions, transitions)).all()
+    assert all(map(is_valid_bio, viterbi(emissions, transitions)))
+    assert np.isfinite(log_partition(emissions, transitions)).all()
 
 
 def test_a_sequence_scores_the_same_alone_as_in_a_batch():
     emissions, transitions = chain(0, length=9)
-    assert crf.log_partition(emissions[1:2], transitions)[0] == crf.log_partition(emissions, transitions)[1]
+    assert log_partition(emissions[1:2], transitions)[0] == log_partition(emissions, transitions)[1]

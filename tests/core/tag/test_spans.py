@@ -12,9 +12,8 @@ from sortgate.kinds.tag.dataset import clean, label_set
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.runtime.decision import Assessment, Thresholds, decide
 from sortgate.runtime.records import Span
-from sortgate.runtime.tag.labels import to_spans
+from sortgate.runtime.tag.labels import SHAPES, shape, split_words, to_spans
 from sortgate.runtime.text import INVISIBLE
-from sortgate.runtime.words import SHAPES, shape, split_words
 
 LABELS = {"a": 1, "b": 1}
 ANY_TEXT = st.text(

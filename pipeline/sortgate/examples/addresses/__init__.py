@@ -17,8 +17,7 @@ from sortgate.examples.addresses.archives import (
 )
 from sortgate.examples.addresses.harness import read_cases
 from sortgate.examples.addresses.labelled import real_rows, to_row
-from sortgate.examples.addresses.points import render, split_points, street_of
-from sortgate.examples.addresses.resolver import Gazetteer, distance_km
+from sortgate.examples.addresses.resolver import Gazetteer, distance_km, render, split_points, street_of
 from sortgate.examples.addresses.synthetic import synthesise
 from sortgate.runtime.records import Span
 from sortgate.settings import OpenShare, Settings

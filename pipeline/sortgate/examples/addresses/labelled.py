@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from sortgate.data.rows import Row
 from sortgate.examples.addresses.archives import Tagged, read_labelled
-from sortgate.examples.addresses.fields import assemble
+from sortgate.examples.addresses.vocabulary import assemble
 from sortgate.runtime.text import words
 
 _TAGS = {

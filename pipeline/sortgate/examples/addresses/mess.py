@@ -6,8 +6,7 @@ from random import Random
 from string import ascii_lowercase
 
 from sortgate.data.rows import Row
-from sortgate.examples.addresses.fields import Field, assemble
-from sortgate.examples.addresses.vocabulary import CITY_WORDS, STATES, STREET_WORDS, SUFFIXES
+from sortgate.examples.addresses.vocabulary import CITY_WORDS, STATES, STREET_WORDS, SUFFIXES, Field, assemble
 
 _CASES: list[Callable[[str], str]] = [str, str.upper, str.lower]
 _WORDY_LABELS = ("street", "locality", "venue", "recipient", "unit")

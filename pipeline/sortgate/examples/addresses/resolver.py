@@ -1,17 +1,53 @@
-"""Turn a parse into a place: the centre of its ZIP code, or else of its city. Streets play no part."""
+"""The resolver check: held-out points written as addresses, and a gazetteer that places a parse."""
 
+import hashlib
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from random import Random
 from statistics import median
 
-from sortgate.examples.addresses.archives import Coordinates, ZipCode
+from sortgate.data.rows import Row
+from sortgate.examples.addresses.archives import Coordinates, Point, ZipCode
+from sortgate.examples.addresses.mess import type_out
 from sortgate.examples.addresses.vocabulary import CITY_WORDS, STATES, key
 from sortgate.runtime.records import Span
 from sortgate.runtime.text import words
 
+_LINE = re.compile(r"(?:(\d\S*) )?(.*)")
 _EARTH_RADIUS_KM = 6371
 _STATE_CODES = {key(spelling): code for code, spellings in STATES.items() for spelling in spellings}
+
+
+def street_of(point: Point) -> str:
+    return _LINE.findall(point.line)[0][1]
+
+
+def split_points(points: Iterable[Point], share: float, seed: int) -> tuple[list[Point], list[Point]]:
+    """Those free to pool, and those held out. A street goes whole, so that no neighbour is trained on."""
+    free: list[Point] = []
+    held_out: list[Point] = []
+    for point in points:
+        digest = hashlib.sha256(f"{seed}:{street_of(point)}:{point.state}".lower().encode()).digest()
+        (held_out if int.from_bytes(digest[:4]) < share * 2**32 else free).append(point)
+    return free, held_out
+
+
+def render(point: Point, seed: int, *, with_zip: bool) -> Row:
+    """The point as someone might type it, with its true spans. The style depends on the point alone."""
+    number, street = _LINE.findall(point.line)[0]
+    fields = {
+        "house_number": number,
+        "street": street,
+        "unit": point.unit,
+        "locality": point.city,
+        "region": point.state,
+        "postcode": point.postcode if with_zip else "",
+    }
+    return type_out(
+        point.text, [field for field in fields.items() if field[1]], Random(f"{seed}:{point.text}")
+    )
 
 
 class Gazetteer:

@@ -1,11 +1,25 @@
-"""The words that have several spellings, from `vocabulary.yaml`, and the reader of the package's files."""
+"""The words of US addresses, and the fields that they make up.
 
+Exact match compares offsets, so a rule that differed between them would count as model error.
+"""
+
+import re
+from collections.abc import Iterable
 from importlib.resources import files
+from itertools import groupby
 from typing import Any
 
 import yaml
 
+from sortgate.data.rows import Row
+from sortgate.runtime.records import Span
 from sortgate.runtime.text import words
+
+Field = tuple[str | None, str]
+"""A label, or None for text outside every span, and its text."""
+
+_CORE = re.compile(r"[^\W_](.*[^\W_])?", re.DOTALL)
+_UNIT_CORE = re.compile(r"(#.*?)?[^\W_](.*[^\W_])?", re.DOTALL)
 
 
 def read_resource(name: str) -> str:
@@ -35,3 +49,20 @@ STATES = {spellings[1]: spellings for spellings in _spellings(_LISTS["states"])}
 
 STREET_WORDS = {key(word): entry for entry in SUFFIXES + DIRECTIONS for word in entry}
 CITY_WORDS = {key(word): entry for entry in PLACE_WORDS + DIRECTIONS for word in entry}
+
+
+def assemble(id: str, fields: Iterable[Field], *, tight: bool = False) -> Row:
+    """Join the fields with spaces. Neighbours of one label form one span, without its outer punctuation.
+
+    Only a unit keeps a leading `#`, which stands for the word "unit". `tight` leaves out the space
+    after a comma that ends a field.
+    """
+    text, spans = "", []
+    for label, run in groupby(fields, key=lambda field: field[0]):
+        if text and not (tight and text.endswith(",")):
+            text += " "
+        start = len(text)
+        text += " ".join(part for _, part in run)
+        if label and (core := (_UNIT_CORE if label == "unit" else _CORE).search(text, start)):
+            spans.append(Span(label, core.start(), core.end(), core[0]))
+    return Row(id=id, text=text, spans=tuple(spans))

@@ -18,12 +18,12 @@ from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
 from sortgate.kinds.classify.settings import ClassifierBaselineSettings, ClassifierInputSettings
 from sortgate.kinds.classify.targets import IGNORED, targets
+from sortgate.measure.calibration import fit_scales
 from sortgate.progress import progress
 from sortgate.runtime.classify.inputs import masked
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads
 from sortgate.runtime.classify.lexical import Block, count_ngrams, tf_idf
 from sortgate.runtime.text import Hashes
-from sortgate.stats.calibration import fit_scales
 
 Labelled = tuple[sparse.csr_matrix, NDArray]
 

@@ -17,6 +17,7 @@ from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
 from sortgate.kinds.classify.settings import ClassifierCalibrateSettings
 from sortgate.kinds.classify.targets import IGNORED, Targets, subclass_f1, targets
+from sortgate.measure.calibration import fit_scales
 from sortgate.runtime.classify.decode import (
     ClassifierCalibration,
     ClassifierScores,
@@ -26,7 +27,6 @@ from sortgate.runtime.classify.decode import (
 )
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior
 from sortgate.runtime.classify.model import ClassifierModel
-from sortgate.stats.calibration import fit_scales
 
 _MIN_SCALE = 1e-3
 _CLEARANCE = 1e-9  # Above the rounding of a probability.

@@ -13,11 +13,11 @@ from sortgate.data.rows import Row
 from sortgate.kinds.classify.network import Classifier
 from sortgate.kinds.classify.settings import ClassifierFinetuneSettings, ClassifierParams, SelectionSettings
 from sortgate.kinds.classify.targets import IGNORED, head_f1, subclass_f1, targets
-from sortgate.models.encoder import attention_mask, pad
+from sortgate.measure.calibration import ece
 from sortgate.runtime.classify.inputs import Windower, Windows
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior
 from sortgate.runtime.tokenizer import FrozenTokenizer
-from sortgate.stats.calibration import ece
+from sortgate.training.encoder import attention_mask, pad
 from sortgate.training.finetune import Supervision
 from sortgate.training.loop import Curve
 from sortgate.training.objectives.masking import NO_WORD, Tokens

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.data.rows import Row
-from sortgate.kinds.classify.targets import IGNORED, Targets, head_f1, targets
-from sortgate.report.evaluation import Evaluation, Side
-from sortgate.report.figures import MACRO_F1, Figure, compared, scorecard_figures, statistics
-from sortgate.report.scorecard import Mark, entries, marks
+from sortgate.kinds.classify.targets import IGNORED, Targets, f1_per_class, head_f1, targets
+from sortgate.measure.calibration import CONFIDENT, ece
+from sortgate.measure.figures import MACRO_F1, Figure, compared, scorecard_figures, statistics
+from sortgate.measure.intervals import Rate, Statistic, bootstrap, proportion
+from sortgate.measure.scorecard import Evaluation, Mark, Side, entries, marks
 from sortgate.report.tables import Cell, Details, ReportTable, mistakes
 from sortgate.runtime.classify.decode import (
     ClassifierCalibration,
@@ -23,9 +24,6 @@ from sortgate.runtime.classify.decode import (
 )
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, subclass_head
 from sortgate.runtime.decision import UNKNOWN, Decision
-from sortgate.stats.calibration import CONFIDENT, ece
-from sortgate.stats.f1 import f1_per_class
-from sortgate.stats.intervals import Rate, Statistic, bootstrap, proportion
 
 HEADLINES: tuple[str, ...] = (
     "macro_f1",

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
-from sortgate.models.checkpoint import Network
 from sortgate.runtime.classify.labels import Heads
+from sortgate.training.encoder import Network
 
 
 class Classifier(Network):

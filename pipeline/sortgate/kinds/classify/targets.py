@@ -1,4 +1,4 @@
-"""Which rows a head learns from and is judged on."""
+"""Which rows a head learns from, and its F1 on them. A negative prediction is a miss and no class."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from sortgate.data.rows import Row
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, subclass_head
-from sortgate.stats.f1 import macro_f1
 
 IGNORED = -1
 
@@ -36,3 +35,18 @@ def subclass_f1(truth: Targets, predicted: Targets) -> float:
     return (
         float(np.average([head_f1(truth[h], predicted[h]) for h in heads], weights=classes)) if heads else 0.0
     )
+
+
+def f1_per_class(truth: NDArray, predicted: NDArray, classes: int) -> NDArray[np.float64]:
+    """NaN for a class that is absent from the truth."""
+    support = np.bincount(truth, minlength=classes)
+    claimed = np.bincount(predicted[predicted >= 0], minlength=classes)
+    hits = np.bincount(truth[truth == predicted], minlength=classes)
+    return np.divide(2 * hits, support + claimed, out=np.full(classes, np.nan), where=support > 0)
+
+
+def macro_f1(truth: NDArray, predicted: NDArray) -> float:
+    """The mean over the classes present in the truth; NaN of no rows."""
+    if not len(truth):
+        return np.nan
+    return float(np.nanmean(f1_per_class(truth, predicted, int(max(truth.max(), predicted.max())) + 1)))

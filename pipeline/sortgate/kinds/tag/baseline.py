@@ -12,9 +12,8 @@ from sortgate.data.rows import Row
 from sortgate.kinds.tag.settings import TaggerBaselineSettings, TaggerInputSettings
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.progress import progress
-from sortgate.runtime.tag.labels import Labels, tag_count
+from sortgate.runtime.tag.labels import Labels, split_words, tag_count
 from sortgate.runtime.tag.lexical import features
-from sortgate.runtime.words import split_words
 
 Example = tuple[list[list[str]], list[str]]
 """Each word's features, and its tag, as the strings that CRFsuite takes."""

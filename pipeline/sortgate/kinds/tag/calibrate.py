@@ -14,9 +14,9 @@ from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
 from sortgate.kinds.tag.settings import TaggerCalibrateSettings
 from sortgate.kinds.tag.targets import to_tags
-from sortgate.runtime import crf
 from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, chains
 from sortgate.runtime.tag.labels import Labels
+from sortgate.runtime.tag.lexical import log_partition, path_score
 from sortgate.runtime.tag.model import TaggerModel
 
 Scored = Sequence[tuple[Row, TaggerScores]]
@@ -49,8 +49,8 @@ def _encoder_share(scored: Scored, labels: Labels) -> float:
         weights = TaggerCalibration(encoder=scales[0], lexical=scales[1])
         total = float(np.square(scales).sum())  # A weak prior, for when every row is right.
         for positions, emissions, transitions in chains([item for _, item in scored], weights):
-            gold = crf.path_score(emissions, transitions, np.array([truth[i] for i in positions]))
-            total += (crf.log_partition(emissions, transitions) - gold).sum()
+            gold = path_score(emissions, transitions, np.array([truth[i] for i in positions]))
+            total += (log_partition(emissions, transitions) - gold).sum()
         return total
 
     scales = minimize(loss, [0.5, 0.5], bounds=[(1e-3, 10)] * 2).x

@@ -11,8 +11,7 @@ from sortgate.data.rows import Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
 from sortgate.runtime.records import Span
-from sortgate.runtime.tag.labels import Labels
-from sortgate.runtime.words import split_words
+from sortgate.runtime.tag.labels import Labels, split_words
 
 
 def clean(rows: Sequence[Row], settings: DatasetSettings) -> Cleaned:

@@ -12,11 +12,11 @@ from sortgate.kinds.tag.corpus import readable, word_ids
 from sortgate.kinds.tag.network import Tagger
 from sortgate.kinds.tag.settings import TaggerParams
 from sortgate.kinds.tag.targets import to_tags
-from sortgate.models.encoder import attention_mask, pad
-from sortgate.runtime.crf import viterbi
 from sortgate.runtime.tag.inputs import Encoded
 from sortgate.runtime.tag.labels import Labels
+from sortgate.runtime.tag.lexical import viterbi
 from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.training.encoder import attention_mask, pad
 from sortgate.training.finetune import Supervision
 from sortgate.training.loop import Curve
 from sortgate.training.objectives.masking import Tokens

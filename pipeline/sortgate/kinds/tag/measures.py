@@ -9,18 +9,16 @@ from numpy.typing import NDArray
 
 from sortgate.data.rows import Row
 from sortgate.kinds.tag.targets import to_tags
-from sortgate.report.evaluation import Evaluation, Side
-from sortgate.report.figures import Figure, compared, scorecard_figures
-from sortgate.report.scorecard import Mark, marks
+from sortgate.measure.calibration import CONFIDENT, ece
+from sortgate.measure.figures import Figure, compared, scorecard_figures
+from sortgate.measure.intervals import Rate, Statistic, ratio
+from sortgate.measure.scorecard import Evaluation, Mark, Side, marks
 from sortgate.report.tables import Details, ReportTable, mistakes
-from sortgate.runtime import crf
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.records import Span
 from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, chains
-from sortgate.runtime.tag.labels import Labels
-from sortgate.runtime.words import split_words
-from sortgate.stats.calibration import CONFIDENT, ece
-from sortgate.stats.intervals import Rate, Statistic, ratio
+from sortgate.runtime.tag.labels import Labels, split_words
+from sortgate.runtime.tag.lexical import marginals, viterbi
 
 HEADLINES: tuple[str, ...] = (
     "span_f1",
@@ -135,8 +133,8 @@ def confident_wrong_counts(
     for place, parse in zip(places, assess(items, labels, calibration), strict=True):
         counts["parse"][place] = _tally(parse.spans != rows[place].spans, parse.confidence)
     for positions, emissions, transitions in chains(items, calibration):
-        paths, marginals = crf.viterbi(emissions, transitions), crf.marginals(emissions, transitions)
-        for i, path, probabilities in zip(positions, paths, marginals, strict=True):
+        paths, chances = viterbi(emissions, transitions), marginals(emissions, transitions)
+        for i, path, probabilities in zip(positions, paths, chances, strict=True):
             wrong = path != to_tags(rows[places[i]], items[i].encoded.words, labels)
             counts["token"][places[i]] = _tally(wrong, probabilities[np.arange(len(path)), path])
     return counts

@@ -1,13 +1,70 @@
-"""An encoder that also sees each word's shape, a score per token and tag, and a CRF."""
+"""An encoder that also sees each word's shape, a score per token and tag, and the trainable half of a CRF."""
 
 import torch
 from torch import nn
+from torch.nn import functional
 from transformers import PreTrainedModel
 
-from sortgate.models.checkpoint import Network
-from sortgate.models.crf import CRF
 from sortgate.runtime.tag.inputs import SHAPE_IDS
 from sortgate.runtime.tag.labels import Labels, forbidden, tag_count
+from sortgate.training.encoder import Network
+
+_FORBIDDEN = -1e4  # Not -inf, whose gradient is NaN.
+_NEGLIGIBLE = -70.0  # Below the best tag's score. Its exponential is still a normal fp32 number.
+
+
+class CRF(nn.Module):
+    forbidden: torch.Tensor
+
+    def __init__(self, forbidden: torch.Tensor) -> None:
+        """`forbidden` is [from, to], with the start and end as the last tag."""
+        super().__init__()
+        self.transitions = nn.Parameter(torch.zeros(forbidden.shape))
+        self.register_buffer("forbidden", forbidden, persistent=False)
+
+    def loss(
+        self, emissions: torch.Tensor, tags: torch.Tensor, lengths: torch.Tensor, smoothing: float = 0.0
+    ) -> torch.Tensor:
+        """Each padded sequence's negative log-likelihood, in fp32 whatever the encoder ran in.
+
+        Smoothing moves that share of the target from the true path to all valid paths alike.
+        """
+        with torch.autocast(emissions.device.type, enabled=False):
+            emissions = emissions.float()
+            target = self._path_score(emissions, tags, lengths)
+            if smoothing:
+                target = torch.lerp(target, self._mean_path_score(emissions, lengths), smoothing)
+            return self._log_partition(emissions, self.transitions, lengths) - target
+
+    def _path_score(self, emissions: torch.Tensor, tags: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        positions = torch.arange(tags.shape[1] + 1, device=tags.device)
+        real = positions[:-1] < lengths[:, None]
+        edged = functional.pad(tags.masked_fill(~real, -1), (1, 1), value=-1)
+        steps = self.transitions[edged[:, :-1], edged[:, 1:]] * (positions <= lengths[:, None])
+        return (emissions.gather(2, tags[..., None])[..., 0] * real).sum(1) + steps.sum(1)
+
+    def _mean_path_score(self, emissions: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        """With all scores at zero, the partition's gradient is how often a valid path uses each score."""
+        transitions = self.transitions.expand(len(emissions), -1, -1)
+        with torch.enable_grad():
+            zeros = [torch.zeros_like(scores, requires_grad=True) for scores in (emissions, transitions)]
+            uses = torch.autograd.grad(self._log_partition(zeros[0], zeros[1], lengths).sum(), zeros)
+        return (uses[0] * emissions).sum((1, 2)) + (uses[1] * transitions).sum((1, 2))
+
+    def _log_partition(
+        self, emissions: torch.Tensor, transitions: torch.Tensor, lengths: torch.Tensor
+    ) -> torch.Tensor:
+        transitions = transitions.masked_fill(self.forbidden, _FORBIDDEN)
+        first, *rest = emissions.unbind(1)
+        inner, alphas = transitions[..., :-1, :-1], [transitions[..., -1, :-1] + first]
+        peak = inner.detach().amax(-2)
+        odds = (inner - peak[..., None, :]).exp()
+        for emission in rest:  # A log-sum-exp over the last tag, as a matrix product: several times faster.
+            top = alphas[-1].detach().amax(1, keepdim=True)
+            reach = (alphas[-1] - top).clamp(min=_NEGLIGIBLE).exp()[:, None] @ odds
+            alphas.append(reach[:, 0].log() + top + peak + emission)
+        last = torch.stack(alphas, 1)[torch.arange(len(lengths)), lengths - 1]
+        return (last + transitions[..., :-1, -1]).logsumexp(1)
 
 
 class Top(nn.Module):

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from sortgate.data.rows import Row
-from sortgate.runtime.tag.labels import Labels
-from sortgate.runtime.words import Word
+from sortgate.runtime.tag.labels import Labels, Word
 
 
 def to_tags(row: Row, words: Sequence[Word], labels: Labels) -> list[int]:

@@ -16,8 +16,7 @@ from sortgate.runtime.classify.decode import (
     encoder_alone,
     needs_encoder,
 )
-from sortgate.runtime.classify.excerpts import Excerpter
-from sortgate.runtime.classify.inputs import Windower, Windows
+from sortgate.runtime.classify.inputs import Excerpter, Windower, Windows
 from sortgate.runtime.classify.labels import Heads
 from sortgate.runtime.classify.lexical import read_lexically
 from sortgate.runtime.decision import Assessment

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime import crf
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.model import Calibration
 from sortgate.runtime.tag.inputs import Encoded
 from sortgate.runtime.tag.labels import Labels, forbidden, to_spans
+from sortgate.runtime.tag.lexical import log_partition, path_score, viterbi
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +58,8 @@ def assess(
 ) -> list[Assessment]:
     assessments, cut_off = [Assessment()] * len(scores), calibration.min_familiarity
     for positions, emissions, transitions in chains(scores, calibration):
-        paths = crf.viterbi(emissions, transitions)
-        log_p = crf.path_score(emissions, transitions, paths) - crf.log_partition(emissions, transitions)
+        paths = viterbi(emissions, transitions)
+        log_p = path_score(emissions, transitions, paths) - log_partition(emissions, transitions)
         for position, path, p in zip(positions, paths.tolist(), np.exp(log_p).tolist(), strict=True):
             item = scores[position]
             assessments[position] = Assessment(

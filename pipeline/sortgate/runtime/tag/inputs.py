@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sortgate.runtime.tag.labels import SHAPES, Word, shape, split_words
 from sortgate.runtime.tokenizer import FrozenTokenizer
-from sortgate.runtime.words import SHAPES, Word, shape, split_words
 
 SHAPE_IDS = 1 + 3 * SHAPES
 """0 for special tokens, then each shape after a space, after no space, and within a word."""

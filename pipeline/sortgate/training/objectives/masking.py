@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from sortgate.errors import SortgateError
-from sortgate.models.encoder import attention_mask, pad
+from sortgate.training.encoder import attention_mask, pad
 from sortgate.training.settings import MaskingSettings
 
 NO_WORD = -1

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 from transformers import ElectraConfig, ElectraModel, PreTrainedModel
 
-from sortgate.models.encoder import prepare_for_training
+from sortgate.training.encoder import prepare_for_training
 from sortgate.training.objectives.base import Objective, encoder_flops
 from sortgate.training.objectives.masking import Masker, Tokens
 from sortgate.training.objectives.mlm import MaskedLanguageModel, embedding_table, token_loss

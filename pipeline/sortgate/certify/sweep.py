@@ -1,0 +1,76 @@
+"""Certify a gate's two thresholds, and trace risk against coverage.
+
+Whether a row is eligible is asked of `decide`, with the threshold under test set to zero. So each
+guard that serving applies is part of what is certified.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sortgate.certify.binomial import EXACT, BinomialTest
+from sortgate.certify.settings import SweepSettings
+from sortgate.certify.walk import Sample, candidate_thresholds, certify
+from sortgate.measure.calibration import ece
+from sortgate.measure.intervals import proportion
+from sortgate.measure.outcomes import Outcome
+from sortgate.runtime.certificate import Certificate
+from sortgate.runtime.decision import UNKNOWN, Thresholds, decide
+
+_MIN_BAND_ROWS = 30
+
+
+def certify_gate(
+    validation: Sequence[Outcome],
+    certification: Sequence[Outcome],
+    settings: SweepSettings,
+    test: BinomialTest = EXACT,
+) -> Certificate:
+    answer = certify(answer_sample(validation), answer_sample(certification), settings.risk_budget, test)
+    if answer.threshold is None or answer.start_threshold is None or not any(o.sublabel for o in validation):
+        return Certificate(Thresholds(answer.threshold), answer)
+
+    # The walk's start is known before certification; where it ended is not, so it must not shape this rule.
+    floor = answer.start_threshold
+    samples = sublabel_sample(validation, floor), sublabel_sample(certification, floor)
+    sublabel = certify(*samples, settings.sublabel_risk_budget, test)
+    return Certificate(Thresholds(answer.threshold, sublabel.threshold, floor), answer, sublabel)
+
+
+def answer_sample(outcomes: Sequence[Outcome]) -> Sample:
+    decisions = [decide(o.id, o.assessment, Thresholds(0)) for o in outcomes]
+    scores = [d.confidence if d.route == "accept" else -np.inf for d in decisions]
+    return Sample(np.array(scores), np.array([not o.correct for o in outcomes], bool))
+
+
+def sublabel_sample(outcomes: Sequence[Outcome], floor: float) -> Sample:
+    """Without the rows whose subclass was not labelled."""
+    judged = [o for o in outcomes if o.sublabel_correct is not None]
+    decisions = [decide(o.id, o.assessment, Thresholds(0, 0, floor)) for o in judged]
+    scores = [
+        d.guess.sublabel_confidence if d.guess and d.sublabel != UNKNOWN else -np.inf for d in decisions
+    ]
+    return Sample(np.array(scores), np.array([not o.sublabel_correct for o in judged], bool))
+
+
+def risk_coverage(validation: Sequence[Outcome], certification: Sequence[Outcome]) -> list[dict[str, Any]]:
+    """Each candidate threshold on the certification rows. The band is the rows that it accepts."""
+    sample = answer_sample(certification)
+    curve = []
+    for threshold in candidate_thresholds(answer_sample(validation)):
+        band = sample.scores >= threshold
+        if risk := proportion(sample.wrong[band]):
+            measured = risk.rows >= _MIN_BAND_ROWS
+            curve.append(
+                {
+                    "threshold": threshold,
+                    "accepted": risk.rows,
+                    "coverage": float(band.mean()),
+                    "risk": risk.value,
+                    "wilson_high": risk.high,
+                    "exact_high": EXACT.upper_bound(*sample.count(threshold)),
+                    "band_ece": ece(sample.scores[band], ~sample.wrong[band]) if measured else None,
+                }
+            )
+    return curve

@@ -1,0 +1,1 @@
+"""Calibration, intervals, the scorecard, and one definition of each figure."""

@@ -1,1 +1,0 @@
-"""Encoders, tokenizers and the layers on top of them."""

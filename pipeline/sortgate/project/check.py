@@ -1,0 +1,76 @@
+"""Whether a run may ship, from the files that git keeps alone."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sortgate.export.settings import PARITY_TOLERANCE
+from sortgate.project.runs import Run
+from sortgate.project.tools import dvc
+from sortgate.task import Paths, load_tasks
+
+
+@dataclass(frozen=True)
+class Result:
+    task: str
+    check: str
+    needs: str
+    found: str
+    passed: bool
+
+
+def check(run: Run) -> list[Result]:
+    """A stale task's checks are not judged: their figures belong to another model."""
+    with run.folder() as folder:
+        tasks = load_tasks(folder / "params.yaml")
+        changes = [*_changes(folder), *_broken_links(run)]
+    results = []
+    for task in tasks:
+        causes = list(dict.fromkeys(cause for stage, cause in changes if stage.endswith(f"@{task}")))
+        if task not in run.tasks:
+            causes = ["it has not been built"]
+        more = f" and {len(causes) - 3} more" if len(causes) > 3 else ""
+        found = f"{'; '.join(causes[:3])}{more}. Run `dvc repro report@{task}`" if causes else "in step"
+        results.append(Result(task, "lock", "in step with code and params", found, not causes))
+        results += [] if causes else _checks(run, task)
+    return results
+
+
+def _checks(run: Run, task: str) -> list[Result]:
+    paths, gap = Paths(task), run.metrics(task)["parity_max_diff"]
+    audit = run.json(paths.manifest)["audit"]
+    leaks = [f"{name}: {f['rows']}" for name, f in audit.items() if f["severity"] == "fail" and f["rows"]]
+    smoke = Result(task, "full run", "smoke is false", "a smoke run", False)
+    return [
+        *([smoke] if run.is_smoke(task) else []),
+        Result(task, "leak audit", "no leak", ", ".join(leaks) or "no leak", not leaks),
+        Result(task, "parity", f"≤ {PARITY_TOLERANCE:.0e}", f"{gap:.0e}", gap <= PARITY_TOLERANCE),
+        *(Result(task, g["name"], g["needs"], g["found"], g["passed"]) for g in run.json(paths.checks)),
+    ]
+
+
+def _changes(folder: Path) -> Iterator[tuple[str, str]]:
+    """Each stage that DVC finds changed, and why. What is in data/ on this machine does not matter."""
+    for stage, changes in json.loads(dvc("status", "--json", folder=folder)).items():
+        for change in changes:
+            if isinstance(change, str):
+                yield stage, f"{stage.partition('@')[0]}: {change}"
+                continue
+            for path, state in (item for paths in change.values() for item in paths.items()):
+                if isinstance(state, dict):
+                    yield from ((stage, f"the param {key} changed") for key in state)
+                elif not _is_cached(Path(path)):
+                    yield stage, f"{path} {'is missing' if state == 'deleted' else 'changed'}"
+
+
+def _broken_links(run: Run) -> Iterator[tuple[str, str]]:
+    """A stage that ran on other inputs than the stages before it last made, as after a partial run."""
+    for name, stage in run.stages.items():
+        for dep in stage["deps"]:
+            if run.digest(Path(dep["path"])) not in (None, dep["md5"]):
+                yield name, f"{name.partition('@')[0]} ran on an older {dep['path']}"
+
+
+def _is_cached(path: Path) -> bool:
+    return path.parts[0] == "data" and path.name != "manifest.json"

@@ -1,0 +1,207 @@
+"""Ship an arm that passes its checks and is not clearly worse; or go back to an earlier run.
+
+Shipping makes the annotated tags that DVC's model registry (GTO) reads: `TASK@v1.0.0`, and `TASK#prod#1`.
+"""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sortgate.errors import SortgateError
+from sortgate.measure.figures import MACRO_F1
+from sortgate.project import worktree
+from sortgate.project.check import Result, check
+from sortgate.project.compare import NothingSharedError, compare, risk_budget
+from sortgate.project.runs import Run, find_run
+from sortgate.project.tools import dvc, git
+from sortgate.runtime.bundle import MANIFEST
+from sortgate.task import Paths
+
+
+@dataclass(frozen=True)
+class Shipment:
+    tags: list[str]
+    before: str | None
+    """The revision to roll back to, if there was a model before."""
+    warnings: list[str]
+
+
+def judge(arm: Run, data: Path | None = None) -> list[Result]:
+    """Every task's lock must be in step. The other checks are those of the tasks that would ship."""
+    _require_commit(arm)
+    head, paths = find_run("HEAD"), worktree.pipeline_paths([arm, find_run("HEAD")], code=True)
+    if newer := worktree.newer_files(arm, paths):
+        raise SortgateError(
+            f"HEAD has changed {_some(newer)} since {arm.name} ran, and promoting would undo that. "
+            "Run the arm again on HEAD. To return to an earlier model, use `sortgate rollback`."
+        )
+    _refuse_edits(arm, paths)
+
+    results, tasks = check(arm), _new_models(arm)
+    if stale := [result for result in results if result.check == "lock" and not result.passed]:
+        return stale
+    if not tasks:
+        raise SortgateError(f"{arm.name} holds the models that are in prod already.")
+    if data and len(tasks) > 1:
+        raise SortgateError(f"--data judges one task, and {arm.name} changes {' and '.join(tasks)}.")
+    results = [result for result in results if result.task in tasks]
+    for task in tasks:
+        results += _same_checks(arm, head, task)
+        for current in _current_models(head, task):
+            if current.digest(Paths(task).bundle) != arm.digest(Paths(task).bundle):
+                with suppress(*[NothingSharedError] if data else []):
+                    results += _not_worse(arm, current, task, "validation")
+                results += _not_worse(arm, current, task, data) if data else []
+    return results
+
+
+def promote(arm: Run) -> Shipment:
+    """Takes an arm that `judge` passed."""
+    tasks, paths = _new_models(arm), worktree.pipeline_paths([arm, find_run("HEAD")], code=True)
+    return _ship(arm, tasks, paths, f"Promote {arm.name}: {', '.join(tasks)}")
+
+
+def roll_back(run: Run) -> Shipment:
+    """No check stands in the way, and code stays as it is."""
+    _require_commit(run)
+    if not run.tasks:
+        raise SortgateError(f"{run.name} holds no model. Name a version, such as TASK@v1.0.0, or a commit.")
+    if not (tasks := _new_models(run)):
+        raise SortgateError(f"{run.name} holds the models that are in prod already.")
+    paths = worktree.pipeline_paths([run, find_run("HEAD")], code=False)
+    _refuse_edits(run, paths)
+    shipment = _ship(run, tasks, paths, f"Roll back to {run.name}: {', '.join(tasks)}")
+    shipment.warnings.extend(
+        f"`sortgate check` now fails for {result.task}, on {result.check}: {result.found}"
+        for result in check(find_run("HEAD"))
+        if not result.passed
+    )
+    return shipment
+
+
+def _ship(run: Run, tasks: list[str], paths: list[str], message: str) -> Shipment:
+    for task in tasks:
+        if run.is_smoke(task):
+            raise SortgateError(f"{run.name} is a smoke run of {task}, which can never be put in prod.")
+        run.cached(Paths(task).bundle / MANIFEST)  # A tag is no use without the bundle.
+    head = find_run("HEAD")
+    earlier = [old for task in tasks for old in _current_models(head, task) if task in _differing(run, old)]
+
+    tags: list[str] = []
+    with worktree.committed(run, paths, message) as commit, ExitStack() as undo:
+        for task in tasks:
+            for tag, target in _plan_tags(task, Run(run.name, commit)).items():
+                _create_tag(tag, target, message)
+                undo.callback(git, "tag", "--delete", tag)
+                tags.append(tag)
+        undo.pop_all()
+
+    warnings = []
+    try:
+        dvc("checkout")
+    except SortgateError as error:
+        warnings.append(f"data/ may not hold this run yet: run `dvc pull`. {error}")
+    return Shipment(tags, str(earlier[0].commit)[:10] if earlier else None, warnings)
+
+
+def _new_models(run: Run) -> list[str]:
+    """The tasks whose model the run would replace in HEAD; failing any, those that are not in prod."""
+    return _differing(run, find_run("HEAD")) or [
+        task for task in run.tasks if task in _differing(run, in_production(task))
+    ]
+
+
+def _differing(run: Run, other: Run | None) -> list[str]:
+    return [t for t in run.tasks if not other or other.digest(Paths(t).bundle) != run.digest(Paths(t).bundle)]
+
+
+def _current_models(head: Run, task: str) -> list[Run]:
+    """HEAD's and prod's, which a pull request or a `gto assign` can set apart."""
+    runs = [run for run in (head, in_production(task)) if run and task in run.tasks]
+    return list({run.digest(Paths(task).bundle): run for run in runs}.values())
+
+
+def _same_checks(arm: Run, head: Run, task: str) -> Iterator[Result]:
+    """Or an arm could pass by dropping the check that it fails."""
+    own, prefix = arm.params(task), f"tasks.{task}.report.gates."
+    for key, bound in head.params(task).items():
+        if key.startswith(prefix) and bound is not None:
+            sign, found = (1 if key.endswith(".min") else -1), own.get(key)
+            if found is None or sign * found < sign * bound:
+                yield Result(task, "checks kept", f"{key} is {bound}", f"loosened to {found}", False)
+
+
+def _not_worse(arm: Run, current: Run, task: str, split: str | Path) -> Iterator[Result]:
+    """ECE is left to the quality checks, and risk to the certificate: more coverage rightly brings more."""
+    watched = ("accuracy", MACRO_F1, *["coverage"] * (risk_budget(arm, task) == risk_budget(current, task)))
+    comparison = compare(current, arm, task, split)
+    for difference in comparison.differences:
+        if difference.figure.startswith(watched) and (gap := difference.b_minus_a):
+            found = f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f}) on {gap.rows:,} {split} rows"
+            needs = f"not clearly below {current.name}"
+            yield Result(task, difference.figure, needs, found, difference.verdict != "worse")
+
+
+def _require_commit(run: Run) -> None:
+    if not run.commit:
+        raise SortgateError(
+            "Name an experiment or a git revision. `dvc exp save` makes one of the workspace."
+        )
+
+
+def _refuse_edits(run: Run, paths: list[str]) -> None:
+    if edited := worktree.edited_files(run, paths):
+        raise SortgateError(
+            f"The work tree has uncommitted edits to {_some(edited)} that are not {run.name}'s. "
+            "Commit or stash them first. If they are another experiment's, DVC has kept a copy."
+        )
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")
+
+
+def in_production(task: str) -> Run | None:
+    """The run that was last assigned to prod."""
+    assignments = _tags(task, r"#prod(#\d+)?")
+    if not assignments:
+        return None
+    commit = assignments[-1].commit
+    return next((version for version in _versions(task) if version.commit == commit), assignments[-1])
+
+
+def _plan_tags(task: str, run: Run) -> dict[str, str]:
+    """The tags that put the run's model in prod, with their commits. A model keeps its first version."""
+    bundle, versions = Paths(task).bundle, _versions(task)
+    counters = [int(tag.name.rpartition("#")[2]) for tag in _tags(task, r"[@#].*#\d+")]
+    assignment = f"{_artifact(task)}#prod#{max(counters, default=0) + 1}"
+    if known := next((version for version in versions if version.digest(bundle) == run.digest(bundle)), None):
+        return {assignment: str(known.commit)}
+    major = max((int(version.name.rpartition("@v")[2].partition(".")[0]) for version in versions), default=0)
+    return dict.fromkeys((f"{_artifact(task)}@v{major + 1}.0.0", assignment), str(run.commit))
+
+
+def _create_tag(name: str, commit: str, message: str) -> None:
+    time.sleep(1 - time.time() % 1)  # GTO orders tags by their time, in whole seconds.
+    git("tag", "--annotate", "--message", message, name, commit)
+
+
+def _versions(task: str) -> list[Run]:
+    return _tags(task, r"@v\d+\.\d+\.\d+")
+
+
+def _tags(task: str, suffix: str) -> list[Run]:
+    """Oldest first. A tag that is not annotated has no second field, and GTO ignores it."""
+    listing = git("tag", "--list", "--sort=taggerdate", "--format=%(refname:strip=2) %(*objectname)")
+    pattern = re.compile(re.escape(_artifact(task)) + suffix)
+    tags = (line.split() for line in listing.splitlines())
+    return [Run(*tag) for tag in tags if len(tag) == 2 and pattern.fullmatch(tag[0])]
+
+
+def _artifact(task: str) -> str:
+    """In a project below the repository's root, its folder is part of the name."""
+    folder = git("rev-parse", "--show-prefix").rstrip("/")
+    return f"{folder}={task}" if folder else task

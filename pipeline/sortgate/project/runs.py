@@ -1,0 +1,176 @@
+"""A run is what a dvc.lock records: in an experiment, at a git revision or in the workspace."""
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from sortgate.errors import SortgateError
+from sortgate.measure.scorecard import Entry, read_scorecard
+from sortgate.project.tools import git, succeeds
+from sortgate.task import Paths
+
+WORKSPACE = "workspace"
+LOCK = Path("dvc.lock")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    commit: str | None = None
+    """None for the workspace."""
+
+    def text(self, path: Path) -> str | None:
+        """A file that git keeps."""
+        if not self.commit:
+            return path.read_text("utf-8") if path.is_file() else None
+        blob = f"{self.commit}:./{path.as_posix()}"
+        return git("cat-file", "blob", blob) if succeeds("cat-file", "-e", blob) else None
+
+    def json(self, path: Path) -> Any:
+        try:
+            return json.loads(self.text(path) or "")
+        except ValueError as error:
+            raise SortgateError(f"{path} is missing or damaged in {self.name}. Run `dvc repro`.") from error
+
+    @cached_property
+    def stages(self) -> dict[str, Any]:
+        """The lock's record of each stage. DVC keeps those of a task that is gone; they are left out."""
+        tasks = self._yaml(Path("params.yaml")).get("tasks") or {}
+        locked = self._yaml(LOCK).get("stages", {})
+        return {name: stage for name, stage in locked.items() if name.partition("@")[2] in tasks}
+
+    @property
+    def tasks(self) -> list[str]:
+        """Those that ran to their report."""
+        return sorted(name.removeprefix("report@") for name in self.stages if name.startswith("report@"))
+
+    def params(self, task: str) -> dict[str, Any]:
+        """As the task's stages ran with them, by the keys that `dvc exp run -S` takes."""
+        own = (stage for name, stage in self.stages.items() if name.endswith(f"@{task}"))
+        sections = (flatten(values) for stage in own for values in stage.get("params", {}).values())
+        return {key: value for section in sections for key, value in section.items()}
+
+    def is_smoke(self, task: str) -> bool:
+        return bool(self.params(task).get("smoke"))
+
+    def digest(self, output: Path) -> str | None:
+        outs = (out for stage in self.stages.values() for out in stage["outs"])
+        return next((out["md5"] for out in outs if out["path"] == output.as_posix()), None)
+
+    def metrics(self, task: str) -> dict[str, Any]:
+        return self.json(Paths(task).metrics)[task]
+
+    def scorecard(self, task: str, split: str) -> list[Entry]:
+        path = Paths(task).scorecard
+        content = self.cached(path)
+        if hashlib.md5(content, usedforsecurity=False).hexdigest() != self.digest(path):
+            raise SortgateError(f"{path} is not the file that dvc.lock records. Run `dvc checkout`.")
+        return read_scorecard(io.BytesIO(content), split)
+
+    def cached(self, path: Path) -> bytes:
+        """A file that DVC keeps, from its cache or else its remote."""
+        import dvc.api
+
+        with self._from_cache(path):
+            return dvc.api.read(path.as_posix(), rev=self.commit, mode="rb")
+
+    def fetch(self, path: Path, folder: Path) -> Path:
+        """A copy, in the folder, of a whole output."""
+        from dvc.api import DVCFileSystem
+
+        with self._from_cache(path):
+            DVCFileSystem(rev=self.commit).get(path.as_posix(), str(folder / path.name), recursive=True)
+        return folder / path.name
+
+    @contextmanager
+    def _from_cache(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # DVC lets each remote's own errors through.
+            raise SortgateError(
+                f"{path} of {self.name} is in neither DVC's cache nor its remote ({error}). "
+                "Where it was built, run `dvc push` or `dvc exp push`."
+            ) from error
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """The run's files, without its data, where DVC can look at them."""
+        if not self.commit:
+            yield Path()
+            return
+        with TemporaryDirectory() as scratch:
+            archive, copy = Path(scratch, "run.zip"), Path(scratch, "run")
+            git("archive", "--output", str(archive), self.commit)
+            with zipfile.ZipFile(archive) as files:
+                files.extractall(copy)
+            git("init", folder=copy)
+            yield copy
+
+    def _yaml(self, path: Path) -> dict[str, Any]:
+        try:
+            return YAML(typ="safe").load(self.text(path) or "") or {}
+        except YAMLError as error:
+            raise SortgateError(f"{path} cannot be read in {self.name}: {error}") from error
+
+
+def find_run(name: str) -> Run:
+    """As in DVC, a git revision comes before an experiment, and an experiment on HEAD before any other."""
+    require_project()
+    if name == WORKSPACE:
+        return Run(name)
+    revision = ("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    if succeeds(*revision):
+        return Run(name, git(*revision))
+    on_head = experiments(git("rev-parse", "HEAD")).get(name)
+    found = [on_head] if on_head else [commit for _, known, commit in _experiment_refs() if known == name]
+    if len(found) > 1:
+        commits = ", ".join(commit[:10] for commit in found)
+        raise SortgateError(f'Several experiments are named "{name}". Give one of their commits: {commits}.')
+    if not found:
+        raise SortgateError(
+            f'"{name}" is neither an experiment nor a git revision. `dvc exp list --all-commits` lists the '
+            "experiments. An arm that failed leaves none: see `dvc queue status`."
+        )
+    return Run(name, found[0])
+
+
+def find_experiment(name: str) -> Run | None:
+    """On any commit."""
+    return next((Run(name, commit) for _, known, commit in _experiment_refs() if known == name), None)
+
+
+def experiments(baseline: str) -> dict[str, str]:
+    """The commit of each finished experiment that started from this commit, by name."""
+    return {name: commit for start, name, commit in _experiment_refs() if start == baseline}
+
+
+def require_project() -> None:
+    if not Path("dvc.yaml").is_file() or not Path("params.yaml").is_file():
+        raise SortgateError(
+            f"{Path.cwd()} has no dvc.yaml and params.yaml. Go to the folder that holds them."
+        )
+
+
+def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in section.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _experiment_refs() -> Iterator[tuple[str, str, str]]:
+    """DVC keeps each at refs/exps/, then its baseline's hash in two parts, then its name."""
+    for line in git("for-each-ref", "--format=%(objectname) %(refname)", "refs/exps/??/*/*").splitlines():
+        commit, ref = line.split()
+        first, rest, name = ref.split("/")[2:]
+        yield first + rest, name, commit

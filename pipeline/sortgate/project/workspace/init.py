@@ -1,0 +1,143 @@
+"""Make a workspace for some data, or add a task to one. Nothing is written until the data has passed."""
+
+import shlex
+import shutil
+import sysconfig
+from functools import partial
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+from ruamel.yaml import YAML
+
+from sortgate.data.pins import Pin
+from sortgate.data.readers import content, known_corpora
+from sortgate.errors import SortgateError
+from sortgate.kinds import Kind
+from sortgate.params import Name, TaskParams
+from sortgate.project.tools import has_identity
+from sortgate.project.workspace import definition, scaffold, starting
+from sortgate.project.workspace.columns import Choices, find_columns
+from sortgate.project.workspace.summary import choose_budget, expected_seconds, summarise
+from sortgate.project.workspace.survey import default_name, fetched, locate, pin_source, survey
+from sortgate.task import Paths, load_tasks
+
+
+def init(folder: Path, data: str | None, name: str | None, preset: str | None, choices: Choices) -> str:
+    """Returns what to tell the user."""
+    if preset and preset not in starting.presets():
+        raise SortgateError(f'There is no preset "{preset}". Choose from: {", ".join(starting.presets())}.')
+    if data:
+        pin = pin_source(data, folder)
+    elif corpus := known_corpora().get(preset or ""):
+        pin, data, name = corpus.PIN, corpus.PIN.hub, name or preset
+    else:
+        raise SortgateError("Name your labelled data with --from DATA.")
+    name = _valid_name(name or default_name(pin))
+    if adding := definition.is_workspace(folder):
+        _check_new_task(folder, name)
+    else:
+        _check_vacant(folder)
+    _check_outputs(folder, name, pin)
+
+    with fetched(pin, folder, data) as source:
+        layout = find_columns(content(source), choices)
+        render = partial(
+            starting.render,
+            layout.kind,
+            preset,
+            name=name,
+            pin=pin,
+            columns=layout.columns,
+            reader=layout.reader,
+        )
+        settings = _task_params(render(), name).dataset
+        try:
+            found = survey({"data": source}, layout.kind, settings)
+        except SortgateError as error:
+            hint = f"The columns were read as {layout.describe()}; the --FIELD-column options change that."
+            raise SortgateError(f"{error}\n{hint}" if layout.header else str(error)) from error
+    budget = choose_budget(len(found.sampled("certification")))
+    params = render(train_rows=len(found.sampled("train")), risk_budget=budget.chosen)
+    summary = summarise(name, layout, found, budget, expected_seconds(_task_params(params, name), found))
+
+    # DVC's own rules would be lost with the copy that `dvc exp run --temp` writes them in.
+    ignore = {f"data/{name}/.gitignore": "/*\n!/.gitignore\n!/manifest.json\n"}
+    if adding:
+        # Not committed: params.yaml may hold edits that are the user's to commit.
+        merged = starting.with_task((folder / "params.yaml").read_text("utf-8"), params)
+        pipeline = definition.with_artifact((folder / "dvc.yaml").read_text("utf-8"), name)
+        with scaffold.written(folder, {"params.yaml": merged, "dvc.yaml": pipeline, **ignore}):
+            load_tasks(folder / "params.yaml")
+        done = f"Added {name} to {folder / 'params.yaml'} and dvc.yaml, which are yours to commit."
+    else:
+        files = {"params.yaml": params, **ignore, **definition.generated_files([name])}
+        repository = scaffold.create(folder, files, f"Start a sortgate workspace for {name}")
+        around = "" if repository == folder.resolve() else f", as a commit in {repository}"
+        done = f"Made the workspace {folder}{around}. Its settings are in params.yaml."
+    return "\n".join([summary, "", f"{done} Next:", *_next_steps(folder, name, adding)])
+
+
+def _task_params(params: str, name: str) -> TaskParams:
+    section = YAML(typ="safe").load(params)["tasks"][name]
+    return Kind(section["kind"]).params.model_validate(section)
+
+
+def _valid_name(name: str) -> str:
+    try:
+        return TypeAdapter(Name).validate_python(name)
+    except ValidationError as error:
+        raise SortgateError(
+            f'"{name}" cannot name a task. Give --name a letter, then letters, digits and inner "-" or "_".'
+        ) from error
+
+
+def _check_outputs(folder: Path, name: str, pin: Pin) -> None:
+    """DVC deletes an output before each run, and one written among the data would break its pin."""
+    paths = Paths(name)
+    for output in (
+        folder / path
+        for path in (paths.manifest.parent, paths.ledger, paths.metrics, paths.checks, paths.plots)
+    ):
+        if output.exists():
+            raise SortgateError(
+                f"The task would write over {output}. Move that, or name the task otherwise with --name."
+            )
+        if pin.path and output.resolve().is_relative_to(locate(pin.path, folder)):
+            raise SortgateError(
+                f"The task would write {output} among its own data. Make the workspace outside that folder."
+            )
+
+
+def _check_vacant(folder: Path) -> None:
+    for name in ("params.yaml", *definition.generated_files([])):
+        if (folder / name).exists():
+            raise SortgateError(
+                f"{folder} is not a sortgate workspace, yet has its own {name}. "
+                "Choose another folder; a new one inside it will do."
+            )
+
+
+def _check_new_task(folder: Path, name: str) -> None:
+    for task in load_tasks(folder / "params.yaml").values():
+        if task.name.lower() == name.lower():  # Their outputs would share a folder on some file systems.
+            raise SortgateError(
+                f'{folder} already has a task "{task.name}". Add another with --name. To give this one more '
+                "data, run `sortgate add FILE` there, or `sortgate pin` if its data has changed."
+            )
+
+
+def _next_steps(folder: Path, name: str, adding: bool) -> list[str]:
+    steps = []
+    scripts = sysconfig.get_path("scripts")
+    if not shutil.which("sortgate") or not shutil.which("dvc"):  # DVC finds the stages on the PATH.
+        steps.append(f'export PATH={shlex.quote(scripts)}:"$PATH"')
+    if folder.resolve() != Path.cwd():
+        steps.append(f"cd {shlex.quote(str(folder))}")
+    steps += [
+        f"dvc repro report@{name}" if adding else "dvc repro",
+        f"sortgate predict data/{name}/bundle INPUT",
+    ]
+    lines = [f"  {step}" for step in steps]
+    if not has_identity(folder):
+        lines.append("Before `dvc exp run`, tell git who you are: `git config user.name` and `user.email`.")
+    return lines

@@ -1,1 +1,0 @@
-"""Calibration, certification and intervals: arrays in, numbers out."""
