@@ -53,6 +53,7 @@ stages:
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
       params:
@@ -161,7 +162,7 @@ stages:
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/data/text.py
         - pipeline/sortgate/kinds/${item.kind}/corpus.py
-        - pipeline/sortgate/kinds/${item.kind}/finetune.py
+        - pipeline/sortgate/kinds/${item.kind}/finetune
         - pipeline/sortgate/kinds/${item.kind}/network.py
         - pipeline/sortgate/kinds/${item.kind}/settings.py
         - pipeline/sortgate/kinds/${item.kind}/targets.py
@@ -170,6 +171,7 @@ stages:
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
         - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
         - pipeline/sortgate/training/batches.py
@@ -212,6 +214,7 @@ stages:
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
         - pipeline/sortgate/training/encoder.py
@@ -244,6 +247,7 @@ stages:
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
       params:
@@ -273,6 +277,7 @@ stages:
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
       params:
@@ -296,14 +301,19 @@ stages:
         - data/${key}/calibrate
         - data/${key}/sweep
         - stages/export.py
+        - pipeline/sortgate/certify/binomial.py
         - pipeline/sortgate/certify/evidence.py
         - pipeline/sortgate/certify/settings.py
+        - pipeline/sortgate/certify/sweep.py
+        - pipeline/sortgate/certify/walk.py
         - pipeline/sortgate/data/duplicates.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/data/settings.py
         - pipeline/sortgate/export/graph.py
         - pipeline/sortgate/export/settings.py
         - pipeline/sortgate/kinds/${item.kind}/network.py
+        - pipeline/sortgate/measure/calibration.py
+        - pipeline/sortgate/measure/intervals.py
         - pipeline/sortgate/measure/outcomes.py
         - pipeline/sortgate/runtime/${item.kind}
         - pipeline/sortgate/runtime/bundle.py
@@ -312,6 +322,7 @@ stages:
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
         - pipeline/sortgate/training/encoder.py
@@ -331,6 +342,7 @@ stages:
         - data/${key}/sources
         - data/${key}/manifest.json
         - data/${key}/dataset
+        - data/${key}/baseline
         - data/${key}/finetune
         - data/${key}/calibrate
         - data/${key}/sweep
@@ -348,7 +360,9 @@ stages:
         - pipeline/sortgate/data/settings.py
         - pipeline/sortgate/examples
         - pipeline/sortgate/inputs
+        - pipeline/sortgate/kinds/${item.kind}/calibrate.py
         - pipeline/sortgate/kinds/${item.kind}/measures.py
+        - pipeline/sortgate/kinds/${item.kind}/settings.py
         - pipeline/sortgate/kinds/${item.kind}/targets.py
         - pipeline/sortgate/markdown.py
         - pipeline/sortgate/measure/calibration.py
@@ -364,6 +378,7 @@ stages:
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/model.py
+        - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
       params:

@@ -78,11 +78,14 @@ tasks:
     graph:
       try_int8: true
     calibrate:
-      ood_percentile: 5
+      ood_percentile: 1
       novelty_percentile: 2.5
+      passage_percentile: 5 # One clause, or a second licence, can change the type.
+      escalate_short: true
     sweep:
       risk_budget: 0.05
       sublabel_risk_budget: 0.05
+      ceiling_ratio: 1.5
     report:
       gates:
         accuracy: {min: 0.87}
@@ -142,6 +145,7 @@ tasks:
       ood_percentile: 1
     sweep:
       risk_budget: 0.07
+      ceiling_ratio: 1.5
     report:
       gates:
         accuracy: {min: 0.8}

@@ -3,14 +3,17 @@
 python -m benchmarks.certificate
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from sortgate.certify.binomial import ANYTIME, EXACT, BinomialTest
 from sortgate.certify.verdict import check
-from sortgate.certify.walk import Sample, candidate_thresholds, certify
+from sortgate.certify.walk import Sample, candidate_thresholds, certify, choose_budget
+from sortgate.runtime.certificate import Claim
 
 BUDGET = 0.02
 SIZES = (300, 2000, 20_000)
@@ -42,6 +45,7 @@ class Record:
 
 
 JUST_OVER = Population(floor=0.0205, slope=0.0)
+NEAR_THE_CEILING = Population(floor=0.11, slope=0.0)
 POPULATIONS = {
     "90% accurate": Population(floor=0.0, slope=0.5),
     "96% accurate": Population(floor=0.002, slope=0.19),
@@ -79,27 +83,49 @@ def false_passes(draws: int, step: int, recertify: bool = False) -> float:
         if recertify:
             passed += any(certify(validation, look, BUDGET, ANYTIME).threshold is not None for look in looks)
         else:
-            passed += any(check(look, 0, BUDGET).verdict == "holds" for look in looks)
+            passed += any(check(look, Claim(BUDGET, 0, 0, 0, 0, 0)).verdict == "holds" for look in looks)
     return passed / draws
 
 
+def whole_procedure(population: Population, draws: int, rows: int, ceiling_ratio: float = 1.5) -> Record:
+    """Validation chooses the budget, and a near miss ships. A draw is judged by the bound that it states."""
+    rng, claims = np.random.default_rng(42), []
+    for _ in range(draws):
+        validation = population.draw(min(rows, 750), rng)
+        budget = choose_budget(validation, rows)
+        claims.append(certify(validation, population.draw(rows, rng), budget, ceiling=budget * ceiling_ratio))
+    stated = [(claim.threshold, claim.bound) for claim in claims if claim.threshold is not None]
+    violations = sum(population.risk(threshold) > bound for threshold, bound in stated)
+    return Record(len(stated) / draws, violations / draws, sum(1 - t for t, _ in stated) / draws)
+
+
 def main() -> None:
-    draws = 1000
-    print(f"{draws} draws at a budget of {BUDGET:.0%}: certified / violated / mean coverage\n")
-    print(f"{'':42}" + "".join(f"{f'{rows:,} rows':>24}" for rows in SIZES))
+    draws = 400
+
+    def show(model: str, method: str, run: Callable[[int], Record | float]) -> None:
+        cells = (
+            f"{r.certified:.0%}, {r.violated:.1%}, {r.coverage:.0%}" if isinstance(r, Record) else f"{r:.1%}"
+            for r in map(run, SIZES)
+        )
+        print(f"| {model} | {method} | {' | '.join(cells)} |", flush=True)
+
+    print(f"Of {draws} draws on {SIZES} rows: certified, violated, mean coverage\n")
     methods = {
         "naive": (None, 1),
         "sweep": (EXACT, 1),
         "recertify": (ANYTIME, 1),
-        "errors doubled": (ANYTIME, 2),
+        "recertify, errors doubled": (ANYTIME, 2),
     }
-    for name, method in product(POPULATIONS, methods):
-        records = (simulate(POPULATIONS[name], draws, rows, *methods[method]) for rows in SIZES)
-        cells = (f"{r.certified:.1%} / {r.violated:.1%} / {r.coverage:.0%}" for r in records)
-        print(f"{name:26}{method:16}" + "".join(f"{cell:>24}" for cell in cells), flush=True)
-    for command, recertify in (("evaluate", False), ("recertify", True)):
-        cells = (f"{false_passes(draws, rows // 10, recertify):>24.1%}" for rows in SIZES)
-        print(f"{'ten looks, false passes':26}{command:16}" + "".join(cells), flush=True)
+    for name, (method, (test, drift)) in product(POPULATIONS, methods.items()):
+        show(name, method, partial(simulate, POPULATIONS[name], draws, test=test, drift=drift))
+    for name, population in (POPULATIONS | {"11% wrong at any score": NEAR_THE_CEILING}).items():
+        show(name, "chosen budget and ceiling", partial(whole_procedure, population, draws))
+    show("2.05% wrong at any score", "ten looks of evaluate", lambda rows: false_passes(draws, rows // 10))
+    show(
+        "2.05% wrong at any score",
+        "ten recertifyings",
+        lambda rows: false_passes(draws // 4, rows // 10, True),
+    )
 
 
 if __name__ == "__main__":

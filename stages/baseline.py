@@ -2,19 +2,18 @@
 
 import json
 
-import numpy as np
-
-from sortgate.data.rows import read_split
-from sortgate.runtime.files import read_json
+from sortgate.data.rows import read_split, read_validation
+from sortgate.runtime.files import read_json, write_arrays
 from sortgate.task import Task, run
 
 
 def main(task: Task) -> None:
-    train, validation = (read_split(task.paths.dataset, split) for split in ("train", "validation"))
-    labels = read_json(task.paths.labels)
-    arrays = task.kind.baseline.fit(train, validation, labels, task.params.baseline, task.params.inputs)
-    task.paths.lexical.parent.mkdir(parents=True, exist_ok=True)
-    np.savez(task.paths.lexical, allow_pickle=False, labels=json.dumps(labels), **arrays)
+    params, paths = task.params, task.paths
+    train, validation = read_split(paths.dataset, "train"), read_validation(paths.dataset)
+    labels = read_json(paths.labels)
+    model, held_out = task.kind.baseline.fit(train, validation, labels, params.baseline, params.inputs)
+    write_arrays(paths.lexical, {"labels": json.dumps(labels), **model})
+    write_arrays(paths.held_out[0], held_out)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Check the graph against the PyTorch checkpoint, and pack what was certified into a bundle."""
 
 import shutil
+from pathlib import Path
 
 from sortgate.certify.evidence import write_evidence
-from sortgate.data.rows import SPLITS, read_split
+from sortgate.certify.sweep import with_budget
+from sortgate.data.rows import SPLITS, read_split, read_validation
 from sortgate.data.settings import DatasetSettings
 from sortgate.export.graph import check_parity
 from sortgate.measure.outcomes import read_outcomes
@@ -19,12 +21,12 @@ def main(task: Task) -> None:
     paths = task.paths
     network = load_checkpoint(paths.finetune, FrozenTokenizer(paths.tokenizer), task.kind.network.build)
     fp32 = open_model(paths.model_files("fp32.onnx"))
-    sequences = fp32.sequences([row.document for row in read_split(paths.dataset, "validation")])
+    sequences = fp32.sequences([row.document for row in read_validation(paths.dataset)])
     write_json(paths.parity, check_parity(network, fp32.graph, sequences))
 
     paths.bundle.mkdir(parents=True, exist_ok=True)
     for file in (
-        *vars(paths.model_files()).values(),
+        *filter(Path.exists, vars(paths.model_files()).values()),
         paths.calibrate / "model" / bundle.CALIBRATION,
         paths.sweep / "model" / bundle.CERTIFICATE,
     ):
@@ -33,7 +35,7 @@ def main(task: Task) -> None:
     write_evidence(
         paths.bundle,
         DatasetSettings(**manifest["rules"]),
-        task.params.sweep,
+        with_budget(task.params.sweep, bundle.read_certificate(paths.bundle)),
         # Test rows too: a study, or whoever read the report, may have chosen this model by them.
         seen=(row for split in SPLITS for row in read_split(paths.dataset, split, all_rows=True)),
         validation=read_outcomes(paths.calibrate / "model" / "validation.parquet"),

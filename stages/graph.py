@@ -2,7 +2,7 @@
 
 import shutil
 
-from sortgate.data.rows import read_split
+from sortgate.data.rows import read_validation
 from sortgate.export import int8
 from sortgate.export.graph import export_graph
 from sortgate.runtime.files import read_json, write_json
@@ -21,7 +21,7 @@ def main(task: Task) -> None:
     trial = None
     if task.params.graph.try_int8:
         int8.quantise(fp32.graph, shipped.graph)
-        validation = read_split(paths.dataset, "validation")
+        validation = read_validation(paths.dataset)
         trial = int8.compare(open_model(fp32), open_model(shipped), validation, task.params.graph)
         trial |= {"fp32_bytes": fp32.graph.stat().st_size, "int8_bytes": shipped.graph.stat().st_size}
     precision = "int8" if trial and trial["allowed"] else "fp32"

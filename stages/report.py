@@ -1,7 +1,7 @@
 """Predict the test split through the bundle, and write metrics, plots, a page and a model card."""
 
 from sortgate.data.readers import run_checks
-from sortgate.data.rows import read_split
+from sortgate.data.rows import read_split, read_validation
 from sortgate.measure.outcomes import write_outcomes
 from sortgate.measure.scorecard import evaluate, write_scorecard
 from sortgate.report.build import Artefacts, build_report
@@ -21,7 +21,10 @@ def main(task: Task) -> None:
         read_certificate(paths.sweep / "baseline").thresholds,
     )
     test = evaluate(read_split(paths.dataset, "test", all_rows=True), bundle, baseline)
-    validation = evaluate(read_split(paths.dataset, "validation"), bundle, baseline)
+    rows, scores = task.kind.calibrate.validation_scores(
+        bundle.model, read_validation(paths.dataset), paths.held_out
+    )
+    validation = evaluate(rows, bundle, baseline, scores)
     checks = [run_checks(task.sources, params.dataset, side.parse) for side in (test.model, test.baseline)]
 
     measures = task.kind.measures

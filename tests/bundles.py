@@ -91,6 +91,7 @@ def build_bundle(
     *,
     certification_rows: int = 200,
     mask: tuple[str, ...] = (),
+    ceiling_ratio: float = 1,
 ) -> Path:
     """Certified at 5% for type and subclass, unless the rows are too few. A title column turns titles on."""
     dataset = dataset or DatasetSettings.model_validate(
@@ -101,18 +102,18 @@ def build_bundle(
     rows = {split: make_rows(sizes[split], seed, titles=titles) for split, seed in SPLIT_SEEDS.items()}
     heads = label_set(rows["train"])
     inputs = ClassifierInputSettings(window_tokens=32, overlap_tokens=4, mask=mask)
-    lexical = baseline.fit(
+    lexical, _ = baseline.fit(
         rows["train"], rows["validation"], heads, ClassifierBaselineSettings(c_values=(1,)), inputs
     )
     spec = {"kind": "classify", "labels": heads, "inputs": inputs.model_dump() | {"titles": titles}}
-    return _pack(folder, spec, _graph(heads), lexical, rows, dataset)
+    return _pack(folder, spec, _graph(heads), lexical, rows, dataset, ceiling_ratio)
 
 
 def build_tag_bundle(folder: Path) -> Path:
     """Certified at 5%. The encoder's scores are all zero, so the feature CRF decides."""
     rows = {split: make_addresses(100, seed) for split, seed in SPLIT_SEEDS.items()}
     labels, settings = tag_dataset.label_set(rows["train"]), TaggerBaselineSettings(l2_values=(0.1,))
-    lexical = tag_baseline.fit(rows["train"], rows["validation"], labels, settings, TaggerInputSettings())
+    lexical, _ = tag_baseline.fit(rows["train"], rows["validation"], labels, settings, TaggerInputSettings())
     spec = {"kind": "tag", "labels": labels, "inputs": {"max_tokens": 32}}
     dataset = DatasetSettings.model_validate({"columns": {"spans": "spans"}})
     return _pack(folder, spec, _tag_graph(labels), lexical, rows, dataset)
@@ -125,10 +126,11 @@ def _pack(
     lexical: dict,
     rows: dict[str, list[Row]],
     dataset: DatasetSettings,
+    ceiling_ratio: float = 1,
 ) -> Path:
     files, sweep, labels = (
         bundle.model_files(folder),
-        SweepSettings(risk_budget=0.05),
+        SweepSettings(risk_budget=0.05, ceiling_ratio=ceiling_ratio),
         json.dumps(spec["labels"]),
     )
     folder.mkdir(parents=True)

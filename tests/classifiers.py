@@ -7,7 +7,7 @@ from transformers import PreTrainedModel
 
 from bundles import make_rows
 from sortgate.kinds.classify.dataset import label_set
-from sortgate.kinds.classify.finetune import ClassifierSupervision
+from sortgate.kinds.classify.finetune.supervision import ClassifierSupervision
 from sortgate.kinds.classify.network import Classifier
 from sortgate.kinds.classify.settings import ClassifierParams
 from sortgate.runtime.tokenizer import FrozenTokenizer

@@ -77,6 +77,10 @@ def build_workspace(full: Install, folder: Path, *sources: Path, epochs: int = 2
         task["encoder"] = {"pin": None, "layers": 1, "width": 32}
         task["finetune"].update(epochs=epochs, learning_rate=0.003, freeze_embeddings=False)
         task["calibrate"]["fuse"] = fuse
+        if not fuse:  # The plain recipe, in which the encoder is all that there is.
+            task["finetune"].update(probe=False, max_steps=None)
+            task["dataset"]["split"].update(train=0.55, validation=0.1, certification=0.2, test=0.15)
+            task["sweep"].update(risk_budget=0.1, ceiling_ratio=1)
     yaml.dump(params, folder / "params.yaml")
     return full.run("dvc", "repro", cwd=folder).stdout
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 SWAPS = {
-    "baseline": ("task.params.baseline, task.params.inputs", "task.params.inputs, task.params.baseline"),
+    "baseline": ("params.baseline, params.inputs", "params.inputs, params.baseline"),
     "calibrate": ("task.params.calibrate", "task.params.sweep"),
     "dataset": ("read_rows(task.sources, settings), settings", "task.sources, settings"),
     "finetune": ("labels, tokenizer, train", "tokenizer, labels, train"),

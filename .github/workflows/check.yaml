@@ -1,4 +1,4 @@
-# Fails a pull request whose lock is stale or whose model misses a gate. It needs no data and trains nothing.
+# Fails a pull request whose lock is stale or whose model misses a check. It needs no data and trains nothing.
 # To see the same summary here: `sortgate check --base main`.
 name: check
 on: pull_request

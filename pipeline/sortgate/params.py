@@ -52,6 +52,11 @@ class TaskParams(Settings):
     FIGURES: ClassVar[tuple[str, ...]] = ("accuracy", "ece", "coverage", "risk")
     """The validation figures that `report.gates` may name, as globs. A kind adds its own."""
 
+    @property
+    def cross_validates(self) -> bool:
+        """Whether it can do without a validation split."""
+        return False
+
     @model_validator(mode="after")
     def _roles_name_sources(self) -> Self:
         named = [*self.dataset.unlabelled, *self.dataset.train_only]
@@ -60,6 +65,12 @@ class TaskParams(Settings):
                 "dataset.unlabelled and dataset.train_only may name some, but not all, of these, "
                 f"once each: {', '.join(self.sources)}"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _can_validate(self) -> Self:
+        if not self.dataset.split.validation and not self.cross_validates:
+            raise ValueError("dataset.split.validation may be 0 only for a classifier with finetune.probe")
         return self
 
     @model_validator(mode="after")

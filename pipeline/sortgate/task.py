@@ -42,6 +42,7 @@ class Paths:
         self.lexical = data / "baseline" / "lexical.npz"
         self.pretrain = data / "pretrain"
         self.finetune = data / "finetune"
+        self.held_out = data / "baseline" / "held_out.npz", data / "finetune" / "held_out.npz"
         self.graph = data / "graph"
         self.calibrate = data / "calibrate"
         self.sweep = data / "sweep"
@@ -54,7 +55,13 @@ class Paths:
         self.plots = Path("plots", task)
 
     def model_files(self, graph: str = "model.onnx") -> ModelFiles:
-        return ModelFiles(self.finetune / "model.json", self.tokenizer, self.graph / graph, self.lexical)
+        return ModelFiles(
+            self.finetune / "model.json",
+            self.tokenizer,
+            self.graph / graph,
+            self.lexical,
+            self.finetune / "neighbours.npz",
+        )
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def test_verdict_follows_the_bounds(accepted, errors, verdict):
     sample = Sample(
         np.repeat([0.1, 0.9], [rejected, accepted]), np.arange(rejected + accepted) < rejected + errors
     )
-    result = check(sample, 0.5, 0.02)
+    result = check(sample, Claim(0.02, 0.5, 0.5, 0, 0, 0))
     assert result.verdict == verdict
     assert (result.risk_high <= 0.02, result.risk_low >= 0.02) == (verdict == "holds", verdict == "violated")
 
@@ -195,8 +195,7 @@ def test_escalations_alone_are_called_no_random_sample_and_cannot_recertify(eval
 def test_accepted_rows_alone_cannot_loosen_a_threshold():
     claim = Claim(0.05, 0.8, 0.9, rows=500, accepted=350, errors=5)
     found = [
-        check(Sample(np.full(300, 0.9) - (np.arange(300) < n), np.zeros(300, bool)), 0.8, 0.05)
-        for n in (0, 80)
+        check(Sample(np.full(300, 0.9) - (np.arange(300) < n), np.zeros(300, bool)), claim) for n in (0, 80)
     ]
     assert [selection(each, claim) for each in found] == ["accepted", None]
 
@@ -210,3 +209,11 @@ def test_texts_that_are_only_just_near_duplicates_of_seen_rows_are_recognised(tm
     assert jaccard(shingles(rows[0].text, 5), shingles(near[0].text, 5)) == 0.8
     assert sum(map(evidence.has_seen, near)) >= 497
     assert not any(map(evidence.has_seen, far))
+
+
+def test_near_miss_is_stated_by_inspect_and_tested_against_its_own_bound(cli, evaluate):
+    folder = build_bundle(Path("near"), certification_rows=52, ceiling_ratio=1.5)
+    claim = cli("inspect", folder, "--json").json["certificate"]["answer"]
+    assert claim["risk_budget"] == 0.05 < claim["risk_bound"] <= 0.075
+    assert "The budget of 5% was missed" in cli("inspect", folder).out
+    assert evaluate(folder, ROWS).json["answer"]["risk_budget"] == claim["risk_bound"]

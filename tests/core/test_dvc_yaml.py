@@ -40,10 +40,15 @@ def imported(node):
         yield from imported(child)
 
 
+def step_files(kind, step):
+    path = LIBRARY / "kinds" / kind / step
+    return path.glob("*.py") if path.is_dir() else [path.with_suffix(".py")]
+
+
 def code_of(stage, kind):
     script = ROOT / "stages" / f"{stage}.py"
     steps = re.findall(r"task\.kind\.(\w+)", script.read_text())
-    found, todo = set(), [script, *(LIBRARY / "kinds" / kind / f"{step}.py" for step in steps)]
+    found, todo = set(), [script, *(file for step in steps for file in step_files(kind, step))]
     while todo:
         path = todo.pop()
         if path in found or path in {LIBRARY / f"{name}.py" for name in INERT} or path.suffix == ".pyc":
@@ -106,7 +111,7 @@ def test_editing_the_report_reruns_the_report_alone(kind):
 
 @pytest.mark.parametrize(("kind", "other"), [KINDS, KINDS[::-1]])
 def test_editing_one_kind_trains_nothing_of_the_other(kind, other):
-    assert rerun_by(kind, f"*/{other}/*.py").isdisjoint(
+    assert rerun_by(kind, f"*/{other}/**/*.py").isdisjoint(
         {"tokenizer", "baseline", "pretrain", "finetune", "graph"}
     )
 

@@ -67,7 +67,7 @@ def test_the_repository_s_own_params_are_valid():
 
 def test_mailroom_ml_recipe_is_expressible(load):
     params = load(MAILROOM_ML)["mailroom"].params
-    assert (params.inputs.max_tokens, params.inputs.max_windows) == (8192, None)
+    assert (params.inputs.window_tokens, params.inputs.max_windows) == (8192, None)
     assert (params.finetune.accumulation, params.finetune.learning_rate) == (8, 2e-5)
 
 

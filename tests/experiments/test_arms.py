@@ -40,7 +40,7 @@ def test_keys_may_be_dotted_or_nested_and_arms_chosen_by_name(read):
     ("text", "names", "message"),
     [
         ("a: {epohcs: 4}", (), '(?s)the arm a .* Did you mean "epochs"'),
-        ("a: {tasks.licenses.finetune.epochs: 0}", (), "greater than 0"),
+        ("a: {tasks.licenses.finetune.batch_size: 0}", (), "greater than 0"),
         ("a: {epochs: 4}", ("b",), 'no arm "b"'),
         ("a: {epochs: 4}\na: {epochs: 5}", (), "duplicate key"),
         ("--temp: {epochs: 4}", (), "cannot name an arm"),

@@ -24,7 +24,7 @@ def exported(tmp_path_factory):
     supervision, _ = fit(bert(tokenizer.backend.get_vocab_size(), width=128), tokenizer, learning_rate=1e-3)
     export_graph(supervision.network, HEADS, fp32.graph)
     quantise(fp32.graph, int8.graph)
-    lexical = baseline.fit(
+    lexical, _ = baseline.fit(
         TRAIN, VALIDATION, HEADS, ClassifierBaselineSettings(c_values=(1,)), ClassifierInputSettings()
     )
     np.savez(fp32.lexical, labels=json.dumps(HEADS), **lexical)

@@ -215,7 +215,8 @@ def test_compare_and_promote_judge_on_the_new_rows_of_a_labelled_file(project, t
         "sortgate compare HEAD better --data ../claims.csv", succeeds=False
     )
 
-    write_csv(tmp_path / "odd.csv", [row | {"label": "claim"} for row in messages(900)[400::4]], text="Body")
+    other = {"claim": "billing", "billing": "claim"}
+    write_csv(tmp_path / "odd.csv", [r | {"label": other[r["label"]]} for r in messages(900)], text="Body")
     refusal = project("sortgate promote better --data ../odd.csv", succeeds=False)
     assert "odd.csv rows" in refusal
     assert "It fails: claims accuracy" in refusal

@@ -15,7 +15,7 @@ def printed(full, home):
 
 
 def test_sixty_documents_give_a_bundle_that_escalates_everything(printed, base, home):
-    assert "nothing is certified" in printed
+    assert "No answers are certified. Label " in printed
     decisions = base.predict(home / "two/data/letters/bundle", home / "letters")
     assert [decision["route"] for decision in decisions] == ["escalate"] * 60
 

@@ -135,8 +135,16 @@ def test_with_too_few_rows_all_files_are_written_and_say_why(tmp_path):
     found = metrics(uncertified)
     assert (found["coverage"], found["risk"], found["gates_passed"]) == (0, None, False)
     assert "every input escalates" in BeautifulSoup(render_page(uncertified), "lxml").h1.text
-    assert "more labelled" in render_card(uncertified)
+    assert "more distinct rows" in render_card(uncertified)
     assert len(read_json(tmp_path / "confusion.json")) == 80
+
+
+def test_a_missed_budget_is_in_the_headline_the_card_the_check_and_the_metrics(tmp_path):
+    near = make_report(build_bundle(tmp_path / "bundle", certification_rows=52, ceiling_ratio=1.5))
+    assert metrics(near)["risk_budget"] < metrics(near)["risk_bound"]
+    assert "misses the budget of 5%" in BeautifulSoup(render_page(near), "lxml").h1.text
+    assert "The budget of 5% was missed" in render_card(near)
+    assert (near.checks[0].passed, "was missed" in near.checks[0].found) == (True, True)
 
 
 TRUTH = np.arange(40) % 2

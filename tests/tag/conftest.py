@@ -71,7 +71,7 @@ def tagger(tmp_path_factory):
     np.savez(
         files.lexical,
         labels=json.dumps(labels),
-        **baseline.fit(train, validation, labels, PARAMS.baseline, PARAMS.inputs),
+        **baseline.fit(train, validation, labels, PARAMS.baseline, PARAMS.inputs)[0],
     )
     spec = {
         "kind": "tag",

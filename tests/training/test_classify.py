@@ -7,7 +7,7 @@ import torch
 from scipy.special import log_softmax
 
 from classifiers import HEADS, TRAIN, VALIDATION, fit, make_params
-from sortgate.kinds.classify.finetune import ClassifierSupervision, head_loss, select_epoch
+from sortgate.kinds.classify.finetune.supervision import ClassifierSupervision, head_loss, select_epoch
 from sortgate.kinds.classify.network import Classifier
 from sortgate.kinds.classify.settings import ClassifierFinetuneSettings, SelectionSettings
 from sortgate.kinds.classify.targets import IGNORED
@@ -133,3 +133,9 @@ def test_embeddings_train_unless_frozen(encoder, tokenizer, frozen):
     before = encoder.get_input_embeddings().weight.clone()
     fit(encoder, tokenizer, max_steps=1, freeze_embeddings=frozen, mlm_weight=0.1)
     assert torch.equal(encoder.get_input_embeddings().weight, before) == frozen
+
+
+def test_each_epoch_draws_at_most_so_many_groups_afresh(encoder, tokenizer):
+    supervision, rng = supervise(encoder, tokenizer, TRAIN, groups_per_epoch=10), np.random.default_rng(0)
+    first, second = ({window.row for window in supervision.examples(rng)} for _ in range(2))
+    assert (len(first), len(second), first == second) == (10, 10, False)

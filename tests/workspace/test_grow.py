@@ -53,7 +53,7 @@ def test_added_file_fills_every_split_though_it_lacks_the_extra_columns(before):
     after = build()
     assert before.items() < after.items()
     added = [after[row["text"]] for row in ROWS[100:]]
-    assert ", ".join(f"{split} {added.count(split)}" for split in SPLITS) in said
+    assert ", ".join(f"{split} {added.count(split)}" for split in ("train", "certification", "test")) in said
 
 
 def test_training_only_source_is_never_held_out_whatever_its_own_splits_say(before):

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,14 +10,19 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from mailroom_copy import write_copy
-from own_data import messages, write_csv, write_spans, write_tree
+from own_data import STREETS, messages, write_csv, write_spans, write_tree
 from sortgate import SortgateError
 from sortgate.cli import app
 from sortgate.data.fetch import fetch
+from sortgate.data.pins import Pin
+from sortgate.data.rows import Row
+from sortgate.data.settings import ColumnSettings
 from sortgate.examples import mailroom
 from sortgate.project.workspace import survey
 from sortgate.project.workspace.definition import missing_params
 from sortgate.project.workspace.init import init as start
+from sortgate.project.workspace.recipe import profile
+from sortgate.project.workspace.starting import render
 from sortgate.task import load_tasks
 
 COMMIT = "0123456789" * 4
@@ -87,20 +93,50 @@ def test_no_column_name_is_taken_for_yaml(name):
 
 
 @pytest.mark.parametrize(
-    ("rows", "tightest", "budget", "advice"),
+    ("rows", "advice", "share"),
+    [(60, "probably escalate everything", 0.22), (400, "to certify 5%", 0.22), (2000, "will choose", 0.16)],
+)
+def test_splits_are_sized_to_the_data_and_the_budget_is_left_to_validation(rows, advice, share):
+    said = init(write_csv(Path("a.csv"), messages(rows)))
+    certifying = int(re.search(r"(\d+) certification rows", said)[1])
+    assert f"{1 - 0.05 ** (1 / certifying):.1%} at the tightest" in said
+    assert advice in said
+    assert (params("a").sweep.risk_budget, params("a").sweep.ceiling_ratio) == ("auto", 1.5)
+    assert (params("a").dataset.split.validation, params("a").dataset.split.certification) == (0, share)
+
+
+def test_a_given_budget_is_kept_and_one_in_percent_is_refused(claims):
+    refused("such as 0.05 for 5%, not 5", claims, "--risk-budget", "5")
+    assert "in all to certify 3%" in init(claims, "--risk-budget", "0.03")
+    assert params("claims").sweep.risk_budget == 0.03
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "preset"),
     [
-        (60, "22.1%", 0.02, "will escalate everything. A good model could certify 48%"),
-        (400, "3.7%", 0.1, "set to 10%"),
-        (1000, "1.5%", 0.05, "set to 5%"),
-        (2000, "0.7%", 0.02, "set to 2%"),
+        ("Please send the card to my new flat in {}", "classify", "default"),
+        ("Play the newest album by {} in the kitchen", "tag", "default"),
+        ("Ik wil graag mijn rekening opzeggen bij {}", "classify", "multilingual"),
+        ("أريد إلغاء البطاقة من فضلك {}", "classify", "multilingual"),
+        ("请帮我取消订单 {}", "tag", "multilingual"),
+        ("4021 {} St Apt 7 Reno NV 89501", "tag", "scratch"),
     ],
 )
-def test_the_budget_is_one_that_the_rows_can_certify(rows, tightest, budget, advice):
-    assert f"{1 - 0.05 ** (5 / rows):.1%}" == tightest  # No error among the fifth that certifies.
-    said = init(write_csv(Path("a.csv"), messages(rows)))
-    assert tightest in said
-    assert advice in said
-    assert params("a").sweep.risk_budget == budget
+def test_the_text_chooses_a_recipe_that_is_valid(text, kind, preset):
+    shape = profile([Row(id="", text=text.format(name)) for name in STREETS], groups=10)
+    assert shape.preset(kind) == preset
+    columns = ColumnSettings(**{"label" if kind == "classify" else "spans": "truth"})
+    Path("params.yaml").write_text(
+        render(kind, preset, shape, name="t", pin=Pin(path="a.csv"), columns=columns)
+    )
+    pin = params("t", ".").encoder.pin
+    assert (pin is None, "multilingual" in str(pin)) == (preset == "scratch", preset == "multilingual")
+
+
+def test_long_documents_get_the_guards_that_suit_them():
+    init(write_csv(Path("a.csv"), [row | {"text": f"{row['text']} " * 6} for row in messages(60)]))
+    assert params("a").calibrate.passage_percentile
+    assert params("a").calibrate.novelty_percentile
 
 
 def test_a_folder_tree_makes_a_classify_task():
@@ -165,7 +201,7 @@ def test_the_modernbert_preset_is_the_reference_recipe_on_any_data(claims):
 def test_a_second_task_keeps_the_user_s_edits(claims):
     init(claims)
     file = Path("ws/params.yaml")
-    edited = file.read_text().replace("risk_budget: 0.02", "risk_budget: 0.03 # Agreed with legal.")
+    edited = file.read_text().replace("ceiling_ratio: 1.5 #", "ceiling_ratio: 1.2 # Agreed with legal.")
     file.write_text(edited)
     assert "dvc repro report@addresses" in init(write_spans(Path("addresses.jsonl"), 60))
     assert file.read_text().startswith(edited)
@@ -191,7 +227,7 @@ def test_a_hub_data_set_is_pinned_and_keeps_its_splits(monkeypatch):
 
 def test_a_floating_revision_is_refused_with_the_pin_to_use(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "repo_info", lambda *_, **__: SimpleNamespace(sha=COMMIT))
-    refused(f"--from hf://datasets/acme/tickets@{COMMIT}$", "hf://datasets/acme/tickets@main")
+    refused(f"Use hf://datasets/acme/tickets@{COMMIT}$", "hf://datasets/acme/tickets@main")
 
 
 @pytest.mark.parametrize(
@@ -217,7 +253,7 @@ def test_a_class_of_one_row_is_kept_and_pointed_out():
     [
         (["missing.csv"], "missing.csv does not exist"),
         (["claims.csv", "--name", "my task"], "cannot name a task"),
-        (["claims.csv", "--preset", "nonesuch"], "Choose from: mailroom, mailwoman"),
+        (["claims.csv", "--preset", "nonesuch"], "Choose from: default, mailroom, mailwoman"),
         (["claims.csv", "--preset", "mailwoman"], "is for a tag task"),
         (["claims.csv", "--text-column", "body"], '^claims.csv has no column "body"'),
         (["claims.csv", "--text-column", "none"], "No text column"),

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 from ruamel.yaml import YAML
-from sortgate.project.workspace.update import upgrade
 
 from own_data import messages, write_csv
 from sortgate.project.workspace import scaffold
 from sortgate.project.workspace.init import init
+from sortgate.project.workspace.update import upgrade
 
 GIT = {"vcs": "git", "commit_id": "abc"}
 

@@ -2,7 +2,7 @@
 
 `EXACT` is the exact binomial test, for one look at a fixed sample. `ANYTIME` may be repeated as the sample
 grows: it bets on several lower error rates, and by Ville's inequality the mean of the bets ever reaches 20
-with a chance of at most 5% if the true rate is on or over the budget. It pays with about 40% more rows.
+with a chance of at most 5% if the true rate is on or over the budget. It pays with 40 to 75% more rows.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,10 @@ class BinomialTest:
 
     def passes(self, accepted: ArrayLike, errors: ArrayLike, budget: float) -> NDArray[np.bool_]:
         """Whether so few errors would be too surprising from a model that is exactly on budget."""
-        return self.p_value(np.asarray(accepted), np.asarray(errors), budget) <= 1 - CONFIDENCE
+        rows, wrong = np.broadcast_arrays(accepted, errors)
+        passed = np.array(wrong < budget * rows)  # Which spares the costly test for the rest.
+        passed[passed] = self.p_value(rows[passed], wrong[passed], budget) <= 1 - CONFIDENCE
+        return passed
 
     def upper_bound(self, accepted: int, errors: int = 0) -> float:
         """The tightest budget that these counts pass. For `EXACT`, the one-sided Clopper-Pearson bound."""
@@ -37,15 +40,6 @@ class BinomialTest:
 
     def lower_bound(self, accepted: int, errors: int) -> float:
         return 1 - self.upper_bound(accepted, accepted - errors)
-
-    def errors_allowed(self, accepted: NDArray, budget: float) -> NDArray:
-        """The most that pass; -1 where none does."""
-        low, high = np.full(accepted.shape, -1), np.ceil(accepted * budget).astype(int)
-        while (high - low > 1).any():
-            middle = ((low + high) // 2).clip(0)
-            passed = self.passes(accepted, middle, budget)
-            low, high = np.where(passed, middle, low), np.where(passed, high, middle)
-        return low
 
     def rows_needed(self, error_rate: float, budget: float) -> int | None:
         """Accepted rows with which a model that errs at this rate passes; None if a million would not do."""

@@ -11,7 +11,14 @@ import numpy as np
 
 from sortgate.certify.binomial import EXACT, BinomialTest
 from sortgate.certify.settings import SweepSettings
-from sortgate.certify.walk import Sample, candidate_thresholds, certify
+from sortgate.certify.walk import (
+    Sample,
+    candidate_thresholds,
+    certify,
+    choose_budget,
+    likely_reach,
+    plan_walk,
+)
 from sortgate.measure.calibration import ece
 from sortgate.measure.intervals import proportion
 from sortgate.measure.outcomes import Outcome
@@ -27,15 +34,32 @@ def certify_gate(
     settings: SweepSettings,
     test: BinomialTest = EXACT,
 ) -> Certificate:
-    answer = certify(answer_sample(validation), answer_sample(certification), settings.risk_budget, test)
+    planning, rows = answer_sample(validation), len(certification)
+    budget = choose_budget(planning, rows) if settings.risk_budget == "auto" else settings.risk_budget
+    answer = certify(planning, answer_sample(certification), budget, test, _ceiling(budget, settings))
     if answer.threshold is None or answer.start_threshold is None or not any(o.sublabel for o in validation):
         return Certificate(Thresholds(answer.threshold), answer)
 
-    # The walk's start is known before certification; where it ended is not, so it must not shape this rule.
-    floor = answer.start_threshold
+    # The rule under test is fixed beforehand, and serving must drop no row from it. A subclass is never surer
+    # than its type, so that holds if its threshold, or its floor, is no lower than the type's threshold.
+    own = max(budget, 0.05) if settings.sublabel_risk_budget == "auto" else settings.sublabel_risk_budget
+    even, likely = (likely_reach(planning, rows, budget, test, chance) for chance in (0.5, 0.8))
+    start = plan_walk(sublabel_sample(validation, 0), rows, own, test, _ceiling(own, settings))[:1]
+    floor = answer.start_threshold if likely is None else min(likely, answer.start_threshold)
+    floor = 0.0 if start and even is not None and start[0] >= even else floor
+    loosest = answer.threshold if answer.threshold > floor else 0
     samples = sublabel_sample(validation, floor), sublabel_sample(certification, floor)
-    sublabel = certify(*samples, settings.sublabel_risk_budget, test)
+    sublabel = certify(*samples, own, test, _ceiling(own, settings), loosest)
     return Certificate(Thresholds(answer.threshold, sublabel.threshold, floor), answer, sublabel)
+
+
+def with_budget(settings: SweepSettings, certificate: Certificate) -> SweepSettings:
+    """With the budget that was chosen, so that a baseline or a renewal answers to the same one."""
+    return settings.model_copy(update={"risk_budget": certificate.answer.risk_budget})
+
+
+def _ceiling(budget: float, settings: SweepSettings) -> float:
+    return round(budget * settings.ceiling_ratio, 9)
 
 
 def answer_sample(outcomes: Sequence[Outcome]) -> Sample:

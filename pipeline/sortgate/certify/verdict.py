@@ -20,6 +20,7 @@ Verdict = Literal["holds", "violated", "too_few_rows", "not_random", "not_certif
 class Retest:
     verdict: Verdict
     risk_budget: float
+    """The bound that the certificate states."""
     rows: int
     accepted: int = 0
     errors: int = 0
@@ -31,11 +32,9 @@ class Retest:
     """About how many would show that it holds, at these rates. None if no number would."""
 
 
-def check(
-    sample: Sample, threshold: float | None, risk_budget: float, lenient: Sample | None = None
-) -> Retest:
+def check(sample: Sample, claim: Claim, lenient: Sample | None = None) -> Retest:
     """If `sample` may overstate the error, `lenient` is one that cannot, and gives the lower bound."""
-    rows = len(sample.scores)
+    rows, threshold, risk_budget = len(sample.scores), claim.threshold, claim.bound
     if threshold is None:
         return Retest(verdict="not_certified", risk_budget=risk_budget, rows=rows)
     accepted, errors = sample.count(threshold)
@@ -66,7 +65,7 @@ def check(
 def check_gate(outcomes: Sequence[Outcome], certificate: Certificate) -> tuple[Retest, Retest | None]:
     """The answer's check and the subclass's, which needs both a certificate and rows with a subclass."""
     thresholds = certificate.thresholds
-    answer = check(answer_sample(outcomes), thresholds.answer, certificate.answer.risk_budget)
+    answer = check(answer_sample(outcomes), certificate.answer)
     if answer.verdict == "too_few_rows" and selection(answer, certificate.answer) == "escalated":
         answer = replace(answer, verdict="not_random", more_rows=None)
     labelled = [outcome for outcome in outcomes if outcome.sublabel]
@@ -74,7 +73,7 @@ def check_gate(outcomes: Sequence[Outcome], certificate: Certificate) -> tuple[R
         return answer, None
     # Types without subclasses are judged in full, and the others only where a row has one.
     sample, lenient = (sublabel_sample(rows, thresholds.sublabel_floor) for rows in (outcomes, labelled))
-    return answer, check(sample, thresholds.sublabel, certificate.sublabel.risk_budget, lenient)
+    return answer, check(sample, certificate.sublabel, lenient)
 
 
 def selection(answer: Retest, claim: Claim) -> Literal["escalated", "accepted"] | None:

@@ -4,28 +4,38 @@ Validation fixes an ordered list of thresholds. Certification rows then test the
 the exact binomial test, and the walk stops at the first failure. Because the order is fixed in
 advance, no correction for multiple tests is needed.
 
+If the start fails, its own upper bound may ship instead, under a ceiling. That is still one test: if the
+start is over budget, the claim is false only when that bound is; if not, only when the walk passes the first
+threshold that is.
+
 A row that a guard rejects has the score -inf, so no threshold accepts it.
 """
 
+import math
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr, expit, logit, softmax
+from scipy.special import expit, logit, softmax
 
 from sortgate.certify.binomial import EXACT, BinomialTest
 from sortgate.runtime.certificate import Claim
 
+BUDGETS = (0.02, 0.05, 0.1)
+_LIKELY = 0.8
+_MOST = 2 / 3
 _STEPS = 100
-_DEVIATIONS = np.linspace(-3, 3, 9)
+_STRIDES = (1, 3, 8)
+_DRAWS = 400
+_WORTH_OF_PASSING, _WORTH_OF_MISSING = 0.2, 0.6
+"""A walk is worth its coverage and a little more; and only a part of that if it misses the budget."""
 _RISING = product(np.linspace(0.03, 0.45, 18) ** 2, np.linspace(-9, 2, 16), [0.5, 1, 1.5, 2.5])
 _FLOORS, _LEVELS, _SLOPES = np.array([*_RISING, *[(1e-4, -20, 1)] * 100]).T[..., None]
 """Curves of a row's chance to be wrong against its rank in confidence: a floor, and a logistic rise.
 
 The last hundred stand for a task that is simply easy.
 """
-_RATES = np.geomspace(5e-4, 1, 70)
 _DRIFTS = {1: 0.9, 2: 0.07, 4: 0.03}
 """By how much the errors may have grown since validation, and how likely that is."""
 
@@ -53,99 +63,118 @@ def candidate_thresholds(validation: Sample) -> list[float]:
 
 
 def plan_walk(
-    validation: Sample, certification_rows: int, risk_budget: float, test: BinomialTest = EXACT
+    validation: Sample, rows: int, risk_budget: float, test: BinomialTest = EXACT, ceiling: float = 0
 ) -> list[float]:
-    """The thresholds to test, from the one most likely to pass to the loosest.
+    """The thresholds to test on so many rows: the start and the stride that do best on imagined ones.
 
-    With few rows the strictest is a poor start: it accepts so few that one error ends the walk. With many,
-    a strict start costs nothing, and survives a validation split that was lucky or is out of date.
+    With few rows, a strict start or a short stride lets one unlucky error end the walk. With many, a strict
+    start costs nothing, and survives a validation split that was lucky or is out of date.
     """
-    thresholds = candidate_thresholds(validation)
-    if not thresholds:
+    if not (thresholds := candidate_thresholds(validation)):
         return []
-    power = _power(validation, thresholds, certification_rows, risk_budget, test)
-    start = len(power) - 1 - int(np.argmax(power[::-1]))  # Of equals, the one that accepts most.
-    return thresholds[start:]
+    accepted, errors = _imagined(validation, thresholds, rows)
+    passes, worth = test.passes(accepted, errors, risk_budget), _WORTH_OF_PASSING + accepted / max(rows, 1)
+    near_miss = (
+        test.passes(accepted, errors, min(ceiling, 0.999)) if ceiling > risk_budget else np.zeros_like(passes)
+    )
+    last, plans = len(thresholds) - 1, []
+    for stride in _STRIDES:
+        reached = worth.copy()  # What the walk ends on, if it passes here.
+        for step in reversed(range(last)):
+            then = min(step + stride, last)
+            reached[:, step] = np.where(passes[:, then], reached[:, then], worth[:, step])
+        gains = np.where(passes, reached, near_miss * worth * _WORTH_OF_MISSING).mean(axis=0)
+        # Of equals, the strictest start; but the loosest if none is any good.
+        plans.append((gains.max(), -stride, int(gains.argmax()) if gains.any() else last))
+    _, back, start = max(plans)
+    return [*thresholds[start:last:-back], thresholds[last]]
 
 
-def supported_budget(validation: Sample, certification_rows: int) -> float | None:
-    """The tightest whole percent that validation gives four chances in five of being certified."""
-    if thresholds := candidate_thresholds(validation):
-        for budget in np.arange(1, 51) / 100:
-            if _power(validation, thresholds, certification_rows, budget, EXACT).max() >= 0.8:
-                return float(budget)
-    return None
+def likely_reach(
+    validation: Sample, rows: int, risk_budget: float, test: BinomialTest = EXACT, least: float = _LIKELY
+) -> float | None:
+    """The loosest threshold whose chance to pass is at least `least`, if any's is."""
+    if not (thresholds := candidate_thresholds(validation)):
+        return None
+    chances = test.passes(*_imagined(validation, thresholds, rows), risk_budget).mean(axis=0)
+    return min((t for t, chance in zip(thresholds, chances, strict=True) if chance >= least), default=None)
 
 
-def _power(
-    validation: Sample, thresholds: list[float], rows: int, risk_budget: float, test: BinomialTest
-) -> NDArray:
-    """For each threshold, its chance to pass on so many certification rows.
+def choose_budget(validation: Sample, rows: int) -> float:
+    """The tightest of `BUDGETS` that is likely to pass at a threshold that accepts most inputs."""
+    for budget in BUDGETS[:-1]:
+        reach = likely_reach(validation, rows, budget)
+        if reach is not None and validation.count(reach)[0] >= _MOST * len(validation.scores):
+            return budget
+    return BUDGETS[-1]
 
-    It is averaged over the true error rate, and over how many rows will be accepted. Power jumps at each
-    count that allows one more error, so the expected count alone would pick a start with no row to spare.
+
+def supported_budget(validation: Sample, rows: int) -> float | None:
+    """The tightest whole percent that is likely to pass."""
+    budgets = (percent / 100 for percent in range(1, 51))
+    return next((budget for budget in budgets if likely_reach(validation, rows, budget) is not None), None)
+
+
+def _imagined(validation: Sample, thresholds: list[float], rows: int) -> tuple[NDArray, NDArray]:
+    """[draw, threshold]: the accepted rows and their errors, in samples that validation makes plausible.
+
+    Each draw takes a curve by how well it explains validation, so thresholds share their evidence.
     """
     accepted, errors = np.array([validation.count(threshold) for threshold in thresholds]).T
-    coverage = accepted / len(validation.scores)
-    spread = np.sqrt(coverage * (1 - coverage) * (1 / rows + 1 / len(validation.scores))) if rows else 0
-    counts = np.round(rows * np.clip(coverage + spread * _DEVIATIONS[:, None], 0, 1))
-    allowed = test.errors_allowed(counts, risk_budget)
-    chances = _chances_of_rates(accepted, errors)
-    steps, rates = np.nonzero((chances > 1e-5) & (3 * risk_budget > _RATES))  # The rest would add nothing.
-    power = bdtr(allowed[:, steps].clip(0), counts[:, steps].astype(int), _RATES[rates]) * (
-        allowed[:, steps] >= 0
-    )
-    return np.bincount(steps, softmax(-(_DEVIATIONS**2) / 2) @ power * chances[steps, rates], len(thresholds))
-
-
-def _chances_of_rates(accepted: NDArray, errors: NDArray) -> NDArray:
-    """[threshold, rate]: how likely each of `_RATES` is to be the true error among the rows that it accepts.
-
-    Each curve counts by how well it explains validation, so a threshold borrows evidence from the others.
-    """
-    rows, wrong = np.diff(accepted, prepend=0), np.diff(errors, prepend=0)
-    ranks = (accepted - rows / 2 + 0.25) / (accepted[-1] + 0.5)
+    band, wrong = np.diff(accepted, prepend=0), np.diff(errors, prepend=0)
+    ranks = (accepted - band / 2 + 0.25) / (accepted[-1] + 0.5)
     curves = (_FLOORS + (1 - _FLOORS) * expit(_LEVELS + _SLOPES * logit(ranks))).clip(max=0.99)
-    weights = softmax(np.log(curves) @ wrong + np.log1p(-curves) @ (rows - wrong))
-    curves, weights = curves[weights > 1e-5], weights[weights > 1e-5]
-    risks = (curves * rows).cumsum(axis=1) / accepted
-    chances = np.zeros((len(accepted), len(_RATES)))
-    for factor, chance in _DRIFTS.items():
-        nearest = np.sqrt(_RATES[1:] * _RATES[:-1]).searchsorted(factor * risks)
-        np.add.at(chances, (np.arange(len(accepted)), nearest), chance * weights[:, None])
-    return chances
+    weights = softmax(np.log(curves) @ wrong + np.log1p(-curves) @ (band - wrong))
+
+    rng = np.random.default_rng(0)
+    shares = rng.dirichlet(np.append(band, len(validation.scores) - accepted[-1]) + 1e-3, _DRAWS)
+    counts = rng.multinomial(rows, shares)[:, :-1]
+    drifts = rng.choice(list(_DRIFTS), (_DRAWS, 1), p=list(_DRIFTS.values()))
+    chances = (drifts * curves[rng.choice(len(curves), _DRAWS, p=weights)]).clip(max=1)
+    return counts.cumsum(axis=1), rng.binomial(counts, chances).cumsum(axis=1)
 
 
 def certify(
-    validation: Sample, certification: Sample, risk_budget: float, test: BinomialTest = EXACT
+    validation: Sample,
+    certification: Sample,
+    risk_budget: float,
+    test: BinomialTest = EXACT,
+    ceiling: float = 0,
+    loosest: float = 0,
 ) -> Claim:
+    """The walk stops short of any threshold below `loosest`, which may depend on the certification rows."""
     rows = len(certification.scores)
-    walk = plan_walk(validation, rows, risk_budget, test)
-    if not walk:
-        return Claim(risk_budget, None, None, rows, 0, 0, "No validation row gets past the guards.")
-    passed = None
-    for threshold in walk:
-        if not test.passes(*certification.count(threshold), risk_budget):
-            break
-        passed = threshold
-    accepted, errors = certification.count(walk[0] if passed is None else passed)
-    failure = _explain(certification, walk[0], risk_budget, test) if passed is None else None
-    return Claim(risk_budget, passed, walk[0], rows, accepted, errors, failure)
-
-
-def _explain(certification: Sample, start: float, risk_budget: float, test: BinomialTest) -> str:
-    rows, (accepted, errors) = len(certification.scores), certification.count(start)
-    certified = np.ceil(test.upper_bound(accepted, errors) * 1000) / 1000  # Never down to the budget.
-    found = (
-        f"The starting threshold accepts {accepted} of {rows} certification rows with {errors} wrong, "
-        f"which certifies {certified:.1%}, not {risk_budget:.1%}."
+    planned = plan_walk(validation, rows, risk_budget, test, ceiling)
+    if not (walk := [threshold for threshold in planned if threshold >= loosest]):
+        failure = (
+            "Loosen sweep.risk_budget: too few types are accepted for the subclass's test."
+            if planned
+            else "Loosen the guards under `calibrate`: no validation row gets past them."
+        )
+        return Claim(risk_budget, None, None, rows, 0, 0, failure)
+    passed = list(
+        takewhile(lambda threshold: test.passes(*certification.count(threshold), risk_budget), walk)
     )
+    threshold = passed[-1] if passed else walk[0]
+    accepted, errors = certification.count(threshold)
+    bound = risk_budget if passed else math.ceil(test.upper_bound(accepted, errors) * 1000) / 1000
+    if passed or (bound <= ceiling and bound < 1):
+        return Claim(risk_budget, threshold, walk[0], rows, accepted, errors, risk_bound=bound)
+    failure = (
+        f"{_advice(certification, threshold, risk_budget, test)} The starting threshold accepts {accepted} "
+        f"of {rows} certification rows with {errors} wrong, which certifies {bound:.1%}, "
+        f"not {risk_budget:.1%}."
+    )
+    return Claim(risk_budget, None, threshold, rows, accepted, errors, failure)
+
+
+def _advice(certification: Sample, start: float, risk_budget: float, test: BinomialTest) -> str:
+    rows, (accepted, errors) = len(certification.scores), certification.count(start)
     if needed := test.rows_needed(errors / max(accepted, 1), risk_budget):
-        more = max(int(np.ceil(needed * rows / accepted if accepted else needed)) - rows, 1)
-        bound = "about" if accepted else "at least"
-        return f"{found} It would take {bound} {more} more labelled, distinct certification rows."
+        more = max(math.ceil(needed * rows / accepted if accepted else needed) - rows, 1)
+        return f"Label {'about' if accepted else 'at least'} {more} more distinct rows to certify on."
     # These counts only word the advice. More rows move the start to a stricter threshold.
     stricter = (certification.count(t) for t in candidate_thresholds(certification) if t >= start)
     if any(n >= accepted / 10 and test.lower_bound(n, wrong) <= risk_budget for n, wrong in stricter):
-        return f"{found} These rows do not show whether the model meets the budget. Label more, or raise it."
-    return f"{found} At that error rate more rows will not help: improve the model or raise the budget."
+        return "Label more rows, or raise the budget: these do not show whether the model meets the budget."
+    return "Improve the model, or raise the budget: at this error rate, more rows will not help."

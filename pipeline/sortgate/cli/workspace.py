@@ -30,7 +30,16 @@ def init(
         str | None, typer.Option(metavar="TASK", help="The task's name. By default, the data's.")
     ] = None,
     preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A starting recipe: mailroom, modernbert or mailwoman.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="A recipe: default, multilingual, scratch, mailroom, modernbert or mailwoman. "
+            "Without it, the text decides among the first three.",
+        ),
+    ] = None,
+    risk_budget: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="The error to certify, as 0.02. By default, validation chooses."),
     ] = None,
     text_column: Annotated[str | None, _column("The text.")] = None,
     label_column: Annotated[str | None, _column("The type.")] = None,
@@ -58,7 +67,7 @@ def init(
     with needs("train", "sortgate init"):
         from sortgate.project.workspace.init import init
 
-        print(init(folder, data, name, preset, choices))
+        print(init(folder, data, name, preset, choices, risk_budget))
 
 
 def add(

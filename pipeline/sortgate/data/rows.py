@@ -1,6 +1,6 @@
 """A labelled row, and its Parquet form. Both kinds of task share the schema."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from sortgate.runtime.records import Document, Span
 
 HELD_OUT = ("validation", "certification", "test")
 SPLITS = ("train", *HELD_OUT)
+FOLDS = 5
 TRAIN_ONLY = "train_only"
 """In place of a split, on a row from a source that may only train."""
 SYNTHETIC, UNLABELLED = "synthetic", "unlabelled"
@@ -31,6 +32,8 @@ class Row:
     split: str = ""
     sampled: bool = True
     """Trained on, or scored: a held-out split scores one row of each group, and training caps them."""
+    fold: int = -1
+    """Where there is no validation split: the fold in which a training row is held out. -1: in none."""
 
     @property
     def document(self) -> Document:
@@ -41,7 +44,7 @@ class Row:
 _SPAN = pa.struct({"label": pa.string(), "start": pa.int32(), "end": pa.int32(), "text": pa.string()})
 _SCHEMA = pa.schema(
     dict.fromkeys(("id", "text", "title", "filename", "label", "sublabel"), pa.string())
-    | {"spans": pa.list_(_SPAN), "group": pa.string(), "sampled": pa.bool_()}
+    | {"spans": pa.list_(_SPAN), "group": pa.string(), "sampled": pa.bool_(), "fold": pa.int8()}
 )
 
 
@@ -58,6 +61,20 @@ def read_split(dataset: Path, split: str, *, all_rows: bool = False) -> list[Row
             fields["spans"] = tuple(Span(**span) for span in fields["spans"])
         rows.append(Row(**fields, split=split))
     return [row for row in rows if all_rows or row.sampled]
+
+
+def read_validation(dataset: Path) -> list[Row]:
+    """The validation split or, if that is empty, one training row of each group that a fold holds out."""
+    if rows := read_split(dataset, "validation"):
+        return rows
+    return list({row.group: row for row in read_split(dataset, "train") if row.fold >= 0}.values())
+
+
+def folds(train: Sequence[Row], validation: Sequence[Row]) -> Iterator[tuple[list[int], list[int]]]:
+    """The positions of the rows to fit on, and of those to score. A validation split is the only fold."""
+    for fold in sorted({row.fold for row in validation}):
+        fitted = [i for i, row in enumerate(train) if fold < 0 or row.fold != fold]
+        yield fitted, [i for i, row in enumerate(validation) if row.fold == fold]
 
 
 def read_training_rows(dataset: Path) -> list[Row]:

@@ -41,7 +41,8 @@ class DuplicateSettings(Settings):
 
 class SplitSettings(Settings):
     train: OpenShare = 0.55
-    validation: OpenShare = 0.10
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.10
+    """At 0, a classifier with `finetune.probe` cross-validates on its training rows."""
     certification: OpenShare = 0.20
     test: OpenShare = 0.15
     seed: int = 42
@@ -60,7 +61,7 @@ class DatasetSettings(Settings):
     options: dict[str, Any] = {}
     """The example reader's own settings."""
     unlabelled: tuple[str, ...] = ()
-    """The names of sources that hold only text, for the tokenizer and pre-training. They are streamed."""
+    """The names of sources that hold only text, for the tokenizer, pre-training and the probe."""
     train_only: tuple[str, ...] = ()
     """The names of sources that are no random sample, such as an LLM's answers to escalations."""
     labels: LabelRules = LabelRules()

@@ -17,10 +17,11 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from sortgate.data.duplicates import DuplicateIndex, fingerprint
 from sortgate.data.ledger import Ledger
-from sortgate.data.rows import HELD_OUT, SPLITS, TRAIN_ONLY, Row
+from sortgate.data.rows import FOLDS, HELD_OUT, SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings, DuplicateSettings, SplitSettings
 
 DUPLICATE, BRIDGE = "duplicates a held-out row", "would join two splits"
+_FOLDED_GROUPS = 1500
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,19 @@ def assign_splits(rows: Sequence[Row], settings: DatasetSettings, ledger: Ledger
     marked = {name for name, group in groups.items() if any(row.split in given for row in group)}
     free = {name: group for name, group in groups.items() if name not in marked}
     known = {name: split for name, group in free.items() if (split := max(map(earlier, group)))}
-    carved = _carve(free, known, [split for split in SPLITS if split not in given], settings.split)
+    carved = _carve(
+        free,
+        known,
+        [split for split in SPLITS if split not in given and getattr(settings.split, split)],
+        settings.split,
+    )
     placed = [
         replace(row, group=name, split=carved.get(name) or row.split or "train")
         for name, group in groups.items()
         for row in group
     ]
+    if not any(row.split == "validation" for row in placed):
+        placed = _with_folds(placed, settings.split.seed)
     only = [row for row in rows if row.split == TRAIN_ONLY]
     added, clashing = _add_train_only(only, placed, population, settings.duplicates) if only else ([], [])
     sampled = sorted(_sample([*placed, *added], settings, ledger), key=lambda row: row.id)
@@ -138,16 +146,28 @@ def _carve(
     shares = np.array([getattr(settings, split) for split in splits])
     cuts = shares.cumsum() / shares.sum()
     assigned = dict(known)
-    for names in strata.values():
+    for label, names in strata.items():
+        # Cutting each of many tiny types at the same places would round all their shares the same way.
+        offset = 0.5 if settings.validation else _uniform(settings.seed, label)
         new = sorted((name for name in names if name not in known), key=lambda n: _draw(settings.seed, n))
         for rank, name in enumerate(new):
             if len(new) < len(names):  # By rank, rows that arrive a few at a time would all train.
-                assigned[name] = splits[
-                    cuts.searchsorted(int.from_bytes(_draw(settings.seed, name)[:6]) / 2**48)
-                ]
+                assigned[name] = splits[cuts.searchsorted(_uniform(settings.seed, name))]
             else:  # However rare a type is, its first group trains.
-                assigned[name] = splits[cuts.searchsorted((rank + 0.5) / len(new))] if rank else "train"
+                assigned[name] = splits[cuts.searchsorted((rank + offset) / len(new))] if rank else "train"
     return assigned
+
+
+def _with_folds(rows: list[Row], seed: int) -> list[Row]:
+    """Each type's training groups are dealt to the folds in turn. Of many, a sample is the only fold."""
+    order = sorted(
+        {(r.label or "", _uniform(seed + 1, r.group), r.group) for r in rows if r.split == "train"}
+    )
+    if len(order) <= _FOLDED_GROUPS:
+        fold = {group: rank % FOLDS for rank, (*_, group) in enumerate(order)}
+    else:
+        fold = {group: 0 for _, draw, group in order if draw < min(1 / FOLDS, _FOLDED_GROUPS / len(order))}
+    return [replace(row, fold=fold.get(row.group, -1)) for row in rows]
 
 
 def _sample(rows: list[Row], settings: DatasetSettings, ledger: Ledger) -> Iterable[Row]:
@@ -156,6 +176,10 @@ def _sample(rows: list[Row], settings: DatasetSettings, ledger: Ledger) -> Itera
         cap = settings.max_train_rows_per_group if row.split == "train" else 1
         taken[row.group] += 1
         yield replace(row, sampled=cap is None or taken[row.group] <= cap)
+
+
+def _uniform(seed: int, key: str) -> float:
+    return int.from_bytes(_draw(seed, key)[:6]) / 2**48
 
 
 def _draw(seed: int, key: str) -> bytes:

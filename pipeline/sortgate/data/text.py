@@ -3,7 +3,7 @@
 Only a bounded pool of text is in memory at a time, however many shards there are.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, islice
 from pathlib import Path
 
@@ -34,8 +34,8 @@ def write_shards(dataset: Path, texts: Iterable[str]) -> None:
 class TrainingText:
     """The sampled training rows, then the synthetic ones, then the unlabelled text."""
 
-    def __init__(self, dataset: Path) -> None:
-        tables = (dataset / f"{name}.parquet" for name in ("train", SYNTHETIC, UNLABELLED))
+    def __init__(self, dataset: Path, names: Sequence[str] = ("train", SYNTHETIC, UNLABELLED)) -> None:
+        tables = (dataset / f"{name}.parquet" for name in names)
         files = [*filter(Path.exists, tables), *sorted(dataset.glob(f"{UNLABELLED}/*.parquet"))]
         self._groups = [(file, i) for file in files for i in range(pq.read_metadata(file).num_row_groups)]
         self._rows = sum(map(_sampled_rows, files))
@@ -57,6 +57,12 @@ class TrainingText:
                 yield from map(
                     texts.take, np.array_split(rng.permutation(len(texts)), -(-len(texts) // size))
                 )
+
+
+def unlabelled_text(dataset: Path) -> Iterator[str]:
+    """In a shuffled order, so that the first texts are a sample."""
+    parts = TrainingText(dataset, [UNLABELLED]).shuffled(4096, np.random.default_rng(0))
+    return (text for part in parts for text in part.to_pylist())
 
 
 def _row_groups(texts: Iterable[str]) -> Iterator[list[str]]:

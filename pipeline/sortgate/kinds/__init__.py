@@ -1,4 +1,4 @@
-"""All that differs between kinds of task: one package per kind, with one module for each step below.
+"""All that differs between kinds of task: one package per kind, with a module or package for each step.
 
 A stage loads only the step that it needs, and dvc.yaml lists just that module, so editing one kind or one
 step reruns nothing else. The serving half of a kind is `sortgate.runtime.<kind>`.
@@ -6,13 +6,15 @@ step reruns nothing else. The serving half of a kind is `sortgate.runtime.<kind>
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from sortgate.runtime.model import C, Calibration, Model, S
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from numpy.typing import NDArray
     from transformers import PreTrainedModel
 
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from sortgate.training.finetune import Supervision
     from sortgate.training.objectives.masking import Tokens
 
+Scores = TypeVar("Scores")
 Out = TypeVar("Out", covariant=True)
 # What a step takes that is its kind's own: labels, a model, settings.
 L = TypeVar("L", contravariant=True)
@@ -44,8 +47,8 @@ class DatasetStep(Protocol[Out]):
 class BaselineStep(Protocol[L, P, M]):
     def fit(
         self, train: Sequence[Row], validation: Sequence[Row], labels: L, settings: P, inputs: M, /
-    ) -> dict[str, NDArray]:
-        """The lexical model's arrays."""
+    ) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """The lexical model's arrays, and whatever later steps need of its scores on the validation rows."""
 
 
 class CorpusStep(Protocol[P]):
@@ -63,14 +66,20 @@ class FinetuneStep(Protocol[L, M, P]):
     def supervise(
         self,
     ) -> Callable[
-        [M, L, FrozenTokenizer, Sequence[Row], Sequence[Row], P, Mapping[str, NDArray]], Supervision
+        [M, L, FrozenTokenizer, Sequence[Row], Sequence[Row], P, Mapping[str, NDArray], Iterable[str]],
+        Supervision,
     ]:
-        """Takes the training rows, then validation's, and last the lexical model."""
+        """Takes the training rows, then validation's; last, the baseline's arrays and unlabelled text."""
 
 
-class CalibrateStep(Protocol[M, L, P]):
+class CalibrateStep(Protocol[M, Scores, P]):
+    def validation_scores(
+        self, model: M, rows: Sequence[Row], held_out: Sequence[Path], /
+    ) -> tuple[Sequence[Row], Sequence[Scores | str]]:
+        """The rows that validate, scored by models that never saw them. Earlier stages wrote `held_out`."""
+
     def fit(
-        self, model: M, rows: Sequence[Row], scores: Sequence[L | str], settings: P, /
+        self, model: M, rows: Sequence[Row], scores: Sequence[Scores | str], settings: P, /
     ) -> Mapping[str, Calibration]:
         """The calibration of the "model", and of the "baseline"."""
 

@@ -51,9 +51,11 @@ class Evaluation(Generic[S, C]):
     """The model on every row that was given, near-duplicates included."""
 
 
-def evaluate(rows: Sequence[Row], bundle: Bundle[S, C], baseline: Bundle[S, C]) -> Evaluation[S, C]:
+def evaluate(
+    rows: Sequence[Row], bundle: Bundle[S, C], baseline: Bundle[S, C], scores: Sequence[S | str] | None = None
+) -> Evaluation[S, C]:
     """`baseline` is the same model under the calibration and thresholds that leave its encoder out."""
-    everything, sampled = Side(bundle, rows), [row for row in rows if row.sampled]
+    everything, sampled = Side(bundle, rows, scores), [row for row in rows if row.sampled]
     scores = [item for row, item in zip(rows, everything.scores, strict=True) if row.sampled]
     return Evaluation(Side(bundle, sampled, scores), Side(baseline, sampled, scores), everything)
 

@@ -75,7 +75,7 @@ def compare(a: Run, b: Run, task: str, split: str | Path = "validation") -> Comp
             f"the same labels, are compared; A has {len(cards[0]):,} and B {len(cards[1]):,}."
         )
     if risk_budget(a, task) != risk_budget(b, task):
-        notes.append("The risk budgets differ, so coverage and risk answer to different promises.")
+        notes.append("The certified bounds differ, so coverage and risk answer to different promises.")
     if (overrides := [params.get("epochs") for params in (params_a, params_b)]).count(None) == 1:
         own = (params_a, params_b)[overrides.index(None)].get(f"tasks.{task}.finetune.epochs", "default")
         notes.append(f"Where epochs is null, the task's own finetune.epochs applies: {own}.")
@@ -110,7 +110,8 @@ def _score(run: Run, task: str, data: Path) -> list[Entry]:
 
 
 def risk_budget(run: Run, task: str) -> float:
-    return run.metrics(task)["risk_budget"]
+    """The bound that it states, which is looser than the budget if that was missed."""
+    return run.metrics(task).get("risk_bound") or run.metrics(task)["risk_budget"]
 
 
 def common_tasks(runs: list[Run], wanted: str | None) -> list[str]:

@@ -3,6 +3,7 @@
 Shipping makes the annotated tags that DVC's model registry (GTO) reads: `TASK@v1.0.0`, and `TASK#prod#1`.
 """
 
+import json
 import re
 import time
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ from sortgate.project.check import Result, check
 from sortgate.project.compare import NothingSharedError, compare, risk_budget
 from sortgate.project.runs import Run, find_run
 from sortgate.project.tools import dvc, git
-from sortgate.runtime.bundle import MANIFEST
+from sortgate.runtime.bundle import CERTIFICATE, MANIFEST
+from sortgate.runtime.certificate import Certificate
 from sortgate.task import Paths
 
 
@@ -99,7 +101,16 @@ def _ship(run: Run, tasks: list[str], paths: list[str], message: str) -> Shipmen
                 tags.append(tag)
         undo.pop_all()
 
-    warnings = []
+    claims = {
+        task: Certificate.from_json(json.loads(run.cached(Paths(task).bundle / CERTIFICATE)))
+        for task in tasks
+    }
+    warnings = [
+        f"{task}: {c.missed}"
+        for task, own in claims.items()
+        for c in (own.answer, own.sublabel)
+        if c and c.missed
+    ]
     try:
         dvc("checkout")
     except SortgateError as error:

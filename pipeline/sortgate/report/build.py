@@ -34,7 +34,8 @@ def run_quality_checks(
     """A leak or a lack of parity needs no check: either stops the pipeline before the report."""
     answer = certificate.answer
     found = f"{answer.errors} wrong of {answer.accepted} accepted"
-    checks = [QualityCheck("certificate", f"risk ≤ {answer.risk_budget:g}", found, not answer.failure)]
+    found += f". {answer.missed}" if answer.missed else ""
+    checks = [QualityCheck("certificate", f"risk ≤ {answer.bound:g}", found, not answer.failure)]
     estimates = {figure.name: figure.model for figure in validation}
     return checks + [_check(name, bound, estimates.get(name)) for name, bound in bounds.items()]
 
@@ -116,13 +117,15 @@ def build_report(
 
 def _warnings(test: dict[str, Figure], certificate: Certificate) -> Iterator[str]:
     if failure := certificate.answer.failure:
-        yield f"Nothing is certified, so every input escalates. {failure}"
+        yield f"{failure} Until then, every input escalates."
     if certificate.sublabel and (failure := certificate.sublabel.failure):
         yield f"No subclass is certified, so every subclass stays unknown. {failure}"
-    if (risk := test["risk"].model) and risk.value > (budget := certificate.answer.risk_budget):
+    for things, claim in (("Answers", certificate.answer), ("Subclasses", certificate.sublabel)):
+        yield from [f"{things}: {claim.missed}"] if claim and claim.missed else []
+    if (risk := test["risk"].model) and risk.value > (budget := certificate.answer.bound):
         if risk.low > budget:
-            yield "The error on test is clearly over the budget. Is test drawn like the certification split?"
+            yield "The error on test is clearly over the bound. Is test drawn like the certification split?"
         else:
-            yield "The error on test is over the budget, but its interval holds the budget: it may be chance."
+            yield "The error on test is over the bound, but its interval holds the bound: it may be chance."
     if (gain := test["accuracy"].gain) and gain.high < 0:
         yield "The baseline alone is clearly more accurate on test."

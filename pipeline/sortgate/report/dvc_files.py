@@ -35,6 +35,7 @@ def metrics(report: Report) -> dict[str, Any]:
     return {
         "gates_passed": all(check.passed for check in report.checks),
         "risk_budget": artefacts.certificate.answer.risk_budget,
+        "risk_bound": artefacts.certificate.answer.risk_bound,
         **{name: value(name) for name in names},
         "accuracy_gain_low": round(gain.low, _DIGITS),
         "accuracy_gain_high": round(gain.high, _DIGITS),

@@ -12,10 +12,12 @@ from sortgate.runtime.files import read_json, sha256_file, sha256_files, write_j
 from sortgate.runtime.model import KINDS, C, Model, ModelFiles, S, form_of, open_model
 from sortgate.runtime.records import Form, Label
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks only what is optional in 2."""
 MANIFEST = "bundle.json"
 CALIBRATION = "calibration.json"
 CERTIFICATE = "certificate.json"
+NEIGHBOURS = "neighbours.npz"
 # A gate decides without these three. They let the commands read and judge new data as training did.
 SETTINGS = "settings.json"
 SEEN = "seen.npy"
@@ -35,6 +37,7 @@ def model_files(folder: Path) -> ModelFiles:
         tokenizer=folder / "tokenizer.json",
         graph=folder / "model.onnx",
         lexical=folder / "lexical.npz",
+        neighbours=folder / NEIGHBOURS,
     )
 
 
@@ -57,11 +60,12 @@ def verify(folder: Path) -> dict[str, Any]:
         version, hashes = manifest["format_version"], dict(manifest["files"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SortgateError(f"{folder} is damaged: {MANIFEST} cannot be read ({error!r}).") from error
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise SortgateError(
-            f"{folder} has format version {version}; this sortgate reads {FORMAT_VERSION}. Upgrade sortgate."
+            f"{folder} has format version {version}; this sortgate reads up to {FORMAT_VERSION}. Upgrade it."
         )
     required = {path.name for path in vars(model_files(folder)).values()} | {CALIBRATION, CERTIFICATE}
+    required -= set() if (folder / NEIGHBOURS).exists() else {NEIGHBOURS}
     for name in sorted(required | set(hashes)):
         if fault := _fault(folder, name, hashes.get(name)):
             raise SortgateError(f"{folder} is damaged: {name} {fault}. Copy or build the bundle again.")

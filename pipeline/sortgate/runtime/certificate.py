@@ -1,6 +1,6 @@
 """What a bundle claims about its gate, as certificate.json holds it, and in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from sortgate.runtime.decision import Thresholds
@@ -27,15 +27,36 @@ class Claim:
     errors: int
     failure: str | None = None
     confidence: float = CONFIDENCE
+    risk_bound: float | None = None
+    """What is certified: the budget, or more if the budget was missed. None if nothing is."""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        """Bundles of format 1 have no `risk_bound`, and never missed a budget."""
+        claim = cls(**fields)
+        return claim if claim.failure else replace(claim, risk_bound=claim.bound)
+
+    @property
+    def bound(self) -> float:
+        """What is certified or, if nothing is, what was asked for."""
+        return self.risk_bound or self.risk_budget
+
+    @property
+    def missed(self) -> str | None:
+        """In words, if the budget was missed and a looser bound is certified."""
+        if self.bound <= self.risk_budget:
+            return None
+        return f"The budget of {percent(self.risk_budget)} was missed: {percent(self.bound)} is certified."
 
     def describe(self, things: str) -> str:
         if self.threshold is None:
-            return f"No {things} are certified, so none is accepted. {self.failure}"
-        return (
-            f"With {self.confidence:.0%} confidence, at most {percent(self.risk_budget)} of accepted "
-            f"{things} are wrong. The threshold, {self.threshold:.4g}, accepted {self.accepted:,} of "
-            f"{self.rows:,} certification rows with {self.errors:,} wrong."
+            return f"No {things} are certified. {self.failure}"
+        claim = (
+            f"With {self.confidence:.0%} confidence, at most {percent(self.bound)} of accepted {things} are "
+            f"wrong. The threshold, {self.threshold:.4g}, accepted {self.accepted:,} of {self.rows:,} "
+            f"certification rows with {self.errors:,} wrong."
         )
+        return f"{self.missed} {claim}" if self.missed else claim
 
 
 @dataclass(frozen=True)
@@ -47,8 +68,8 @@ class Certificate:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        sublabel = Claim(**fields["sublabel"]) if fields["sublabel"] else None
-        return cls(Thresholds(**fields["thresholds"]), Claim(**fields["answer"]), sublabel)
+        sublabel = Claim.from_json(fields["sublabel"]) if fields["sublabel"] else None
+        return cls(Thresholds(**fields["thresholds"]), Claim.from_json(fields["answer"]), sublabel)
 
     def describe(self) -> list[str]:
         lines = [

@@ -2,9 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 
 def read_json(path: Path) -> Any:
@@ -15,6 +19,16 @@ def write_json(path: Path, value: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False, default=asdict)
     path.write_bytes(f"{text}\n".encode())
+
+
+def read_arrays(path: Path) -> dict[str, NDArray]:
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, ArrayLike]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, allow_pickle=False, **arrays)
 
 
 def sha256_file(path: Path) -> str:

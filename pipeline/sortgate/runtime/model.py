@@ -7,11 +7,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-import numpy as np
-
 from sortgate.errors import SortgateError
 from sortgate.runtime.decision import Assessment
-from sortgate.runtime.files import read_json
+from sortgate.runtime.files import read_arrays, read_json
 from sortgate.runtime.graph import Graph, Inputs
 from sortgate.runtime.records import Document, Form
 from sortgate.runtime.tokenizer import FrozenTokenizer
@@ -62,6 +60,8 @@ class ModelFiles:
     tokenizer: Path
     graph: Path
     lexical: Path
+    neighbours: Path
+    """Only a classifier that starts from a probe has this one."""
 
 
 def form_of(kind: str) -> Form:
@@ -75,12 +75,12 @@ def open_model(files: ModelFiles) -> Model:
     tokenizer = FrozenTokenizer(files.tokenizer)
     tokenizer.check(spec["tokenizer_sha256"], "The model")
     graph = Graph(files.graph)
-    with np.load(files.lexical) as archive:
-        lexical = dict(archive)
+    lexical = read_arrays(files.lexical)
     for file, labels in (
         (files.graph, graph.labels),
         (files.lexical, json.loads(lexical.pop("labels").item())),
     ):
         if json.dumps(labels) != json.dumps(spec["labels"]):  # As text, since their order matters too.
             raise SortgateError(f"The labels of {file.name} do not match those in {files.spec.name}.")
-    return import_module(f"sortgate.runtime.{spec['kind']}.model").open_model(spec, tokenizer, graph, lexical)
+    arrays = lexical | (read_arrays(files.neighbours) if files.neighbours.exists() else {})
+    return import_module(f"sortgate.runtime.{spec['kind']}.model").open_model(spec, tokenizer, graph, arrays)

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from sortgate.training.batches import batches_by_length, in_memory
 from sortgate.training.encoder import Network, prepare_for_training
@@ -17,6 +18,13 @@ from sortgate.training.objectives.mlm import MaskedLanguageModel
 from sortgate.training.settings import FinetuneSettings, MaskingSettings
 
 Example = TypeVar("Example", bound=Tokens)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    curve: Curve
+    arrays: dict[str, dict[str, NDArray]] = field(default_factory=dict)
+    """More that the stage writes, by the file's stem."""
 
 
 class Supervision(ABC, Generic[Example]):
@@ -39,6 +47,10 @@ class Supervision(ABC, Generic[Example]):
     @abstractmethod
     def select(self, curve: Curve) -> int:
         """The position of the epoch to keep."""
+
+    def conclude(self, curve: Curve) -> Conclusion:
+        """Called last, with the selected epoch's weights in place. It may still prefer where it started."""
+        return Conclusion(curve)
 
 
 class _Objective(Objective):

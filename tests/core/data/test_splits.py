@@ -181,3 +181,22 @@ def test_training_row_that_duplicates_a_held_out_one_is_dropped_and_counted(give
     splits = assign_splits([exact, held_out, near, *distinct_rows(20)], DatasetSettings())
     assert splits.dropped[DUPLICATE] == ["exact", "near"]
     assert places(splits.rows).keys() == {"held", *places(distinct_rows(20))}
+
+
+def test_without_validation_tiny_types_fill_the_shares_and_only_the_population_has_folds():
+    rows = distinct_rows(600, tuple(f"class{i}" for i in range(100)))
+    only = [replace(row, split=TRAIN_ONLY) for row in distinct_rows(20, prefix="e")]
+    placed = split(rows + only, split={"train": 0.7, "validation": 0, "certification": 0.22, "test": 0.08})
+    counts = Counter(row.split for row in placed if not row.id.startswith("e"))
+    assert [counts[name] / 600 for name in SPLITS] == pytest.approx([0.7, 0, 0.22, 0.08], abs=0.025)
+    assert all((row.fold >= 0) == (row.split == "train" and not row.id.startswith("e")) for row in placed)
+    assert max(Counter((row.label, row.fold) for row in placed if row.fold >= 0).values()) == 1
+
+
+def test_of_many_training_groups_one_fold_is_a_sample_that_stays_as_they_grow(monkeypatch):
+    monkeypatch.setattr("sortgate.data.splits._FOLDED_GROUPS", 100)
+    shares = {"train": 0.8, "validation": 0, "certification": 0.17, "test": 0.03}
+    first, later = grow(distinct_rows(400), distinct_rows(100, prefix="new"), split=shares)
+    before, after = ({row.id for row in splits.rows if row.fold >= 0} for splits in (first, later))
+    assert {row.fold for row in later.rows} == {-1, 0}
+    assert (before <= after, len(before)) == (True, pytest.approx(64, abs=20))

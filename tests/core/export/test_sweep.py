@@ -100,3 +100,19 @@ def test_rows_without_their_subclass_are_left_out_whether_the_type_is_right_or_w
     rows = [Row(id="", text="", label=label, sublabel=sublabel) for label, sublabel in truths]
     judged = judge(rows, [Assessment(guess=Guess("contract", "supply", 0.9))] * 5)
     assert [outcome.sublabel_correct for outcome in judged] == [True, None, False, None, False]
+
+
+def test_subclass_is_not_held_to_the_type_walks_strict_start():
+    rows = [row for step in range(10) for row in outcomes(400, 0.99 - step / 100, errors=step // 3)]
+    gate = certify_gate(rows, rows, SETTINGS)
+    assert gate.thresholds.sublabel_floor < gate.answer.start_threshold
+    assert gate.sublabel.accepted > 3000
+
+
+def test_subclass_rule_is_served_as_certified_when_the_type_walk_ends_above_its_floor():
+    validation = [row for step in range(10) for row in outcomes(400, 0.99 - step / 20, errors=step // 3)]
+    rows = [row for step in range(10) for row in outcomes(400, 0.99 - step / 20, errors=16 * (step > 4))]
+    gate = certify_gate(validation, rows, SETTINGS)
+    assert gate.thresholds.answer > gate.thresholds.sublabel_floor
+    served = sum(decide(row.id, row.assessment, gate.thresholds).sublabel != UNKNOWN for row in rows)
+    assert served == gate.sublabel.accepted > 0

@@ -88,3 +88,21 @@ def test_huge_logits_do_not_overflow():
 def test_nan_from_the_graph_escalates():
     assessment = assess(scores([np.nan, 0, 0, 0]), HEADS, GUARDED)
     assert decide("a", assessment, Thresholds(0, 0)).route == "escalate"
+
+
+@pytest.mark.parametrize(
+    ("signs", "guards"),
+    [
+        ({}, ()),
+        ({"characters": 6}, ("out_of_distribution",)),
+        ({"nearest": 0.2}, ("out_of_distribution",)),
+        ({"passage_leads": np.array([0, -1, 0.6, -1])}, ("passages_disagree",)),
+        ({"passage_leads": np.array([0, 0.6, -1, -1])}, ()),
+    ],
+)
+def test_guards_on_length_nearness_and_passages(signs, guards):
+    calibration = replace(
+        GUARDED, min_characters=10, min_nearest=0.3, max_passage_leads=[[-1, 1, 0.5, 0]] * 4
+    )
+    document = replace(scores(FIRST), **{"characters": 10, "nearest": 0.3} | signs)
+    assert assess(document, HEADS, calibration).guards == guards

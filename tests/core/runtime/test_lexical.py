@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from sortgate.runtime.classify.lexical import count_ngrams, read_lexically, tf_idf
+from sortgate.runtime.classify.lexical import count_ngrams, passage_leads, read_lexically, tf_idf
 from sortgate.runtime.records import Document
 from sortgate.runtime.text import hash_ngrams, hash_strings
 
@@ -80,3 +80,26 @@ def test_unfamiliar_words_shrink_the_logits():
 @pytest.mark.parametrize("text", ["", "?!", "never seen"])
 def test_text_without_known_words_gets_the_bias(text):
     assert lexical_logits(Document(text), model_of("a b c d")).tolist() == [0, 0.25]
+
+
+def test_runs_of_characters_agree_with_scikit_learn():
+    reference = TfidfVectorizer(analyzer="char", ngram_range=(2, 5), sublinear_tf=True, use_idf=False)
+    for text in ("Can't  top-up!", "请帮我取消订单"):
+        _, frequencies = count_ngrams(Document(text), 0, characters=100)[-1]
+        expected = reference.fit_transform([f" {text} "]).data
+        assert np.sort(frequencies / np.linalg.norm(frequencies)) == pytest.approx(np.sort(expected))
+
+
+def test_passage_of_another_type_leads_however_long_the_rest_and_wherever_it_stands():
+    ours, theirs = [f"free{i}" for i in range(40)], [f"paid{i}" for i in range(20)]
+    model = model_of(" ".join(ours + theirs), opening_words=0)
+    other = np.isin(model["table"], model_of(" ".join(theirs), opening_words=0)["table"])
+    model["weights"], model["bias"] = np.eye(2)[other.astype(int)], np.zeros(2)
+
+    def lead(words):
+        document = Document(" ".join(words))
+        assert lexical_logits(document, model).argmax() == 0
+        return passage_leads(document, model, 2, 0)[1]
+
+    assert lead(ours * 30) < 0 < min(lead(ours * 30 + theirs), lead(ours * 9 + theirs * 8 + ours * 9))
+    assert passage_leads(Document("too short to vote"), model, 2, 0) is None

@@ -1,4 +1,4 @@
-"""Fit, on validation, all that turns two models' logits into one calibrated guess.
+"""Fit, on validation, all that turns the models' logits into one calibrated guess.
 
 The subclass heads see few rows each, so they share one model's scale and the prior shift. Fusion is each
 head's own, since an encoder that reads mail well may know nothing of 25 kinds of contract: it joins only
@@ -7,6 +7,7 @@ the heads where validation shows that it helps.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from sortgate.errors import SortgateError
 from sortgate.kinds.classify.settings import ClassifierCalibrateSettings
 from sortgate.kinds.classify.targets import IGNORED, Targets, subclass_f1, targets
 from sortgate.measure.calibration import fit_scales
+from sortgate.measure.outcomes import score_rows
 from sortgate.runtime.classify.decode import (
     ClassifierCalibration,
     ClassifierScores,
@@ -25,10 +27,13 @@ from sortgate.runtime.classify.decode import (
     choose_subclass,
     window_logits,
 )
-from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior
+from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, by_head, log_prior
 from sortgate.runtime.classify.model import ClassifierModel
+from sortgate.runtime.files import read_arrays
+from sortgate.runtime.records import Reading
 
 _MIN_SCALE = 1e-3
+_MIN_PASSAGE_ROWS = 20
 _CLEARANCE = 1e-9  # Above the rounding of a probability.
 _MIN_GAIN = 2.0  # In log-likelihood: about what one useless weight would gain by chance once in twenty.
 
@@ -41,6 +46,29 @@ class _Verdicts(NamedTuple):
     confidence: NDArray
     log_likelihood: NDArray
     right: NDArray
+
+
+def validation_scores(
+    model: ClassifierModel, rows: Sequence[Row], held_out: Sequence[Path]
+) -> tuple[Sequence[Row], Sequence[ClassifierScores | str]]:
+    """Under cross-validation, the scores are those of each row's own fold."""
+    if rows[0].fold < 0:
+        return rows, score_rows(model, rows)
+    (lexical, probe), heads = map(read_arrays, held_out), model.heads
+    scores = [
+        ClassifierScores(
+            encoder=by_head(probe["encoder"][[i]], heads),
+            lexical=by_head(lexical["lexical"][row], heads),
+            known_pairs=float(lexical["known_pairs"][row]),
+            read=Reading(1, 0, 0),
+            characters=len(rows[row].text),
+            passage_leads=None if np.isnan(leads := lexical["passage_leads"][row]).any() else leads,
+            neighbours=by_head(probe["neighbours"][i], heads),
+            nearest=float(probe["nearest"][i]),
+        )
+        for i, row in enumerate(probe["rows"])
+    ]
+    return [rows[row] for row in probe["rows"]], scores
 
 
 def fit(
@@ -75,7 +103,12 @@ def fit(
 def _fuse(scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, lexical: Weights) -> Weights:
     weights = dict(lexical)
     for head, classes in heads.items():
-        fused = _fit_weights(scores, truth, {head: classes}, ("encoder", "lexical"))
+        fused = _fit_weights(
+            scores,
+            truth,
+            {head: classes},
+            ("encoder", "lexical", *["neighbours"] * bool(scores[0].neighbours)),
+        )
         before, after = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
         if (after.log_likelihood - before.log_likelihood).sum() > _MIN_GAIN:
             weights |= fused
@@ -136,6 +169,11 @@ def _calibrate(
         heads=weights,
         min_familiarity=_cut_off([item.familiarity for item in scores], settings.ood_percentile),
         min_known_pairs=_cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
+        min_nearest=_cut_off(
+            [s.nearest for s in scores if s.nearest is not None], settings.nearest_percentile
+        ),
+        min_characters=int(np.percentile([s.characters for s in scores], 1) / 2) * settings.escalate_short,
+        max_passage_leads=_passage_limits(scores, truth[TYPE_HEAD], settings.passage_percentile),
         **settings.model_dump(include={"min_agreement", "min_margin", "catch_all", "min_sublabel_rows"}),
     )
 
@@ -151,13 +189,34 @@ def _calibrate(
 
 
 def _cut_off(values: list[float], percentile: float) -> float | None:
-    return float(np.percentile(values, percentile)) if percentile else None
+    return float(np.percentile(values, percentile)) if percentile and values else None
+
+
+def _passage_limits(
+    scores: Sequence[ClassifierScores], truth: NDArray, percentile: float
+) -> list[list[float]] | None:
+    """Some types share much of their wording, so a lead is measured from what is usual for that pair."""
+    right = [
+        (code, item.passage_leads)
+        for item, code in zip(scores, truth, strict=True)
+        if item.passage_leads is not None and item.lexical[TYPE_HEAD].argmax() == code
+    ]
+    if not percentile or len(right) < _MIN_PASSAGE_ROWS:
+        return None
+    codes, leads = map(np.array, zip(*right, strict=True))
+    others = codes[:, None] != np.arange(leads.shape[1])
+    bounds = np.full((leads.shape[1], leads.shape[1], 2), np.percentile(leads[others], [50, 90]))
+    for code in np.flatnonzero(np.bincount(codes) >= _MIN_PASSAGE_ROWS):
+        bounds[code] = np.percentile(leads[codes == code], [50, 90], axis=0).T
+    usual, spread = bounds[..., 0], np.ptp(bounds, axis=2) + 0.1
+    excess = ((leads - usual[codes]) / spread[codes]).max(axis=1, where=others, initial=-np.inf)
+    return (usual + spread * np.percentile(excess, 100 - percentile)).tolist()
 
 
 def _fit_shared(
     scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, parts: tuple[str, ...]
 ) -> Weights:
-    """The encoder's and the lexical model's weights add up to one. Only the temperature is a head's own."""
+    """The models' weights add up to one. Only the temperature is a head's own."""
     data = {}
     for head, classes in heads.items():
         known = truth[head] != IGNORED
@@ -180,5 +239,6 @@ def _logits(scores: Sequence[ClassifierScores], head: str, classes: dict[str, in
     if part == "prior":
         return np.tile(log_prior(classes), (len(scores), 1))
     return np.array(
-        [item.encoder[head].mean(0) if part == "encoder" else item.lexical[head] for item in scores], float
+        [item.encoder[head].mean(0) if part == "encoder" else getattr(item, part)[head] for item in scores],
+        float,
     )

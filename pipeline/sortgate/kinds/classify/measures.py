@@ -109,8 +109,10 @@ def details(evaluation: _Evaluation, quote: bool) -> Details:
     ]
     if unseen := sorted({str(row.label) for row in side.rows} - set(heads[TYPE_HEAD])):
         warnings.append(f"Test has types that training lacks: {', '.join(unseen)}.")
-    shares = [(head, side.bundle.calibration.heads[head].encoder) for head in heads]
-    if not any(weight for _, weight in shares):
+    shares = [
+        (head, fusion.encoder, fusion.neighbours) for head, fusion in side.bundle.calibration.heads.items()
+    ]
+    if not any(weight for _, weight, _ in shares):
         warnings.append("The encoder does not help on validation, so the linear model answers alone.")
 
     f1_rows = [row for h in heads for row in _f1_rows(h, heads[h], truth[h], predicted[h], baseline[h])]
@@ -120,7 +122,12 @@ def details(evaluation: _Evaluation, quote: bool) -> Details:
             ReportTable(
                 "F1 per head", columns, f1_rows, "A subclass head is judged on the rows of its own type."
             ),
-            ReportTable("Fusion", ("Head", "The encoder's weight"), shares, "The linear model has the rest."),
+            ReportTable(
+                "Fusion",
+                ("Head", "The encoder's weight", "Its neighbours'"),
+                shares,
+                "The linear model has the rest.",
+            ),
             _errors_by_type(side, list(heads[TYPE_HEAD])),
             mistakes(side, _describe, quote),
         ],

@@ -65,7 +65,13 @@ class ClassifierBaselineSettings(BaselineSettings):
     opening_weights: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)] = (0.5, 0, 1, 2)
     """How much the opening counts beside the whole text. Validation picks one for each head."""
     max_features: PositiveInt = 2**18
-    """The n-grams in most rows are kept. One that is in a single row never is."""
+    """The n-grams in most rows are kept."""
+    min_rows: PositiveInt = 2
+    """An n-gram in fewer training rows is left out."""
+    characters: NonNegativeInt = 0
+    """Runs of 2 to 5 characters are features too, within this many of the text's first."""
+    class_names: bool = False
+    """Each class's name is one more training row."""
 
 
 class SelectionSettings(Settings):
@@ -80,8 +86,14 @@ class SelectionSettings(Settings):
 
 
 class ClassifierFinetuneSettings(FinetuneSettings):
+    epochs: NonNegativeInt = 3
+    """0 ships the probe as it is."""
+    probe: bool = False
+    """Start from a linear model and neighbours on the frozen encoder, and keep an epoch only if it helps."""
     rows_per_group: PositiveInt | None = None
     """Each epoch draws this many rows afresh from every group. Null takes them all."""
+    groups_per_epoch: PositiveInt | None = None
+    """Each epoch draws this many groups afresh, which bounds its time. Null takes them all."""
     windows_per_row: PositiveInt | None = None
     """Each epoch trains on the first window and draws the rest afresh. Null takes all that are read."""
     sublabel_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -105,6 +117,12 @@ class ClassifierCalibrateSettings(CalibrateSettings):
     """A text whose top lexical logit is below this percentile of validation escalates. 0 turns it off."""
     novelty_percentile: Annotated[float, Field(ge=0, lt=100)] = 2.5
     """The same for the share of a text's word pairs that training had."""
+    nearest_percentile: Annotated[float, Field(ge=0, lt=100)] = 0
+    """The same for the similarity of the nearest training row. It needs `finetune.probe`."""
+    passage_percentile: Annotated[float, Field(ge=0, lt=100)] = 0
+    """A text escalates if a passage favours another type more than in all but this percent of validation."""
+    escalate_short: bool = False
+    """A text escalates if it has under half the characters of validation's shortest 1%."""
     min_agreement: Share = 0.6
     """The share of windows that must vote for the answer."""
     min_margin: Share = 0.1
@@ -128,6 +146,16 @@ class ClassifierParams(TaskParams):
         "sublabel_macro_f1_*",
         "sublabel_coverage",
     )
+
+    @property
+    def cross_validates(self) -> bool:
+        return self.finetune.probe
+
+    @model_validator(mode="after")
+    def _trains(self) -> Self:
+        if not self.finetune.epochs and not self.finetune.probe:
+            raise ValueError("finetune.epochs may be 0 only with finetune.probe")
+        return self
 
     @model_validator(mode="after")
     def _has_labels(self) -> Self:

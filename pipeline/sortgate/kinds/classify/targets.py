@@ -1,6 +1,8 @@
 """Which rows a head learns from, and its F1 on them. A negative prediction is a miss and no class."""
 
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,29 @@ def targets(rows: Sequence[Row], heads: Heads) -> Targets:
             if head in heads and name is not None:
                 codes[head][position] = index[head].get(name, IGNORED)
     return codes
+
+
+def name_rows(heads: Heads) -> list[Row]:
+    """Each class's name as a text of that class. A catch-all's name says nothing of its texts."""
+    named = [(label, None) for label in heads[TYPE_HEAD]]
+    pairs = [*named, *((label, name) for label, _ in named for name in heads.get(subclass_head(label), ()))]
+    texts = (
+        " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[-_./]", " ", name or label).split()) for label, name in pairs
+    )
+    rows = (
+        Row(id="", text=text, label=pair[0], sublabel=pair[1])
+        for text, pair in zip(texts, pairs, strict=True)
+    )
+    return [row for row in rows if row.text.casefold() not in ("", "other", "unknown")]
+
+
+def per_class(linear: Any, classes: int, absent: float) -> NDArray[np.float32]:
+    """[feature, class] of a scikit-learn model, with the bias last. An unseen class scores `absent`."""
+    own = np.vstack([linear.coef_.T, linear.intercept_])
+    weights = np.zeros((len(own), classes), np.float32)
+    weights[-1] = absent
+    weights[:, linear.classes_] = np.hstack([-own, own]) if own.shape[1] == 1 else own
+    return weights
 
 
 def head_f1(truth: NDArray, predicted: NDArray) -> float:

@@ -25,7 +25,7 @@ def fit(
     labels: Labels,
     settings: TaggerBaselineSettings,
     inputs: TaggerInputSettings,
-) -> dict[str, NDArray]:
+) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
     """The limit in `inputs` is the encoder's; this model reads strings of any length."""
     trainer, held_out = pycrfsuite.Trainer(verbose=False), [_example(row, labels) for row in validation]
     for row in train:
@@ -53,7 +53,7 @@ def fit(
         weights[table.searchsorted(np.uint64(feature)), int(tag)] = weight
     for (before, after), weight in best.transitions.items():
         transitions[int(before), int(after)] = weight
-    return {"table": table, "weights": weights, "transitions": transitions}
+    return {"table": table, "weights": weights, "transitions": transitions}, {}
 
 
 def _example(row: Row, labels: Labels) -> Example:

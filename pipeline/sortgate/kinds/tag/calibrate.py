@@ -14,12 +14,19 @@ from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
 from sortgate.kinds.tag.settings import TaggerCalibrateSettings
 from sortgate.kinds.tag.targets import to_tags
+from sortgate.measure.outcomes import score_rows
 from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, chains
 from sortgate.runtime.tag.labels import Labels
 from sortgate.runtime.tag.lexical import log_partition, path_score
 from sortgate.runtime.tag.model import TaggerModel
 
 Scored = Sequence[tuple[Row, TaggerScores]]
+
+
+def validation_scores(
+    model: TaggerModel, rows: Sequence[Row], held_out: object
+) -> tuple[Sequence[Row], Sequence[TaggerScores | str]]:
+    return rows, score_rows(model, rows)
 
 
 def fit(

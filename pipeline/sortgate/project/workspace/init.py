@@ -11,19 +11,33 @@ from ruamel.yaml import YAML
 
 from sortgate.data.pins import Pin
 from sortgate.data.readers import content, known_corpora
+from sortgate.data.rows import Row
+from sortgate.data.splits import group_rows
 from sortgate.errors import SortgateError
 from sortgate.kinds import Kind
 from sortgate.params import Name, TaskParams
 from sortgate.project.tools import has_identity
 from sortgate.project.workspace import definition, scaffold, starting
 from sortgate.project.workspace.columns import Choices, find_columns
-from sortgate.project.workspace.summary import choose_budget, expected_seconds, summarise
-from sortgate.project.workspace.survey import default_name, fetched, locate, pin_source, survey
+from sortgate.project.workspace.recipe import Profile, profile
+from sortgate.project.workspace.summary import summarise
+from sortgate.project.workspace.survey import default_name, fetched, locate, pin_source, read_cleaned, survey
 from sortgate.task import Paths, load_tasks
 
 
-def init(folder: Path, data: str | None, name: str | None, preset: str | None, choices: Choices) -> str:
+def init(
+    folder: Path,
+    data: str | None,
+    name: str | None,
+    preset: str | None,
+    choices: Choices,
+    risk_budget: float | None = None,
+) -> str:
     """Returns what to tell the user."""
+    if risk_budget is not None and not 0 < risk_budget < 1:
+        raise SortgateError(
+            f"--risk-budget is a share between 0 and 1, such as 0.05 for 5%, not {risk_budget:g}."
+        )
     if preset and preset not in starting.presets():
         raise SortgateError(f'There is no preset "{preset}". Choose from: {", ".join(starting.presets())}.')
     if data:
@@ -44,21 +58,24 @@ def init(folder: Path, data: str | None, name: str | None, preset: str | None, c
         render = partial(
             starting.render,
             layout.kind,
-            preset,
             name=name,
             pin=pin,
             columns=layout.columns,
             reader=layout.reader,
+            risk_budget=risk_budget,
         )
-        settings = _task_params(render(), name).dataset
+        sources = {"data": source}
+        task = _task_params(render(preset or "default", Profile()), name)
         try:
-            found = survey({"data": source}, layout.kind, settings)
+            cleaned = read_cleaned(sources, task)
+            rows = cleaned.rows or [Row(id="", text="")]  # The survey refuses no rows, and says why.
+            shape = profile(rows, len(group_rows(rows, task.dataset.duplicates)[0]))
+            params = render(preset := preset or shape.preset(layout.kind), shape)
+            found = survey(cleaned, sources, task := _task_params(params, name))
         except SortgateError as error:
             hint = f"The columns were read as {layout.describe()}; the --FIELD-column options change that."
             raise SortgateError(f"{error}\n{hint}" if layout.header else str(error)) from error
-    budget = choose_budget(len(found.sampled("certification")))
-    params = render(train_rows=len(found.sampled("train")), risk_budget=budget.chosen)
-    summary = summarise(name, layout, found, budget, expected_seconds(_task_params(params, name), found))
+    summary = summarise(name, preset, layout, found, task)
 
     # DVC's own rules would be lost with the copy that `dvc exp run --temp` writes them in.
     ignore = {f"data/{name}/.gitignore": "/*\n!/.gitignore\n!/manifest.json\n"}

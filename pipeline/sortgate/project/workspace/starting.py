@@ -1,7 +1,6 @@
 """A task's starting params, from `presets/<kind>/<preset>.yaml.jinja`, and their place in params.yaml."""
 
 import io
-import math
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,10 @@ import jinja2
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
-from sortgate.certify.settings import SweepSettings
 from sortgate.data.pins import Pin
 from sortgate.data.settings import ColumnSettings
 from sortgate.errors import SortgateError
+from sortgate.project.workspace.recipe import Profile
 
 _PRESETS = Path(__file__).parent / "presets"
 _SUFFIX = ".yaml.jinja"
@@ -25,34 +24,31 @@ class _Representer(RoundTripRepresenter):
 _Representer.add_representer(type(None), SafeRepresenter.represent_none)
 
 
-def presets() -> dict[str, str]:
-    """The kind of each named preset."""
-    kinds = {path.name.removesuffix(_SUFFIX): path.parent.name for path in _PRESETS.glob(f"*/*{_SUFFIX}")}
-    return {name: kind for name, kind in sorted(kinds.items()) if name != "default"}
+def presets() -> dict[str, list[str]]:
+    """The kinds that each preset serves."""
+    files = sorted(
+        (path.name.removesuffix(_SUFFIX), path.parent.name) for path in _PRESETS.glob(f"*/*{_SUFFIX}")
+    )
+    return {name: [kind for other, kind in files if other == name] for name, _ in files}
 
 
 def render(
     kind: str,
-    preset: str | None,
+    preset: str,
+    data: Profile,
     *,
     name: str,
     pin: Pin,
     columns: ColumnSettings,
     reader: str = "table",
-    train_rows: int = 1,
-    risk_budget: float = SweepSettings().risk_budget,
+    risk_budget: float | None = None,
 ) -> str:
     """A whole params.yaml with this one task."""
-    if preset and presets()[preset] != kind:
+    if kind not in presets()[preset]:
         raise SortgateError(
-            f"The {preset} preset is for a {presets()[preset]} task, and this data makes a {kind} task. "
+            f"The {preset} preset is for a {presets()[preset][0]} task, and this data makes a {kind} task. "
             "Leave out --preset."
         )
-
-    def epochs(*, steps: int, batch_size: int, least: int, most: int) -> int:
-        """Enough for about that many steps, since a pass over a small data set is only a few."""
-        return min(max(math.ceil(steps / math.ceil(train_rows / batch_size)), least), most)
-
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PRESETS),
         undefined=jinja2.StrictUndefined,
@@ -60,14 +56,15 @@ def render(
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    return environment.get_template(f"{kind}/{preset or 'default'}{_SUFFIX}").render(
+    return environment.get_template(f"{kind}/{preset}{_SUFFIX}").render(
         kind=kind,
         name=name,
         pin=pin,
         reader=reader,
         columns={field: column and _inert(column) for field, column in columns.model_dump().items()},
-        risk_budget=risk_budget,
-        epochs=epochs,
+        risk_budget=risk_budget or "auto",
+        data=data,
+        epochs=data.epochs,
     )
 
 

@@ -4,21 +4,25 @@ import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import count
+
+import numpy as np
 
 from sortgate.certify.binomial import EXACT
 from sortgate.certify.settings import SweepSettings
+from sortgate.certify.walk import BUDGETS
 from sortgate.data.rows import HELD_OUT, SPLITS, UNLABELLED, Row
 from sortgate.params import TaskParams
 from sortgate.project.workspace.columns import Layout
 from sortgate.project.workspace.survey import Survey
+from sortgate.runtime.certificate import percent
 
+_RECIPES = {
+    "default": "default: a pretrained English encoder",
+    "multilingual": "multilingual: a pretrained encoder of 50 languages",
+    "scratch": "scratch: a small new encoder, for text that is unlike prose",
+}
 _MOST_LISTED = 30
 _FEW_GROUPS = 10
-DEFAULT = SweepSettings().risk_budget
-_FALLBACKS = (0.05, 0.1)
-"""Anything looser is for the user to choose."""
 _COVERAGE = 0.7
 _ERRORS = 1
 """A budget that only a flawless model can meet would nearly always escalate everything."""
@@ -28,49 +32,27 @@ _FIXED_SECONDS = 120
 """Starting the stages, and exporting the graph."""
 _CHARACTERS_PER_TOKEN = 4
 _HELD_OUT_PASSES = 3
-_PINNED_WIDTHS = {"sentence-transformers/all-MiniLM-L6-v2": 384, "answerdotai/ModernBERT-base": 768}
+_PINNED_WIDTHS = {
+    "sentence-transformers/all-MiniLM-L6-v2": 384,
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": 384,
+    "answerdotai/ModernBERT-base": 768,
+}
 _SECONDS_PER_CHARACTER = 3e-6
 """Normalising, grouping, hashing and tokenising read every text whole."""
 
 
-@dataclass(frozen=True)
-class Budget:
-    rows: int
-    """In the certification split, one per group."""
-    tightest: float
-    """With every row accepted and none wrong."""
-    chosen: float
-    reachable: bool
-
-    @property
-    def realistic(self) -> float:
-        """The tightest whole percent that a good model certifies."""
-        return math.ceil(100 * EXACT.upper_bound(math.floor(self.rows * _COVERAGE), _ERRORS)) / 100
-
-
-def choose_budget(rows: int) -> Budget:
-    supported = [budget for budget in (DEFAULT, *_FALLBACKS) if rows >= certification_rows_for(budget)]
-    return Budget(rows, EXACT.upper_bound(rows), supported[0] if supported else DEFAULT, bool(supported))
-
-
-def certification_rows_for(budget: float) -> int:
-    """With which a good model certifies it."""
-    accepted = next(rows for rows in count(1) if EXACT.passes(rows, _ERRORS, budget))
-    return math.ceil(accepted / _COVERAGE)
-
-
-def summarise(name: str, layout: Layout, survey: Survey, budget: Budget, seconds: float) -> str:
+def summarise(name: str, preset: str, layout: Layout, survey: Survey, params: TaskParams) -> str:
     groups = len({row.group for row in survey.rows})
     splits = ", ".join(f"{split} {survey.account['splits'][split]['groups']:,}" for split in SPLITS)
+    splits = splits.replace("validation 0,", "validation within train,")
     sections = {
         "Task": [f"{name} ({layout.kind})"],
         "Columns": list(_columns(layout)),
         "Rows": [f"{len(survey.rows):,} in {groups:,} distinct groups: {splits}"],
+        "Recipe": [_RECIPES.get(preset, preset)],
         "Classes": list(_classes(survey.rows)),
-        "Budget": list(_budget(budget, groups)),
-        "Run time": [
-            f"roughly {_duration(seconds)} on 2 CPU cores, going by the encoder's size and the text"
-        ],
+        "Budget": list(_budget(params.sweep, len(survey.sampled("certification")), groups)),
+        "Run time": [f"roughly {_duration(expected_seconds(params, survey))} on 2 CPU cores"],
         "Notes": [*layout.notes, *notes(survey)],
     }
     return "\n".join(
@@ -104,23 +86,27 @@ def _classes(rows: list[Row]) -> Iterator[str]:
         yield f"and {len(sizes) - len(listed):,} smaller ones"
 
 
-def _budget(budget: Budget, groups: int) -> Iterator[str]:
+def _budget(settings: SweepSettings, rows: int, groups: int) -> Iterator[str]:
     yield (
-        f"{budget.rows:,} certification rows can certify {budget.tightest:.1%} at the tightest, "
+        f"{rows:,} certification rows can certify {EXACT.upper_bound(rows):.1%} at the tightest, "
         "with all accepted and none wrong."
     )
-    if not budget.reachable:
-        yield (
-            f"sweep.risk_budget stays at {DEFAULT:.0%}, so the bundle will escalate everything. "
-            f"A good model could certify {budget.realistic:.0%}; set that only if you can accept it."
-        )
-    elif budget.chosen > DEFAULT:
-        yield f"sweep.risk_budget is set to {budget.chosen:.0%}, which leaves a real model room to err."
-    else:
-        yield f"sweep.risk_budget is set to {budget.chosen:.0%}."
-    if not budget.reachable or budget.chosen > DEFAULT:
-        needed = math.ceil(certification_rows_for(DEFAULT) * groups / budget.rows / 100) * 100
-        yield f"A good model needs about {needed:,} distinct rows in all to certify {DEFAULT:.0%}."
+    if settings.risk_budget == "auto":
+        yield "Validation will choose 2%, 5% or 10%, before certification. --risk-budget sets it instead."
+    wanted = BUDGETS if settings.risk_budget == "auto" else (settings.risk_budget,)
+    if beyond := [budget for budget in wanted if rows < _rows_for(budget)]:
+        needed = math.ceil(_rows_for(beyond[-1]) * groups / rows / 100) * 100
+        yield f"A good model needs about {needed:,} distinct rows in all to certify {percent(beyond[-1])}."
+    if rows < _rows_for(wanted[-1] * settings.ceiling_ratio):
+        yield "With these, the bundle will probably escalate everything."
+
+
+def _rows_for(budget: float) -> int:
+    """Certification rows with which a good model certifies it."""
+    accepted = np.unique(np.geomspace(1, 1e9, 5000).round())
+    return math.ceil(
+        accepted[EXACT.passes(accepted, _ERRORS, min(budget, 0.99))].min(initial=1e9) / _COVERAGE
+    )
 
 
 def notes(survey: Survey) -> Iterator[str]:
@@ -166,8 +152,9 @@ def expected_seconds(params: TaskParams, survey: Survey) -> float:
 
     epochs = finetune.epochs * (2 if finetune.mlm_weight else 1)
     epochs += 0 if pretrain.objective == "none" else pretrain.epochs
-    trained = epochs * tokens(survey.sampled("train"))
-    scored = finetune.epochs * tokens(survey.sampled("validation"))
+    once = tokens(train := survey.sampled("train"))
+    trained = once * epochs * min((getattr(finetune, "groups_per_epoch", None) or math.inf) / len(train), 1)
+    scored = finetune.epochs * tokens(survey.sampled("validation")) + once * params.cross_validates
     scored += _HELD_OUT_PASSES * sum(tokens(survey.sampled(split)) for split in HELD_OUT)
     reading = _SECONDS_PER_CHARACTER * sum(len(row.text) for row in survey.rows)
     return _FIXED_SECONDS + reading + weights * (6 * trained + 2 * scored) / _FLOPS

@@ -12,15 +12,15 @@ from typing import Any
 
 import huggingface_hub
 
-from sortgate.data.build import build_dataset
+from sortgate.data.build import Cleaned, build_dataset
 from sortgate.data.fetch import digest, fetch
 from sortgate.data.pins import Pin
 from sortgate.data.readers import read_rows
 from sortgate.data.rows import SPLITS, Row, read_split
-from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
 from sortgate.inputs.formats import OPENERS, is_table
 from sortgate.kinds import Kind
+from sortgate.params import TaskParams
 
 _HUB = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<part>.*?))?/?")
 
@@ -116,15 +116,17 @@ def locate(path: str, workspace: Path) -> Path:
     return Path(os.path.normpath(workspace.resolve() / path))
 
 
+def read_cleaned(sources: dict[str, Path], params: TaskParams) -> Cleaned:
+    return Kind(params.kind).dataset.clean(read_rows(sources, params.dataset), params.dataset)
+
+
 def survey(
-    sources: dict[str, Path], kind: str, settings: DatasetSettings, ledger: Path | None = None
+    cleaned: Cleaned, sources: dict[str, Path], params: TaskParams, ledger: Path | None = None
 ) -> Survey:
-    module = Kind(kind).dataset
     with tempfile.TemporaryDirectory() as scratch:
-        cleaned = module.clean(read_rows(sources, settings), settings)
         copy = Path(shutil.copy(ledger, scratch)) if ledger and ledger.exists() else None
-        account = build_dataset(cleaned, settings, Path(scratch), sources, copy)
+        account = build_dataset(cleaned, params.dataset, Path(scratch), sources, copy)
         rows = [row for split in SPLITS for row in read_split(Path(scratch), split, all_rows=True)]
     found = Survey(rows, account)
-    module.label_set(found.sampled("train"))
+    Kind(params.kind).dataset.label_set(found.sampled("train"))
     return found

@@ -19,7 +19,7 @@ from sortgate.project.workspace import definition
 from sortgate.project.workspace.scaffold import written
 from sortgate.project.workspace.starting import dump_params, load_params
 from sortgate.project.workspace.summary import notes
-from sortgate.project.workspace.survey import default_name, fetched, pin_source, survey
+from sortgate.project.workspace.survey import default_name, fetched, pin_source, read_cleaned, survey
 from sortgate.runtime.files import read_json
 from sortgate.task import Task, load_tasks
 
@@ -68,7 +68,7 @@ def _on_trial(task: Task, source: str) -> list[str]:
             for name, pin in task.params.sources.items()
         }
         try:
-            found = survey(folders, task.params.kind, task.params.dataset, task.paths.ledger)
+            found = survey(read_cleaned(folders, task.params), folders, task.params, task.paths.ledger)
         except MissingColumnError as error:
             raise SortgateError(f"{error} Rename the column; for text alone, give --unlabelled.") from error
     counts = {s: sum(r.split == s and r.id.startswith(f"{source}/") for r in found.rows) for s in SPLITS}

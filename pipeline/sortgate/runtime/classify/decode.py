@@ -1,11 +1,11 @@
-"""From the two models' logits to a calibrated guess, and the guards that it trips.
+"""From the models' logits to a calibrated guess, and the guards that it trips.
 
 A head may have a `cascade`: weights for the lexical model alone, which answer wherever they are confident
 enough. The choice is made here, from the scores, so calibration, the certificate and serving see one rule.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +26,13 @@ class ClassifierScores:
     known_pairs: float
     """The share of its word pairs that training had. A foreign text can resemble one type strongly."""
     read: Reading | None
+    characters: int = 0
+    passage_leads: NDArray | None = None
+    """Each type's greatest lead, in any passage, over the lexical model's answer."""
+    neighbours: dict[str, NDArray] = field(default_factory=dict)
+    """Per head, [class]. Empty without the encoder, or a probe."""
+    nearest: float | None = None
+    """The similarity of the nearest training row."""
 
     @property
     def familiarity(self) -> float:
@@ -39,6 +46,7 @@ class Fusion:
 
     encoder: float = 0.0
     lexical: float = 0.0
+    neighbours: float = 0.0
     prior: float = 0.0
     temperature: float = 1.0
     cascade: "Fusion | None" = None
@@ -54,6 +62,10 @@ class ClassifierCalibration(Calibration):
     prior_shift: float = 0.0
     min_familiarity: float | None = None
     min_known_pairs: float | None = None
+    min_nearest: float | None = None
+    min_characters: int = 0
+    max_passage_leads: Sequence[Sequence[float]] | None = None
+    """[answer, other type]"""
     min_agreement: float = 0.0
     min_margin: float = 0.0
     min_sublabel_rows: int = 0
@@ -97,6 +109,8 @@ def _fuse(scores: ClassifierScores, head: str, heads: Heads, fusion: Fusion) -> 
     fused = fusion.lexical * scores.lexical[head][None]
     if fusion.encoder:
         fused = fused + fusion.encoder * scores.encoder[head].astype(float)
+    if fusion.neighbours:
+        fused = fused + fusion.neighbours * scores.neighbours[head]
     return (fused + fusion.prior * log_prior(heads[head])) / fusion.temperature
 
 
@@ -114,19 +128,32 @@ def choose_subclass(
     return list(heads[head])[choice], float(softmax(logits)[choice])
 
 
+def _passages_disagree(scores: ClassifierScores, choice: int, calibration: ClassifierCalibration) -> bool:
+    limits, leads = calibration.max_passage_leads, scores.passage_leads
+    if limits is None or leads is None or scores.lexical[TYPE_HEAD].argmax() != choice:
+        return False
+    return bool(np.delete(leads > limits[choice], choice).any())
+
+
 def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibration) -> Assessment:
     votes = window_logits(scores, TYPE_HEAD, heads, calibration)
     probabilities = softmax(votes.mean(axis=0))
     choice = int(probabilities.argmax())
     label, confidence = list(heads[TYPE_HEAD])[choice], float(probabilities[choice])
     catch_all = {name.casefold() for name in (UNKNOWN, *calibration.catch_all)}
-    signs = (
+    encoded = needs_encoder(scores, heads, calibration)
+    signs = [
         (scores.familiarity, calibration.min_familiarity),
         (scores.known_pairs, calibration.min_known_pairs),
-    )
+        (scores.characters, calibration.min_characters),
+        (scores.nearest if encoded else None, calibration.min_nearest),
+    ]
     guards = {
-        "out_of_distribution": any(least is not None and sign < least for sign, least in signs),
+        "out_of_distribution": any(
+            sign < least for sign, least in signs if sign is not None and least is not None
+        ),
         "windows_disagree": np.mean(votes.argmax(axis=1) == choice) < calibration.min_agreement,
+        "passages_disagree": _passages_disagree(scores, choice, calibration),
         "thin_margin": confidence - np.delete(probabilities, choice).max() < calibration.min_margin,
         "catch_all": label.casefold() in catch_all,
     }
@@ -144,5 +171,5 @@ def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibr
         guards=tuple(name for name, tripped in guards.items() if tripped),
         guess=guess,
         sublabel_guards=tuple(name for name, tripped in sublabel_guards.items() if tripped),
-        read=scores.read if needs_encoder(scores, heads, calibration) else None,
+        read=scores.read if encoded else None,
     )

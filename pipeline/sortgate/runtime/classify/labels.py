@@ -1,5 +1,7 @@
 """The two-level label set, as heads: one for the type, and one for each type that has subclasses."""
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +15,12 @@ Heads = dict[str, dict[str, int]]
 
 def subclass_head(label: str) -> str:
     return f"subclass.{label}"
+
+
+def by_head(logits: NDArray, heads: Heads) -> dict[str, NDArray]:
+    """Splits the last axis, on which all heads' classes lie end to end."""
+    ends = pairwise(accumulate(map(len, heads.values()), initial=0))
+    return {head: logits[..., start:end] for head, (start, end) in zip(heads, ends, strict=True)}
 
 
 def log_prior(classes: dict[str, int]) -> NDArray[np.float64]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, islice, pairwise, starmap
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,12 @@ from sortgate.runtime.classify.decode import (
     needs_encoder,
 )
 from sortgate.runtime.classify.inputs import Excerpter, Windower, Windows
-from sortgate.runtime.classify.labels import Heads
-from sortgate.runtime.classify.lexical import read_lexically
+from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, by_head
+from sortgate.runtime.classify.lexical import passage_leads, read_lexically
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.graph import Graph, Inputs
 from sortgate.runtime.model import Model
+from sortgate.runtime.neighbours import EMBEDDING, Neighbours
 from sortgate.runtime.records import Document
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
@@ -35,8 +36,7 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
         self._windower = Windower(**spec["inputs"])
         self._tokenizer = tokenizer
         self._lexical = lexical
-        ends = accumulate(map(len, self.heads.values()), initial=0)
-        self._parts = dict(zip(self.heads, starmap(slice, pairwise(ends)), strict=True))
+        self._neighbours = Neighbours(lexical, len(lexical["bias"])) if "vectors" in lexical else None
 
     def calibration_from(self, fields: dict[str, Any]) -> ClassifierCalibration:
         return ClassifierCalibration.from_json(fields)
@@ -54,17 +54,22 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
             if isinstance(item, str):
                 scores.append(item)
                 continue
-            joined, known_pairs = read_lexically(item, self._lexical)
-            lexical = {head: joined[part] for head, part in self._parts.items()}
-            scores.append(alone := ClassifierScores({}, lexical, known_pairs, None))
+            votes = calibration is None or calibration.max_passage_leads is not None
+            scores.append(alone := _lexical_scores(item, self._lexical, self.heads, votes))
             if calibration is None or needs_encoder(alone, self.heads, calibration):
                 unclear.append((len(scores) - 1, alone, self._cut(item)))
 
         outputs = iter(self.graph.run(_sequences([windows for *_, windows in unclear])))
-        for position, alone, windows in unclear:
-            logits = list(islice(outputs, len(windows.ids)))
-            encoder = {head: np.stack([window[head] for window in logits]) for head in self.heads}
-            scores[position] = replace(alone, encoder=encoder, read=windows.read)
+        logits = [list(islice(outputs, len(windows.ids))) for *_, windows in unclear]
+        if self._neighbours and unclear:
+            vectors = np.array([np.mean([window[EMBEDDING] for window in own], axis=0) for own in logits])
+            similar, nearest = self._neighbours.read(vectors)
+        for i, (position, alone, windows) in enumerate(unclear):
+            encoder = {head: np.stack([window[head] for window in logits[i]]) for head in self.heads}
+            both = replace(alone, encoder=encoder, read=windows.read)
+            if self._neighbours:
+                both = replace(both, neighbours=by_head(similar[i], self.heads), nearest=float(nearest[i]))
+            scores[position] = both
         return scores
 
     def assess(
@@ -88,6 +93,17 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
             return "oversized"
         prepared = self._windower.prepare(document)
         return prepared if prepared.text else "empty"
+
+
+def _lexical_scores(
+    document: Document, model: Mapping[str, NDArray], heads: Heads, passages: bool
+) -> ClassifierScores:
+    """Takes a prepared document."""
+    joined, known_pairs = read_lexically(document, model)
+    logits = by_head(joined, heads)
+    types = logits[TYPE_HEAD]
+    leads = passage_leads(document, model, len(types), int(types.argmax())) if passages else None
+    return ClassifierScores({}, logits, known_pairs, None, len(document.text), leads)
 
 
 def _sequences(cuts: list[Windows]) -> list[Inputs]:

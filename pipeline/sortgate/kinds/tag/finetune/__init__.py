@@ -41,6 +41,7 @@ class TaggerSupervision(Supervision[Tagged]):
         validation: Sequence[Row],
         params: TaggerParams,
         lexical: object,  # The feature CRF plays no part in training.
+        unlabelled: object = (),  # It serves a tagger through pre-training alone.
     ) -> None:
         def tagged(rows: Sequence[Row]) -> list[Tagged]:
             return [

@@ -1,21 +1,24 @@
 """Train a classifier on windows. A window's subclass loss goes to the head of its true type."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import softmax
 from torch.nn import functional
 
 from sortgate.data.rows import Row
 from sortgate.kinds.classify.network import Classifier
 from sortgate.kinds.classify.settings import ClassifierFinetuneSettings, ClassifierParams, SelectionSettings
-from sortgate.kinds.classify.targets import IGNORED, head_f1, subclass_f1, targets
+from sortgate.kinds.classify.targets import IGNORED, Targets, head_f1, subclass_f1, targets
 from sortgate.measure.calibration import ece
-from sortgate.runtime.classify.inputs import Windower, Windows
-from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior
+from sortgate.progress import in_chunks
+from sortgate.runtime.classify.inputs import Excerpter, Windower
+from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, by_head, log_prior
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.training.encoder import attention_mask, pad
 from sortgate.training.finetune import Supervision
@@ -31,6 +34,8 @@ class Window(Tokens):
 
 
 class ClassifierSupervision(Supervision[Window]):
+    network: Classifier
+
     def __init__(
         self,
         network: Classifier,
@@ -40,28 +45,23 @@ class ClassifierSupervision(Supervision[Window]):
         validation: Sequence[Row],
         params: ClassifierParams,
         lexical: Mapping[str, NDArray],
+        unlabelled: Iterable[str] = (),
     ) -> None:
         self.network = network
         self._heads = heads
         self._settings = params.finetune
         windower = Windower(**params.inputs.model_dump(), titles=any(row.title for row in train))
         self.inputs = asdict(windower)
-        excerpter = windower.excerpter(lexical, heads)
-        self._train, self._validation = (
-            _windows(
-                [windower.cut(windower.prepare(row.document), tokenizer, excerpter) for row in rows],
-                tokenizer,
-            )
-            for rows in (train, validation)
-        )
+        self._cut = partial(_windows, windower, tokenizer, windower.excerpter(lexical, heads))
+        self._train, self._validation = self._cut(train), self._cut(validation)
         self._known, self._truth = targets(train, heads), targets(validation, heads)
         self._groups = defaultdict(list)
         for position, row in enumerate(train):
             self._groups[row.group].append(position)
 
     def examples(self, rng: np.random.Generator) -> list[Window]:
-        examples = []
-        for members in self._groups.values():
+        examples, groups, most = [], list(self._groups.values()), self._settings.groups_per_epoch
+        for members in [groups[i] for i in rng.permutation(len(groups))[:most]] if most else groups:
             for row in rng.permutation(members)[: self._settings.rows_per_group]:
                 first, *rest = self._train[row]
                 examples += [first, *(rest[i] for i in rng.permutation(len(rest)))][
@@ -75,39 +75,42 @@ class ClassifierSupervision(Supervision[Window]):
             head_loss(
                 head, logits, torch.from_numpy(self._known[head][rows]), self._heads[head], self._settings
             )
-            for head, logits in zip(self._heads, self._logits(batch), strict=True)
+            for head, logits in zip(self._heads, self._outputs(batch), strict=False)
         ]
         return torch.stack(losses).sum() / len(batch)
 
     def validate(self) -> dict[str, float]:
-        windows = sorted(
-            (window for row in self._validation for window in row), key=lambda window: len(window.ids)
-        )
-        size = self._settings.batch_size
-        logits = torch.cat(
-            [torch.cat(self._logits(windows[i : i + size]), 1).cpu() for i in range(0, len(windows), size)]
-        )
-        rows = torch.tensor([window.row for window in windows])
-        means = (
-            torch.zeros(len(self._validation), logits.shape[1]).index_add(0, rows, logits)
-            / rows.bincount()[:, None]
-        )
-        by_head = dict(
-            zip(self._heads, means.split([len(classes) for classes in self._heads.values()], 1), strict=True)
-        )
-        predicted = {head: scores.argmax(1).numpy() for head, scores in by_head.items()}
-        correct = predicted[TYPE_HEAD] == self._truth[TYPE_HEAD]
+        return self._figures(self._read(self._validation)[0], self._truth)
+
+    def _figures(self, logits: NDArray, truth: Targets) -> dict[str, float]:
+        scores = by_head(logits, self._heads)
+        predicted = {head: own.argmax(axis=1) for head, own in scores.items()}
+        correct = predicted[TYPE_HEAD] == truth[TYPE_HEAD]
         return {
             "accuracy": float(correct.mean()),
-            "type_f1": head_f1(self._truth[TYPE_HEAD], predicted[TYPE_HEAD]),
-            "subclass_f1": subclass_f1(self._truth, predicted),
-            "ece": ece(by_head[TYPE_HEAD].softmax(1).amax(1).numpy(), correct),
+            "type_f1": head_f1(truth[TYPE_HEAD], predicted[TYPE_HEAD]),
+            "subclass_f1": subclass_f1(truth, predicted),
+            "ece": ece(softmax(scores[TYPE_HEAD], axis=1).max(axis=1), correct),
         }
+
+    def _read(self, rows: Sequence[list[Window]]) -> list[NDArray]:
+        """Each row's logits, and its embedding if the network gives one, as means over its windows."""
+        windows = sorted(
+            ((w, i) for i, row in enumerate(rows) for w in row), key=lambda pair: len(pair[0].ids)
+        )
+        batches = in_chunks([window for window, _ in windows], "reading", self._settings.batch_size)
+        outputs = torch.cat([torch.cat(self._outputs(batch), 1).cpu() for batch in batches])
+        owners = torch.tensor([owner for _, owner in windows])
+        means = (
+            torch.zeros(len(rows), outputs.shape[1]).index_add(0, owners, outputs)
+            / owners.bincount()[:, None]
+        )
+        return np.hsplit(means.numpy(), [sum(self.network.sizes)])
 
     def select(self, curve: Curve) -> int:
         return select_epoch(curve, self._settings.selection)
 
-    def _logits(self, batch: Sequence[Window]) -> tuple[torch.Tensor, ...]:
+    def _outputs(self, batch: Sequence[Window]) -> tuple[torch.Tensor, ...]:
         ids, device = [window.ids for window in batch], self.network.encoder.device
         return self.network(pad(ids, device=device), attention_mask(ids, device))
 
@@ -142,8 +145,11 @@ def select_epoch(curve: Curve, settings: SelectionSettings) -> int:
     return max(contenders, key=lambda i: (curve[i]["ece"] < settings.max_ece, curve[i][settings.metric], i))
 
 
-def _windows(cuts: Sequence[Windows], tokenizer: FrozenTokenizer) -> list[list[Window]]:
+def _windows(
+    windower: Windower, tokenizer: FrozenTokenizer, excerpter: Excerpter | None, rows: Sequence[Row]
+) -> list[list[Window]]:
     """The auxiliary loss masks these token by token."""
+    cuts = (windower.cut(windower.prepare(row.document), tokenizer, excerpter) for row in rows)
     opening, closing = [NO_WORD] * len(tokenizer.opening), [NO_WORD] * len(tokenizer.closing)
     return [
         [
@@ -152,6 +158,3 @@ def _windows(cuts: Sequence[Windows], tokenizer: FrozenTokenizer) -> list[list[W
         ]
         for position, windows in enumerate(cuts)
     ]
-
-
-supervise = ClassifierSupervision
