@@ -92,7 +92,7 @@ def test_top_level_epochs_overrides_fine_tuning_in_every_task_and_nothing_else(l
         ("columns: {label: label}", "reader: licenses, options: {min_word: 3}", 'Did you mean "min_words"'),
         ("columns: {label: label}", "reader: licences", "none of: table, .*licenses"),
         ("classify", "clasify", "set tasks.claims.kind to one of: classify"),
-        ("epochs: 2", "epochs: 0", "tasks.claims.finetune.epochs: .*greater than 0"),
+        ("epochs: 2", "epochs: 0", "tasks.claims: finetune.epochs may be 0 only with finetune.probe"),
         ("epochs: null", "epochs: 0", "epochs: .*greater than 0"),
         ("{label: label}", "{label: label}, split: {train: 0.6}", "add up to 1.05"),
         ("{label: label}", "{}", "needs dataset.columns.label"),
