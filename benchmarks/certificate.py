@@ -100,7 +100,7 @@ def whole_procedure(population: Population, draws: int, rows: int, ceiling_ratio
 
 
 def main() -> None:
-    draws = 400
+    draws = 200
 
     def show(model: str, method: str, run: Callable[[int], Record | float]) -> None:
         cells = (
