@@ -144,7 +144,7 @@ def test_success_does_not_fall_as_rows_grow_and_the_bound_holds(test, drift):
 
 @pytest.mark.parametrize("rows", SIZES)
 def test_model_just_over_budget_is_certified_in_at_most_5_percent_of_draws_and_naively_in_more(rows):
-    assert simulate(JUST_OVER, 120, rows).violated <= 0.05
+    assert simulate(JUST_OVER, 200, rows).violated <= 0.05
     assert simulate(JUST_OVER, 50, rows, None).violated > 0.3
 
 
@@ -209,6 +209,6 @@ def test_budget_that_only_a_few_inputs_would_meet_is_not_chosen():
     ("population", "rows"), [(POPULATIONS["90% accurate"], 130), (JUST_OVER, 2000), (NEAR_THE_CEILING, 500)]
 )
 def test_whole_procedure_violates_its_stated_bound_in_at_most_5_percent_of_draws(population, rows):
-    record = whole_procedure(population, 100, rows)
+    record = whole_procedure(population, 200, rows)
     assert record.violated <= 0.05
     assert record.certified > 0.6
