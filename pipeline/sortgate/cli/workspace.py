@@ -15,6 +15,10 @@ def _column(help: str) -> Any:
     return typer.Option(help=help, metavar="NAME", rich_help_panel=_COLUMNS)
 
 
+def _teaching(metavar: str, help: str) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="With an LLM as the teacher")
+
+
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new workspace, or one to add a task to.")],
     data: Annotated[
@@ -41,6 +45,12 @@ def init(
         float | None,
         typer.Option(metavar="SHARE", help="The error to certify, as 0.02. By default, validation chooses."),
     ] = None,
+    classes: Annotated[
+        Path | None, _teaching("FILE", "Start with no labels, from YAML of `name: description`.")
+    ] = None,
+    teacher: Annotated[
+        str | None, _teaching("MODEL", "A model's name, python:MODULE:FUNCTION, or none to call it yourself.")
+    ] = None,
     text_column: Annotated[str | None, _column("The text.")] = None,
     label_column: Annotated[str | None, _column("The type.")] = None,
     sublabel_column: Annotated[str | None, _column("The subclass within the type.")] = None,
@@ -51,7 +61,7 @@ def init(
     split_column: Annotated[str | None, _column("Your own train, validation and test splits.")] = None,
     id_column: Annotated[str | None, _column("Names each row in reports.")] = None,
 ) -> None:
-    """Make a git and DVC workspace for your labelled data, or add a task to one."""
+    """Make a git and DVC workspace for your labelled data or your LLM, or add a task to one."""
     given = {
         "text": text_column,
         "label": label_column,
@@ -64,10 +74,18 @@ def init(
         "id": id_column,
     }
     choices = {field: None if column == "none" else column for field, column in given.items() if column}
-    with needs("train", "sortgate init"):
-        from sortgate.project.workspace.init import init
+    if classes or teacher:
+        with needs("teacher", "sortgate init --teacher"):
+            from sortgate.live.start import check_start, start
 
-        print(init(folder, data, name, preset, choices, risk_budget))
+        check_start(classes, teacher, labelled=bool(data))
+    if data or not (classes or teacher):
+        with needs("train", "sortgate init"):
+            from sortgate.project.workspace.init import init
+
+            print(init(folder, data, name, preset, choices, risk_budget))
+    if teacher:
+        print(start(folder, classes, teacher, name, None if data else preset, risk_budget))
 
 
 def add(
