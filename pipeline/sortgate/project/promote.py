@@ -1,11 +1,6 @@
-"""Ship an arm that passes its checks and is not clearly worse; or go back to an earlier run.
-
-Shipping makes the annotated tags that DVC's model registry (GTO) reads: `TASK@v1.0.0`, and `TASK#prod#1`.
-"""
+"""Ship an arm that passes its checks and is not clearly worse; or go back to an earlier run."""
 
 import json
-import re
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -16,6 +11,7 @@ from sortgate.measure.figures import MACRO_F1
 from sortgate.project import worktree
 from sortgate.project.check import Result, check
 from sortgate.project.compare import NothingSharedError, compare, risk_budget
+from sortgate.project.registry import create_tag, in_production, plan_tags
 from sortgate.project.runs import Run, find_run
 from sortgate.project.tools import dvc, git
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST
@@ -95,8 +91,8 @@ def _ship(run: Run, tasks: list[str], paths: list[str], message: str) -> Shipmen
     tags: list[str] = []
     with worktree.committed(run, paths, message) as commit, ExitStack() as undo:
         for task in tasks:
-            for tag, target in _plan_tags(task, Run(run.name, commit)).items():
-                _create_tag(tag, target, message)
+            for tag, target in plan_tags(task, Run(run.name, commit)).items():
+                create_tag(tag, target, message)
                 undo.callback(git, "tag", "--delete", tag)
                 tags.append(tag)
         undo.pop_all()
@@ -173,46 +169,3 @@ def _refuse_edits(run: Run, paths: list[str]) -> None:
 
 def _some(paths: list[str]) -> str:
     return ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")
-
-
-def in_production(task: str) -> Run | None:
-    """The run that was last assigned to prod."""
-    assignments = _tags(task, r"#prod(#\d+)?")
-    if not assignments:
-        return None
-    commit = assignments[-1].commit
-    return next((version for version in _versions(task) if version.commit == commit), assignments[-1])
-
-
-def _plan_tags(task: str, run: Run) -> dict[str, str]:
-    """The tags that put the run's model in prod, with their commits. A model keeps its first version."""
-    bundle, versions = Paths(task).bundle, _versions(task)
-    counters = [int(tag.name.rpartition("#")[2]) for tag in _tags(task, r"[@#].*#\d+")]
-    assignment = f"{_artifact(task)}#prod#{max(counters, default=0) + 1}"
-    if known := next((version for version in versions if version.digest(bundle) == run.digest(bundle)), None):
-        return {assignment: str(known.commit)}
-    major = max((int(version.name.rpartition("@v")[2].partition(".")[0]) for version in versions), default=0)
-    return dict.fromkeys((f"{_artifact(task)}@v{major + 1}.0.0", assignment), str(run.commit))
-
-
-def _create_tag(name: str, commit: str, message: str) -> None:
-    time.sleep(1 - time.time() % 1)  # GTO orders tags by their time, in whole seconds.
-    git("tag", "--annotate", "--message", message, name, commit)
-
-
-def _versions(task: str) -> list[Run]:
-    return _tags(task, r"@v\d+\.\d+\.\d+")
-
-
-def _tags(task: str, suffix: str) -> list[Run]:
-    """Oldest first. A tag that is not annotated has no second field, and GTO ignores it."""
-    listing = git("tag", "--list", "--sort=taggerdate", "--format=%(refname:strip=2) %(*objectname)")
-    pattern = re.compile(re.escape(_artifact(task)) + suffix)
-    tags = (line.split() for line in listing.splitlines())
-    return [Run(*tag) for tag in tags if len(tag) == 2 and pattern.fullmatch(tag[0])]
-
-
-def _artifact(task: str) -> str:
-    """In a project below the repository's root, its folder is part of the name."""
-    folder = git("rev-parse", "--show-prefix").rstrip("/")
-    return f"{folder}={task}" if folder else task

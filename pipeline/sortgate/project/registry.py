@@ -1,0 +1,51 @@
+"""The annotated tags that DVC's model registry (GTO) reads: `TASK@v1.0.0`, and `TASK#prod#1`."""
+
+import re
+import time
+
+from sortgate.project.runs import Run
+from sortgate.project.tools import git
+from sortgate.task import Paths
+
+
+def in_production(task: str) -> Run | None:
+    """The run that was last assigned to prod."""
+    assignments = _tags(task, r"#prod(#\d+)?")
+    if not assignments:
+        return None
+    commit = assignments[-1].commit
+    return next((version for version in versions(task) if version.commit == commit), assignments[-1])
+
+
+def plan_tags(task: str, run: Run) -> dict[str, str]:
+    """The tags that put the run's model in prod, with their commits. A model keeps its first version."""
+    bundle, earlier = Paths(task).bundle, versions(task)
+    counters = [int(tag.name.rpartition("#")[2]) for tag in _tags(task, r"[@#].*#\d+")]
+    assignment = f"{artifact(task)}#prod#{max(counters, default=0) + 1}"
+    if known := next((version for version in earlier if version.digest(bundle) == run.digest(bundle)), None):
+        return {assignment: str(known.commit)}
+    major = max((int(version.name.rpartition("@v")[2].partition(".")[0]) for version in earlier), default=0)
+    return dict.fromkeys((f"{artifact(task)}@v{major + 1}.0.0", assignment), str(run.commit))
+
+
+def create_tag(name: str, commit: str, message: str) -> None:
+    time.sleep(1 - time.time() % 1)  # GTO orders tags by their time, in whole seconds.
+    git("tag", "--annotate", "--message", message, name, commit)
+
+
+def versions(task: str) -> list[Run]:
+    return _tags(task, r"@v\d+\.\d+\.\d+")
+
+
+def _tags(task: str, suffix: str) -> list[Run]:
+    """Oldest first. A tag that is not annotated has no second field, and GTO ignores it."""
+    listing = git("tag", "--list", "--sort=taggerdate", "--format=%(refname:strip=2) %(*objectname)")
+    pattern = re.compile(re.escape(artifact(task)) + suffix)
+    tags = (line.split() for line in listing.splitlines())
+    return [Run(*tag) for tag in tags if len(tag) == 2 and pattern.fullmatch(tag[0])]
+
+
+def artifact(task: str) -> str:
+    """In a project below the repository's root, its folder is part of the name."""
+    folder = git("rev-parse", "--show-prefix").rstrip("/")
+    return f"{folder}={task}" if folder else task
