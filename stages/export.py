@@ -31,6 +31,8 @@ def main(task: Task) -> None:
         paths.sweep / "model" / bundle.CERTIFICATE,
     ):
         shutil.copyfile(file, paths.bundle / file.name)
+    if certificate := task.params.sweep.trials.get(bundle.model_digest(paths.bundle)):
+        write_json(paths.bundle / bundle.CERTIFICATE, certificate)
     manifest = read_json(paths.manifest)
     write_evidence(
         paths.bundle,

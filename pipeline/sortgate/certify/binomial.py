@@ -23,12 +23,13 @@ _ODDS_RATIOS = np.array([0, 0.25, 0.5, 0.7, 0.87])
 class BinomialTest:
     p_value: Callable[[NDArray, NDArray, float], NDArray]
     """Of the accepted rows, their errors and the budget."""
+    alpha: float = 1 - CONFIDENCE
 
     def passes(self, accepted: ArrayLike, errors: ArrayLike, budget: float) -> NDArray[np.bool_]:
         """Whether so few errors would be too surprising from a model that is exactly on budget."""
         rows, wrong = np.broadcast_arrays(accepted, errors)
         passed = np.array(wrong < budget * rows)  # Which spares the costly test for the rest.
-        passed[passed] = self.p_value(rows[passed], wrong[passed], budget) <= 1 - CONFIDENCE
+        passed[passed] = self.p_value(rows[passed], wrong[passed], budget) <= self.alpha
         return passed
 
     def upper_bound(self, accepted: int, errors: int = 0) -> float:
@@ -36,7 +37,7 @@ class BinomialTest:
         if not self.passes(accepted, errors, loosest := 1 - 1e-12):
             return 1.0
         counts = np.asarray(accepted), np.asarray(errors)
-        return float(brentq(lambda budget: self.p_value(*counts, budget) - (1 - CONFIDENCE), 1e-12, loosest))
+        return float(brentq(lambda budget: self.p_value(*counts, budget) - self.alpha, 1e-12, loosest))
 
     def lower_bound(self, accepted: int, errors: int) -> float:
         return 1 - self.upper_bound(accepted, accepted - errors)

@@ -1,6 +1,6 @@
 """The `sweep` section of a task."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -14,3 +14,5 @@ class SweepSettings(Settings):
     """The same for subclasses, where the type must be right too. `auto` is the type's, but at least 5%."""
     ceiling_ratio: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 1
     """A model that misses a budget ships with its true bound, if that is at most this times the budget."""
+    trials: dict[str, dict[str, Any]] = {}
+    """Written by `sortgate learn`: a trial's certificate, under the digest of the one model it is for."""

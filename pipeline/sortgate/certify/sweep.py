@@ -55,7 +55,7 @@ def certify_gate(
 
 def with_budget(settings: SweepSettings, certificate: Certificate) -> SweepSettings:
     """With the budget that was chosen, so that a baseline or a renewal answers to the same one."""
-    return settings.model_copy(update={"risk_budget": certificate.answer.risk_budget})
+    return settings.model_copy(update={"risk_budget": certificate.answer.risk_budget, "trials": {}})
 
 
 def _ceiling(budget: float, settings: SweepSettings) -> float:

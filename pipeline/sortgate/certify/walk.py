@@ -77,17 +77,35 @@ def plan_walk(
     near_miss = (
         test.passes(accepted, errors, min(ceiling, 0.999)) if ceiling > risk_budget else np.zeros_like(passes)
     )
+    return _best_walk(thresholds, passes, worth, near_miss * worth * _WORTH_OF_MISSING)[0]
+
+
+def plan_to_beat(
+    validation: Sample, rows: int, risk_budget: float, test: BinomialTest, coverage: float
+) -> tuple[list[float], float]:
+    """The walk for a model that must accept more than `coverage` to be of use, and its likely gain."""
+    if not (thresholds := candidate_thresholds(validation)):
+        return [], 0.0
+    accepted, errors = _imagined(validation, thresholds, rows)
+    gain = (accepted / rows - coverage).clip(min=0)
+    return _best_walk(thresholds, test.passes(accepted, errors, risk_budget), gain, np.zeros_like(gain))
+
+
+def _best_walk(
+    thresholds: list[float], passes: NDArray, worth: NDArray, consolation: NDArray
+) -> tuple[list[float], float]:
+    """With its mean worth. The arrays are [draw, threshold]; `consolation` is for a start that fails."""
     last, plans = len(thresholds) - 1, []
     for stride in _STRIDES:
         reached = worth.copy()  # What the walk ends on, if it passes here.
         for step in reversed(range(last)):
             then = min(step + stride, last)
             reached[:, step] = np.where(passes[:, then], reached[:, then], worth[:, step])
-        gains = np.where(passes, reached, near_miss * worth * _WORTH_OF_MISSING).mean(axis=0)
+        gains = np.where(passes, reached, consolation).mean(axis=0)
         # Of equals, the strictest start; but the loosest if none is any good.
         plans.append((gains.max(), -stride, int(gains.argmax()) if gains.any() else last))
-    _, back, start = max(plans)
-    return [*thresholds[start:last:-back], thresholds[last]]
+    gain, back, start = max(plans)
+    return [*thresholds[start:last:-back], thresholds[last]], float(gain)
 
 
 def likely_reach(
@@ -143,7 +161,9 @@ def certify(
     loosest: float = 0,
 ) -> Claim:
     """The walk stops short of any threshold below `loosest`, which may depend on the certification rows."""
-    rows = len(certification.scores)
+    if not (rows := len(certification.scores)):
+        failure = "There are no certification rows, so only a trial on live traffic can certify this model."
+        return Claim(risk_budget, None, None, 0, 0, 0, failure)
     planned = plan_walk(validation, rows, risk_budget, test, ceiling)
     if not (walk := [threshold for threshold in planned if threshold >= loosest]):
         failure = (

@@ -11,7 +11,7 @@ from typing import Any
 from sortgate.cli.common import BundleArgument, JsonOption, printable
 from sortgate.export.publish import local_bundle
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, label_tree, model_files, open_bundle
-from sortgate.runtime.certificate import SCOPE, Certificate
+from sortgate.runtime.certificate import Certificate
 from sortgate.runtime.files import read_json, sha256_file
 
 
@@ -59,7 +59,7 @@ def _facts(bundle: Path) -> dict[str, Any]:
 def _sections(facts: dict[str, Any]) -> dict[str, list[str]]:
     certificate = Certificate.from_json(facts["certificate"])
     return {
-        "Certificate": certificate.describe() + [SCOPE] * (not certificate.answer.failure),
+        "Certificate": certificate.describe() + [certificate.scope] * (not certificate.answer.failure),
         "Labels (examples in training)": [_label(name, label) for name, label in facts["labels"].items()],
         "Inputs": list(_flatten(facts["inputs"])),
         "Provenance": list(_flatten(facts["provenance"])),

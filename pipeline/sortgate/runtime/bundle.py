@@ -1,5 +1,6 @@
 """The folder that ships: a model, its calibration and its certificate, each file under a sha256."""
 
+import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,12 @@ def seal(folder: Path, provenance: dict[str, Any]) -> None:
     write_json(
         folder / MANIFEST, {"format_version": FORMAT_VERSION, "provenance": provenance, "files": files}
     )
+
+
+def model_digest(folder: Path) -> str:
+    """Of all that gives an input its confidence. A new certificate leaves it as it is."""
+    files = filter(Path.exists, (*vars(model_files(folder)).values(), folder / CALIBRATION))
+    return hashlib.sha256("".join(map(sha256_file, files)).encode()).hexdigest()
 
 
 def verify(folder: Path) -> dict[str, Any]:

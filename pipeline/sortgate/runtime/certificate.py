@@ -11,6 +11,10 @@ SCOPE = (
     "populations, or of a stream in which one input repeats often. It holds for one attempt: trying models "
     "until one certifies weakens it, and `sortgate evaluate --recertify` on fresh labels restores it."
 )
+TRIAL_SCOPE = (
+    "This is agreement with the teacher, not accuracy. It counts requests, repeats included, on traffic like "
+    "that of the trial. The 95% covers every version of this gate together, past and future."
+)
 
 
 @dataclass(frozen=True)
@@ -60,18 +64,42 @@ class Claim:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A test on live audits, where a wrong answer is one that differs from the teacher's."""
+
+    number: int
+    alpha: float
+    """Its part of the 5% that all of a gate's trials share."""
+    teacher: str
+
+
+@dataclass(frozen=True)
 class Certificate:
     thresholds: Thresholds
     answer: Claim
     sublabel: Claim | None = None
     """None if it was not attempted."""
+    trial: Trial | None = None
+    """None if people's labels certified it."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         sublabel = Claim.from_json(fields["sublabel"]) if fields["sublabel"] else None
-        return cls(Thresholds(**fields["thresholds"]), Claim.from_json(fields["answer"]), sublabel)
+        trial = Trial(**fields["trial"]) if fields.get("trial") else None
+        return cls(Thresholds(**fields["thresholds"]), Claim.from_json(fields["answer"]), sublabel, trial)
+
+    @property
+    def scope(self) -> str:
+        return TRIAL_SCOPE if self.trial else SCOPE
 
     def describe(self) -> list[str]:
+        if (trial := self.trial) and not (claim := self.answer).failure:
+            return [
+                f"With {claim.confidence:.0%} confidence, at most {percent(claim.bound)} of accepted answers "
+                f"differ from those of the teacher, {trial.teacher}. In trial {trial.number}, the threshold "
+                f"{claim.threshold:.4g} accepted {claim.accepted:,} of {claim.rows:,} audits, and "
+                f"{claim.errors:,} of them differed."
+            ]
         lines = [
             self.answer.describe("answers"),
             *([self.sublabel.describe("subclasses")] if self.sublabel else []),

@@ -37,6 +37,8 @@ class Thresholds:
     sublabel: float | None = None
     sublabel_floor: float = 0.0
     """The confidence in the type that a subclass needs too. It is fixed before certification."""
+    whole: bool = False
+    """Type and subclass were certified as one answer, so a doubt about the subclass escalates both."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +85,8 @@ def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:
             doubt = _doubt(guess.sublabel_confidence if sure_of_type else -1, thresholds.sublabel)
             reasons = tuple(f"sublabel_{reason}" for reason in assessment.sublabel_guards + doubt)
             sublabel = UNKNOWN if reasons else guess.sublabel
+            if reasons and thresholds.whole:
+                accepted, label = False, UNKNOWN
     return Decision(
         id=id,
         route="accept" if accepted else "escalate",
