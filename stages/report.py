@@ -20,11 +20,12 @@ def main(task: Task) -> None:
         bundle.model.calibration_from(read_json(paths.calibrate / "baseline" / CALIBRATION)),
         read_certificate(paths.sweep / "baseline").thresholds,
     )
-    test = evaluate(read_split(paths.dataset, "test", all_rows=True), bundle, baseline)
     rows, scores = task.kind.calibrate.validation_scores(
         bundle.model, read_validation(paths.dataset), paths.held_out
     )
     validation = evaluate(rows, bundle, baseline, scores)
+    tested = read_split(paths.dataset, "test", all_rows=True)
+    test = evaluate(tested, bundle, baseline) if tested else validation
     checks = [run_checks(task.sources, params.dataset, side.parse) for side in (test.model, test.baseline)]
 
     measures = task.kind.measures

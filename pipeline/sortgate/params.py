@@ -60,7 +60,10 @@ class TaskParams(Settings):
     @model_validator(mode="after")
     def _roles_name_sources(self) -> Self:
         named = [*self.dataset.unlabelled, *self.dataset.train_only]
-        if not set(named) < set(self.sources) or len(set(named)) < len(named):
+        others = set(self.sources) - {
+            *(named if self.dataset.split.certification else self.dataset.unlabelled)
+        }
+        if not set(named) <= set(self.sources) or not others or len(set(named)) < len(named):
             raise ValueError(
                 "dataset.unlabelled and dataset.train_only may name some, but not all, of these, "
                 f"once each: {', '.join(self.sources)}"

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from sortgate.data.readers import example
@@ -17,13 +17,14 @@ from sortgate.errors import SortgateError
 from sortgate.kinds import Kind
 from sortgate.params import Name, TaskParams
 from sortgate.runtime.model import KINDS, ModelFiles
+from sortgate.settings import explained
 from sortgate.training.runners.settings import SMOKE_STEPS, RunSettings
 
 
 class ParamsFile(RunSettings):
     epochs: PositiveInt | None = None
     """Overrides every task's `finetune.epochs`, so that `dvc exp run -S epochs=4` is short to type."""
-    tasks: Annotated[dict[Name, dict[str, Any]], Field(min_length=1)]
+    tasks: dict[Name, dict[str, Any]]
 
 
 class Paths:
@@ -124,28 +125,6 @@ def _params(name: str, section: dict[str, Any], file: ParamsFile) -> TaskParams:
     smoke = {"max_steps": SMOKE_STEPS} if file.smoke else {}
     changes = {"pretrain": smoke, "finetune": smoke | ({"epochs": file.epochs} if file.epochs else {})}
     return params.model_copy(update={s: getattr(params, s).model_copy(update=c) for s, c in changes.items()})
-
-
-@contextmanager
-def explained(model: type[BaseModel], *prefix: str, file: Path = Path("params.yaml")) -> Iterator[None]:
-    """Turns pydantic's error into one that names each key."""
-    try:
-        yield
-    except ValidationError as error:
-        schema = model.model_json_schema()
-        keys = {
-            key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())
-        }
-        lines = []
-        for problem in error.errors():
-            message = problem["msg"].removeprefix("Value error, ")
-            if problem["type"] == "extra_forbidden":
-                key = str(problem["loc"][-1])
-                close = difflib.get_close_matches(key, keys - {key}, 1)
-                message = "this key belongs in another section" if key in keys else "no such key"
-                message += f'. Did you mean "{close[0]}"?' if close else ""
-            lines.append(f"  {'.'.join(map(str, (*prefix, *problem['loc']))) or 'the file'}: {message}")
-        raise SortgateError("\n".join([f"{file} is not valid:", *lines])) from error
 
 
 if __name__ == "__main__":  # DVC itself sees no mistake in a key that no stage reads.

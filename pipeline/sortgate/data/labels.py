@@ -24,7 +24,7 @@ class LabelRules(Settings):
         if _matches(label, self.drop):
             return None
         merged = (new for new, patterns in self.merge.items() if _matches(label, patterns))
-        return next(merged, self.otherwise or label)
+        return next(merged, label if label in self.merge else self.otherwise or label)
 
 
 def unify_spellings(labels: Iterable[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from sortgate import inputs
 from sortgate.data.extension import Check, Parse
-from sortgate.data.rows import SPLITS, TRAIN_ONLY, Row
+from sortgate.data.rows import AUDITED, SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
 
@@ -55,7 +55,8 @@ def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
                 problems.append(f"  {record.where}: {record.problem.detail}")
             else:
                 row = _row(replace(record, split="") if name in settings.train_only else record)
-                row = replace(row, split=TRAIN_ONLY) if name in settings.train_only else row
+                if name in settings.train_only:
+                    row = replace(row, split=AUDITED if record.split == AUDITED else TRAIN_ONLY)
                 rows.append(replace(row, id=f"{name}/{row.id}") if prefixed else row)
     if problems:
         raise SortgateError(

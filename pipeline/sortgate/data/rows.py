@@ -14,6 +14,8 @@ SPLITS = ("train", *HELD_OUT)
 FOLDS = 5
 TRAIN_ONLY = "train_only"
 """In place of a split, on a row from a source that may only train."""
+AUDITED = "audited"
+"""The same, on one that was drawn at random. Where nothing certifies, these rows may validate too."""
 SYNTHETIC, UNLABELLED = "synthetic", "unlabelled"
 """Files beside the splits, if the reader makes them."""
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from sortgate.data.labels import LabelRules
-from sortgate.settings import OpenShare, Settings
+from sortgate.settings import Settings
 
 
 class ColumnSettings(Settings):
@@ -40,11 +40,13 @@ class DuplicateSettings(Settings):
 
 
 class SplitSettings(Settings):
-    train: OpenShare = 0.55
+    train: Annotated[float, Field(gt=0, le=1)] = 0.55
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.10
     """At 0, a classifier with `finetune.probe` cross-validates on its training rows."""
-    certification: OpenShare = 0.20
-    test: OpenShare = 0.15
+    certification: Annotated[float, Field(ge=0, lt=1)] = 0.20
+    """At 0, only a trial on live traffic certifies."""
+    test: Annotated[float, Field(ge=0, lt=1)] = 0.15
+    """At 0, the report gives validation's figures."""
     seed: int = 42
 
     @model_validator(mode="after")

@@ -8,6 +8,7 @@ near-duplicates into training would leave a certification split that is no rando
 """
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,10 +18,11 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from sortgate.data.duplicates import DuplicateIndex, fingerprint
 from sortgate.data.ledger import Ledger
-from sortgate.data.rows import FOLDS, HELD_OUT, SPLITS, TRAIN_ONLY, Row
+from sortgate.data.rows import AUDITED, FOLDS, HELD_OUT, SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings, DuplicateSettings, SplitSettings
 
 DUPLICATE, BRIDGE = "duplicates a held-out row", "would join two splits"
+OUTRANKED = "only trains, and another source labels the same text"
 _FOLDED_GROUPS = 1500
 
 
@@ -39,10 +41,10 @@ def assign_splits(rows: Sequence[Row], settings: DatasetSettings, ledger: Ledger
 
     A group that straddles the given splits is left as it is, for the audit to refuse.
     """
-    ledger, population = ledger or Ledger(), [row for row in rows if row.split != TRAIN_ONLY]
-    given = {row.split for row in rows} & set(HELD_OUT)
+    ledger, (population, only, outranked) = ledger or Ledger(), _by_role(rows, settings.split)
+    given = {row.split for row in population} & set(HELD_OUT)
     # Beside a test set, "train" means the rest. Beside unmarked rows alone, it means what it says.
-    fixed = given or ({"train"} if any(not row.split for row in rows) else set())
+    fixed = given or ({"train"} if any(not row.split for row in population) else set())
 
     def earlier(row: Row) -> str:
         recorded = "" if row.split in given else ledger.split_of(row)
@@ -74,8 +76,11 @@ def assign_splits(rows: Sequence[Row], settings: DatasetSettings, ledger: Ledger
         for row in group
     ]
     if not any(row.split == "validation" for row in placed):
-        placed = _with_folds(placed, settings.split.seed)
-    only = [row for row in rows if row.split == TRAIN_ONLY]
+        # A fold may be large where rows that only train make up for it.
+        count = (
+            math.ceil(FOLDS * len(placed) / max(len(rows), 1)) if not settings.split.certification else FOLDS
+        )
+        placed = _with_folds(placed, settings.split.seed, max(count, 2))
     added, clashing = _add_train_only(only, placed, population, settings.duplicates) if only else ([], [])
     sampled = sorted(_sample([*placed, *added], settings, ledger), key=lambda row: row.id)
     ids = {row.id for row in placed}
@@ -84,9 +89,26 @@ def assign_splits(rows: Sequence[Row], settings: DatasetSettings, ledger: Ledger
         dropped={
             DUPLICATE: sorted(row.id for row in (*duplicates, *clashing)),
             BRIDGE: sorted(row.id for row in bridges),
+            OUTRANKED: sorted(row.id for row in outranked),
         },
         ledger=ledger.with_rows(row for row in sampled if row.id in ids),
     )
+
+
+def _by_role(rows: Sequence[Row], settings: SplitSettings) -> tuple[list[Row], list[Row], list[Row]]:
+    """The rows to split, those that only train, and those whose text has a label from a better source."""
+    population = [row for row in rows if row.split not in (TRAIN_ONLY, AUDITED)]
+    if len(population) == len(rows):
+        return population, [], []
+    labelled, only, outranked = {fingerprint(row.text) for row in population}, [], []
+    for row in (row for row in rows if row.split in (TRAIN_ONLY, AUDITED)):
+        if fingerprint(row.text) in labelled:
+            outranked.append(row)
+        elif row.split == AUDITED and not settings.certification and not settings.test:
+            population.append(replace(row, split=""))
+        else:
+            only.append(replace(row, split=TRAIN_ONLY))
+    return population, only, outranked
 
 
 def group_rows(rows: Sequence[Row], settings: DuplicateSettings) -> tuple[dict[str, list[Row]], list[Row]]:
@@ -158,13 +180,13 @@ def _carve(
     return assigned
 
 
-def _with_folds(rows: list[Row], seed: int) -> list[Row]:
+def _with_folds(rows: list[Row], seed: int, count: int) -> list[Row]:
     """Each type's training groups are dealt to the folds in turn. Of many, a sample is the only fold."""
     order = sorted(
         {(r.label or "", _uniform(seed + 1, r.group), r.group) for r in rows if r.split == "train"}
     )
     if len(order) <= _FOLDED_GROUPS:
-        fold = {group: rank % FOLDS for rank, (*_, group) in enumerate(order)}
+        fold = {group: rank % count for rank, (*_, group) in enumerate(order)}
     else:
         fold = {group: 0 for _, draw, group in order if draw < min(1 / FOLDS, _FOLDED_GROUPS / len(order))}
     return [replace(row, fold=fold.get(row.group, -1)) for row in rows]

@@ -77,11 +77,12 @@ def generated_files(tasks: Iterable[str]) -> dict[str, str]:
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.width = 1000
     yaml.dump(definition, text)
-    return {"dvc.yaml": reduce(with_artifact, tasks, _HEADER + text.getvalue() + _ARTIFACTS), **files}
+    return {"dvc.yaml": reduce(with_artifact, tasks, _HEADER + text.getvalue()), **files}
 
 
 def with_artifact(pipeline: str, task: str) -> str:
     """dvc.yaml with one more of the artifacts, which are its last section. DVC has no `foreach` for them."""
+    pipeline += "" if "\nartifacts:" in pipeline else _ARTIFACTS
     return f'{pipeline}  "{task}": {{type: model, path: {Paths(task).bundle.as_posix()}}}\n'
 
 

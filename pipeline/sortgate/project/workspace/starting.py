@@ -70,8 +70,11 @@ def render(
 
 def with_task(params: str, addition: str) -> str:
     """Add the tasks of one params.yaml to another, keeping the comments of both."""
-    merged = load_params(params)
-    merged["tasks"].update(load_params(addition)["tasks"])
+    merged, tasks = load_params(params), load_params(addition)["tasks"]
+    if merged["tasks"]:
+        merged["tasks"].update(tasks)
+    else:  # What is added to {} would be written on one line.
+        merged["tasks"] = tasks
     return dump_params(merged)
 
 
