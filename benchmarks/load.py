@@ -4,6 +4,7 @@ python -m benchmarks.load BUNDLE
 """
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -37,11 +38,18 @@ def cases(bundle: Path, source: Path | None) -> list[Case]:
 
 
 @contextmanager
-def server(bundle: Path) -> Iterator[int]:
-    """Its port, on loopback."""
-    with subprocess.Popen(
-        [*SORTGATE, "serve", bundle, "--port", "0"], stderr=subprocess.PIPE, text=True
-    ) as process:
+def server(bundle: Path, workers: int) -> Iterator[tuple[int, subprocess.Popen]]:
+    """Its port, on loopback, and its process."""
+    command = [
+        *SORTGATE,
+        "serve",
+        bundle,
+        "--port",
+        "0",
+        *(["--workers", str(workers)] if workers > 1 else []),
+    ]
+    environment = {name: value for name, value in os.environ.items() if name != "SORTGATE_TOKEN"}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         assert process.stderr
         if not (line := process.stderr.readline()).startswith("Serving on"):
             process.terminate()
@@ -49,7 +57,7 @@ def server(bundle: Path) -> Iterator[int]:
         with ThreadPoolExecutor(1) as log:
             log.submit(sys.stderr.writelines, process.stderr)
             try:
-                yield int(line.rpartition(":")[2])
+                yield int(line.rpartition(":")[2]), process
             finally:
                 process.terminate()
 
@@ -78,9 +86,13 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--clients", type=int, default=16)
     options.add_argument("--seconds", type=float, default=60)
+    options.add_argument("--workers", type=int, default=1)
     arguments = options.parse_args()
     pool = cases(arguments.bundle, arguments.texts)
-    with server(arguments.bundle) as port, ThreadPoolExecutor(arguments.clients) as clients:
+    with (
+        server(arguments.bundle, arguments.workers) as (port, _),
+        ThreadPoolExecutor(arguments.clients) as clients,
+    ):
         start = time.perf_counter()
         deadline = start + arguments.seconds
         results = list(clients.map(lambda seed: client(port, pool, deadline, seed), range(arguments.clients)))

@@ -76,7 +76,7 @@ def test_limit_on_texts(client, count, status):
 
 def test_failure_of_the_model_keeps_the_text_out_of_the_log(client, monkeypatch, caplog):
     def fail(self, documents):
-        raise ValueError(next(documents).text)
+        raise ValueError(next(iter(documents)).text)
 
     monkeypatch.setattr(sortgate.Gate, "predict", fail)
     response = client.post("/predict", json={"texts": [ROW.text]})

@@ -1,13 +1,11 @@
 """The routes, and their Prometheus counts, whose label values never come from a request."""
 
 import json
-import logging
-import traceback
+import os
 from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
-from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import (
@@ -18,25 +16,14 @@ from prometheus_client import (
     Histogram,
     generate_latest,
 )
+from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.exceptions import HTTPException
 
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.gate import Gate
-from sortgate.serve.schema import (
-    MAX_BODY_BYTES,
-    MAX_TEXTS,
-    SHAPE,
-    BodyLimit,
-    PredictRequest,
-    PredictResponse,
-    Refusal,
-    explain,
-)
-
-# onnxruntime spreads one request over every core, so more at once would add only memory.
-_REQUESTS_AT_ONCE = 4
-
-_log = logging.getLogger(__name__)
+from sortgate.serve.admission import Admission
+from sortgate.serve.predictor import Predictor
+from sortgate.serve.schema import REFUSALS, SHAPE, PredictRequest, PredictResponse, explain
 
 
 class Metrics:
@@ -49,9 +36,13 @@ class Metrics:
             ["route", "reason"],
             registry=registry,
         )
-        self.errors = Counter("sortgate_errors", "Requests refused or failed.", ["status"], registry=registry)
+        self._errors = Counter(
+            "sortgate_errors", "Requests refused or failed.", ["status"], registry=registry
+        )
         self.seconds = Histogram("sortgate_predict_seconds", "Time to answer a request.", registry=registry)
-        Gauge("sortgate_ready", "1 if the bundle opened.", registry=registry).set(ready)
+        Gauge("sortgate_ready", "1 if the bundle opened.", registry=registry, multiprocess_mode="min").set(
+            ready
+        )
         for route in ("accept", "escalate"):  # So that a rate is 0, not absent, before the first of each.
             self._decisions.labels(route)
 
@@ -61,27 +52,26 @@ class Metrics:
             for reason in decision.reasons:
                 self._reasons.labels(decision.route, reason).inc()
 
+    def count_error(self, status: int) -> None:
+        self._errors.labels(status).inc()
 
-def create_app(gate: Gate) -> FastAPI:
+    def page(self) -> bytes:
+        """With several workers, each writes its counts to a file, and any of them adds the files up."""
+        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+            return generate_latest(self.registry)
+        MultiProcessCollector(everyone := CollectorRegistry())
+        return generate_latest(everyone)
+
+
+def create_app(gate: Gate, *, token: str | None = None) -> FastAPI:
     # The documentation pages would load scripts from another host.
     app = FastAPI(title="sortgate", version=version("sortgate"), docs_url=None, redoc_url=None)
-    app.add_middleware(BodyLimit)
-    counts, workers = Metrics(ready=gate.error is None), CapacityLimiter(_REQUESTS_AT_ONCE)
+    counts, predictor = Metrics(ready=gate.error is None), Predictor()
+    app.add_middleware(Admission, count_error=counts.count_error, token=token)
 
     def refuse(status: int, detail: str) -> Response:
-        counts.errors.labels(status).inc()
+        counts.count_error(status)
         return _json({"detail": detail}, status)
-
-    def answer(request: PredictRequest) -> Response:
-        try:
-            decisions = gate.predict(text.document() for text in request.texts)
-        except Exception as error:  # Its message may quote the text, so only its type and place are logged.
-            _log.error(
-                "%s in predict\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-            )
-            return refuse(500, "The model failed on this request. Escalate its texts; the log says where.")
-        counts.count(decisions)
-        return _json({"decisions": [decision.to_dict() for decision in decisions]})
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -95,17 +85,13 @@ def create_app(gate: Gate) -> FastAPI:
         response.headers.update(error.headers or {})
         return response
 
-    too_large = f"More than {MAX_BODY_BYTES:,} bytes or {MAX_TEXTS:,} texts"
-
-    @app.post(
-        "/predict",
-        response_model=PredictResponse,
-        responses={413: {"model": Refusal, "description": too_large}, 422: {"model": Refusal}},
-    )
+    @app.post("/predict", response_model=PredictResponse, responses=REFUSALS)
     async def predict(request: PredictRequest) -> Response:
         """Accept or escalate each text. If the bundle did not open, every text escalates."""
         with counts.seconds.time():
-            return await to_thread.run_sync(answer, request, limiter=workers)
+            decisions = await predictor.predict(gate, [text.document() for text in request.texts])
+            counts.count(decisions)
+            return _json({"decisions": [decision.to_dict() for decision in decisions]})
 
     @app.get("/health")
     async def health() -> Response:
@@ -124,7 +110,7 @@ def create_app(gate: Gate) -> FastAPI:
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """Counts by route and reason, for Prometheus."""
-        return Response(generate_latest(counts.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(counts.page(), media_type=CONTENT_TYPE_LATEST)
 
     return app
 

@@ -1,13 +1,9 @@
 """The bodies of POST /predict, their limits, and what a caller is told about one that does not fit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import HTTPException
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.records import Document
@@ -18,35 +14,6 @@ SHAPE = (
     'Send {"texts": [...]} as application/json, where each item is a string or an object with "text" and, '
     'if you like, "title" and "id".'
 )
-
-
-@dataclass
-class BodyLimit:
-    """Refuses a body on its declared length or, if it comes in chunks, as soon as they pass the limit."""
-
-    app: ASGIApp
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        declared, received = int(Headers(scope=scope).get("content-length", 0)), 0
-
-        async def bounded() -> Message:
-            nonlocal received
-            _check(declared)
-            message = await receive()
-            received += len(message.get("body", b""))
-            _check(received)
-            return message
-
-        return await self.app(scope, bounded, send)
-
-
-def _check(size_bytes: int) -> None:
-    if size_bytes > MAX_BODY_BYTES:
-        raise HTTPException(
-            413, f"The body has more than {MAX_BODY_BYTES:,} bytes. Send fewer texts at a time."
-        )
 
 
 class Text(BaseModel):
@@ -82,6 +49,19 @@ class PredictResponse(BaseModel):
 
 class Refusal(BaseModel):
     detail: str
+
+
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Refusal, "description": description}
+    for status, description in {
+        401: "The server has a token, and the request does not carry it",
+        408: "The body stalled",
+        413: f"More than {MAX_BODY_BYTES:,} bytes or {MAX_TEXTS:,} texts",
+        422: "The body has the wrong shape",
+        503: "The server is full or stopping. Retry-After says when to try again",
+    }.items()
+}
+"""What any POST route may answer, for the OpenAPI schema."""
 
 
 def explain(errors: Sequence[Mapping[str, Any]]) -> tuple[int, str]:

@@ -1,0 +1,152 @@
+"""Does `sortgate serve` stay small and quick under a flood of large requests, and stop when told?
+
+python -m benchmarks.overload BUNDLE
+
+Each client sends a large body again and again, waiting as Retry-After says. Meanwhile one more sends a short
+text, and asks for /health. Then an upload stalls, and the server gets SIGTERM in mid-flood. The peer is the
+same server before the flood.
+"""
+
+import json
+import signal
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+from threading import Event
+
+import numpy as np
+import psutil
+
+from benchmarks.load import server
+from benchmarks.workload import parser, texts
+
+JSON = {"content-type": "application/json"}
+FLOODS = {
+    "documents": "1,000 texts in each body",
+    "longest": "texts of nearly 2 million characters, with an emoji, which makes each character four bytes",
+    "chunked": "as documents, with no declared length",
+    "impatient": "as longest, from clients that leave after a second",
+    "mistyped": "as longest, with a key that is refused",
+    "values": "millions of empty objects",
+}
+
+
+def large_body(flood: str, source: Iterator[str], size_bytes: int) -> bytes:
+    if flood == "values":
+        return b'{"texts": [' + b"{}," * (size_bytes // 3) + b"{}]}"
+    many = flood in ("documents", "chunked")
+    count = 1_000 if many else -(-size_bytes // 1_990_000)
+    items = []
+    for _ in range(count):
+        parts, room = [] if many else ["\N{PAGE FACING UP}"], size_bytes // count
+        while room > 0:
+            parts.append(part := next(source)[:room])
+            room -= len(json.dumps(part, ensure_ascii=False).encode()) - 1
+        items.append(" ".join(parts))
+    return json.dumps({"text" if flood == "mistyped" else "texts": items}, ensure_ascii=False).encode()
+
+
+def flooder(port: int, body: bytes, flood: str, done: Event) -> Counter[str]:
+    outcomes = Counter[str]()
+    while not done.is_set():
+        with closing(HTTPConnection("127.0.0.1", port, timeout=600)) as connection:
+            try:
+                connection.request("POST", "/predict", [body] if flood == "chunked" else body, JSON)
+                if flood == "impatient":
+                    connection.sock.settimeout(1)
+                (response := connection.getresponse()).read()
+                outcomes[str(response.status)] += 1
+                done.wait(float(response.getheader("retry-after", 1)))
+            except TimeoutError:
+                outcomes["left"] += 1
+            except (OSError, HTTPException):
+                outcomes["cut off at the end" if done.is_set() else "reset"] += 1
+    return outcomes
+
+
+def probe(port: int, source: Iterator[str], seconds: float) -> dict[str, list[float]]:
+    """The time of each small request, on a new connection."""
+    times: dict[str, list[float]] = {"/predict": [], "/health": []}
+    deadline = time.perf_counter() + seconds
+    while time.perf_counter() < deadline:
+        for path, body in (("/predict", json.dumps({"texts": [next(source)[:500]]})), ("/health", None)):
+            start = time.perf_counter()
+            with closing(HTTPConnection("127.0.0.1", port, timeout=600)) as connection:
+                connection.request("POST" if body else "GET", path, body, JSON)
+                if (status := connection.getresponse().status) != 200:
+                    raise SystemExit(f"error: a small request for {path} got {status}.")
+            times[path].append(time.perf_counter() - start)
+        time.sleep(0.02)
+    return times
+
+
+def resident_mb(pid: int) -> float:
+    """Of the server and its workers together."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        return sum(each.memory_info().rss for each in [process, *process.children()]) / 1e6
+    return 0
+
+
+def peak_mb(pid: int, done: Event) -> float:
+    peak = 0.0
+    while not done.wait(0.02):
+        peak = max(peak, resident_mb(pid))
+    return peak
+
+
+def stop(port: int, process: subprocess.Popen, done: Event) -> str:
+    with closing(HTTPConnection("127.0.0.1", port)) as stalled:
+        stalled.request("POST", "/predict", b"{", JSON | {"content-length": "100"})
+        time.sleep(0.5)
+        done.set()
+        start = time.perf_counter()
+        process.send_signal(signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(30)
+            return f"ended in {time.perf_counter() - start:.1f} s"
+        process.kill()
+        return "still running after 30 s"
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--flood", choices=FLOODS, default="documents", help=str(FLOODS))
+    options.add_argument("--clients", type=int, default=48)
+    options.add_argument("--megabytes", type=float, default=30)
+    options.add_argument("--seconds", type=float, default=30)
+    options.add_argument("--workers", type=int, default=1)
+    arguments, done = options.parse_args(), Event()
+    source = texts(arguments.bundle, arguments.texts)
+    body = large_body(arguments.flood, source, int(arguments.megabytes * 1e6))
+    with (
+        server(arguments.bundle, arguments.workers) as (port, process),
+        ThreadPoolExecutor(arguments.clients + 1) as pool,
+    ):
+        idle, idle_mb = probe(port, source, 3), resident_mb(process.pid)
+        peak = pool.submit(peak_mb, process.pid, done)
+        clients = [pool.submit(flooder, port, body, arguments.flood, done) for _ in range(arguments.clients)]
+        try:
+            flooded = probe(port, source, arguments.seconds)
+        finally:
+            ending = stop(port, process, done)
+    outcomes = sum((client.result() for client in clients), Counter[str]())
+    print(
+        f"{arguments.clients} clients, bodies of {len(body) / 1e6:.1f} MB: {dict(sorted(outcomes.items()))}"
+    )
+    print(f"memory: {idle_mb:.0f} MB idle, {peak.result():.0f} MB at most ({peak.result() / idle_mb:.1f}x)")
+    for path, times in flooded.items():
+        (median, slow), before = np.percentile(times, [50, 99]) * 1000, np.percentile(idle[path], 99) * 1000
+        print(
+            f"{path}, {len(times)} small requests: median {median:.0f} ms, p99 {slow:.0f} ms "
+            f"({slow / before:.0f}x the idle {before:.0f} ms)"
+        )
+    print(f"SIGTERM: {ending}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,175 @@
+"""What every request passes through, whatever its route: the token, room in a lane, and an end.
+
+A request is held in bytes from its headers to the last byte of its answer. One that does not fit is refused
+at once. A handler is given the whole body, and is cancelled if its client leaves: work that must finish,
+such as storing what was paid for, goes inside `anyio.CancelScope(shield=True)`.
+"""
+
+import asyncio
+import json
+import logging
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from secrets import compare_digest
+
+import anyio
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sortgate.serve.lanes import Lane, lane_for
+from sortgate.serve.schema import MAX_BODY_BYTES
+from sortgate.serve.upload import Outline, Upload
+
+_OPEN_PATHS = ("/health", "/ready")
+_LEAST_BYTES = 32_000  # A connection and its tasks take memory too, however short the body.
+_RETRY = {"Retry-After": "1"}
+_CLIENT_LEFT = 499  # As nginx counts it. It is never sent.
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Claim:
+    """One request's part of the room."""
+
+    held: Counter[Lane]
+    size_bytes: int = 0
+
+    def grow(self, size_bytes: int) -> None:
+        if size_bytes > MAX_BODY_BYTES:
+            raise HTTPException(
+                413, f"The body has more than {MAX_BODY_BYTES:,} bytes. Send fewer texts at a time."
+            )
+        size_bytes = max(size_bytes, self.size_bytes, _LEAST_BYTES)
+        self.release()
+        if self.held[lane := lane_for(size_bytes)] + size_bytes > lane.room_bytes:
+            raise HTTPException(
+                503, "Too many requests of this size are waiting. Try again, or escalate its texts.", _RETRY
+            )
+        self.held[lane] += size_bytes
+        self.size_bytes = size_bytes
+
+    def release(self) -> None:
+        self.held[lane_for(self.size_bytes)] -= self.size_bytes
+        self.size_bytes = 0
+
+
+@dataclass
+class Reply:
+    """Sends an answer, and returns only when the client has taken it."""
+
+    _send: Send
+    started: bool = False
+    complete: bool = False
+
+    async def send(self, message: Message) -> None:
+        self.started = True
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            self.complete = True
+            # uvicorn buffers a message of any size, but waits for that buffer to drain before the next.
+            await self._send({**message, "more_body": True})
+            message = {"type": "http.response.body"}
+        await self._send(message)
+
+
+@dataclass
+class Admission:
+    app: ASGIApp
+    count_error: Callable[[int], None]
+    token: str | None = field(default=None, repr=False)
+    _held: Counter[Lane] = field(default_factory=Counter)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        upload, reply = Upload(receive), Reply(send)
+        try:
+            self._authorise(scope)
+            if scope["method"] in ("GET", "HEAD"):
+                return await self.app(scope, receive, reply.send)
+            return await self._admit(scope, upload, receive, reply)
+        except ClientDisconnect:
+            return self.count_error(_CLIENT_LEFT)
+        except HTTPException as error:
+            status, detail, headers = error.status_code, error.detail, error.headers
+        except asyncio.CancelledError:  # By uvicorn, when the time for stopping has run out.
+            status, detail, headers = 503, "The server is stopping. Try again, or escalate its texts.", _RETRY
+            upload.ended = True
+        except Exception as error:  # Its message may quote the text, so only its type and place are logged.
+            _log.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+            status, headers = 500, None
+            detail = "The server failed on this request. Escalate its texts; the log says where."
+        if not reply.started:
+            self.count_error(status)
+            headers = {**(headers or {}), "Connection": "close"}
+            refusal = Response(json.dumps({"detail": detail}), status, headers, "application/json")
+            await _refuse(refusal, upload, send)
+        return None
+
+    def _authorise(self, scope: Scope) -> None:
+        if self.token is None or scope["path"].removeprefix(scope.get("root_path", "")) in _OPEN_PATHS:
+            return
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not compare_digest(given.strip().encode(), self.token.encode()):
+            raise HTTPException(
+                401,
+                'The token is missing or wrong. Send SORTGATE_TOKEN as "Authorization: Bearer ...".',
+                {"WWW-Authenticate": "Bearer"},
+            )
+
+    async def _admit(self, scope: Scope, upload: Upload, receive: Receive, reply: Reply) -> None:
+        claim, outline, body = Claim(self._held), Outline(), bytearray()
+        try:
+            claim.grow(int(Headers(scope=scope).get("content-length", 0)))
+            while not upload.ended:
+                body += (piece := await upload.read())
+                claim.grow(len(body))
+                outline.check(piece)
+            await self._handle(scope, body, receive, reply)
+        finally:
+            claim.release()
+
+    async def _handle(self, scope: Scope, body: bytearray, receive: Receive, reply: Reply) -> None:
+        delivered, closed = False, anyio.Event()
+
+        async def replay() -> Message:
+            nonlocal delivered
+            if delivered:
+                await closed.wait()
+                return {"type": "http.disconnect"}
+            delivered, whole = True, bytes(body)
+            body.clear()
+            return {"type": "http.request", "body": whole}
+
+        async def watch() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            closed.set()
+            if not reply.complete:  # A finished answer reads as a disconnect too.
+                handling.cancel()
+
+        with anyio.CancelScope() as handling:
+            watcher = asyncio.create_task(watch())
+            try:
+                await self.app(scope, replay, reply.send)
+            finally:
+                watcher.cancel()
+        if handling.cancel_called:
+            raise ClientDisconnect
+
+
+async def _refuse(refusal: Response, upload: Upload, send: Send) -> None:
+    """The client can read all of it at once, but the connection closes only after the rest of the body."""
+    with suppress(asyncio.CancelledError):
+        await send(
+            {"type": "http.response.start", "status": refusal.status_code, "headers": refusal.raw_headers}
+        )
+        await send({"type": "http.response.body", "body": refusal.body, "more_body": True})
+        await upload.discard()
+    await send({"type": "http.response.body"})
