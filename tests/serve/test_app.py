@@ -89,3 +89,29 @@ def test_openapi_describes_every_route_and_the_decision(client):
     schema = client.get("/openapi.json").json()
     assert set(schema["paths"]) == {"/predict", "/health", "/ready", "/metrics"}
     assert {"route", "spans", "reasons"} <= set(schema["components"]["schemas"]["Decision"]["properties"])
+
+
+def test_ids_count_on_across_chunks(client, bundle):
+    texts = [f"{ROW.text} {'word ' * 8_000}"] * 7
+    decisions = client.post("/predict", json={"texts": texts}).json()["decisions"]
+    assert decisions == [d.to_dict() for d in sortgate.load(bundle).predict(texts)]
+
+
+def test_body_of_very_many_values_is_refused_and_a_text_of_commas_is_not(client):
+    refusal = client.post("/predict", json={"texts": [{}] * 200_000})
+    assert (refusal.status_code, "JSON values" in refusal.text) == (413, True)
+    assert client.post("/predict", json={"texts": ['",{' * 200_000]}).status_code == 200
+
+
+@pytest.mark.parametrize("header", [None, "Bearer", "Bearer SECRE", "Basic SECRET", b"Bearer \xe9"])
+def test_token_guards_all_but_health_and_ready(bundle, header):
+    headers = {"authorization": header} if header else {}
+    client = TestClient(create_app(sortgate.load(bundle), token="SECRET"), headers=headers)
+    refusal = client.post("/predict", json={"texts": ["a"]})
+    assert (refusal.status_code, refusal.headers["www-authenticate"]) == (401, "Bearer")
+    assert "SECRE" not in refusal.text
+    paths = ["/health", "/ready", "/metrics", "/openapi.json"]
+    assert [client.get(path).status_code for path in paths] == [200, 200, 401, 401]
+    right = {"authorization": "bearer SECRET"}
+    assert client.post("/predict", json={"texts": ["a"]}, headers=right).status_code == 200
+    assert 'sortgate_errors_total{status="401"} 3.0' in client.get("/metrics", headers=right).text

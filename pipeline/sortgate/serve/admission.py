@@ -24,7 +24,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sortgate.serve.lanes import Lane, lane_for
 from sortgate.serve.schema import MAX_BODY_BYTES
-from sortgate.serve.upload import Outline, Upload
+from sortgate.serve.upload import Outline, Pace, Upload
 
 _OPEN_PATHS = ("/health", "/ready")
 _LEAST_BYTES = 32_000  # A connection and its tasks take memory too, however short the body.
@@ -84,6 +84,8 @@ class Admission:
     count_error: Callable[[int], None]
     token: str | None = field(default=None, repr=False)
     _held: Counter[Lane] = field(default_factory=Counter)
+    _parsing: Pace = field(default_factory=lambda: Pace(bytes_per_second=100e6))
+    _discarding: Pace = field(default_factory=lambda: Pace(bytes_per_second=1e9))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -109,7 +111,7 @@ class Admission:
             self.count_error(status)
             headers = {**(headers or {}), "Connection": "close"}
             refusal = Response(json.dumps({"detail": detail}), status, headers, "application/json")
-            await _refuse(refusal, upload, send)
+            await _refuse(refusal, upload, self._discarding, send)
         return None
 
     def _authorise(self, scope: Scope) -> None:
@@ -157,6 +159,7 @@ class Admission:
         with anyio.CancelScope() as handling:
             watcher = asyncio.create_task(watch())
             try:
+                await self._parsing.wait(len(body))
                 await self.app(scope, replay, reply.send)
             finally:
                 watcher.cancel()
@@ -164,12 +167,12 @@ class Admission:
             raise ClientDisconnect
 
 
-async def _refuse(refusal: Response, upload: Upload, send: Send) -> None:
+async def _refuse(refusal: Response, upload: Upload, pace: Pace, send: Send) -> None:
     """The client can read all of it at once, but the connection closes only after the rest of the body."""
     with suppress(asyncio.CancelledError):
         await send(
             {"type": "http.response.start", "status": refusal.status_code, "headers": refusal.raw_headers}
         )
         await send({"type": "http.response.body", "body": refusal.body, "more_body": True})
-        await upload.discard()
+        await upload.discard(pace)
     await send({"type": "http.response.body"})

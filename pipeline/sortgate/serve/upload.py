@@ -8,12 +8,26 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
+from sortgate.serve.lanes import LANES
 from sortgate.serve.schema import MAX_TEXTS
 
 STALL_SECONDS = 10.0
 MIN_BYTES_PER_SECOND = 50_000
-_DISCARD_SECONDS = 30
+_DISCARD_SECONDS = 60
 _MAX_MARKS = 100 * MAX_TEXTS
+
+
+class Pace:
+    """Spaces out bulk work on the event loop, such as parsing, so that small requests pass in between."""
+
+    def __init__(self, bytes_per_second: float) -> None:
+        self._bytes_per_second = bytes_per_second
+        self._turn = anyio.Lock()
+
+    async def wait(self, size_bytes: int) -> None:
+        if size_bytes > LANES[0].max_size:
+            async with self._turn:
+                await anyio.sleep(size_bytes / self._bytes_per_second)
 
 
 class Upload:
@@ -42,11 +56,11 @@ class Upload:
         )
         return piece
 
-    async def discard(self) -> None:
+    async def discard(self, pace: Pace) -> None:
         """Most clients read nothing until they have sent everything, and would see a reset, not a refusal."""
         with anyio.move_on_after(_DISCARD_SECONDS), suppress(HTTPException, ClientDisconnect):
             while not self.ended:
-                await self.read()
+                await pace.wait(len(await self.read()))
 
 
 @dataclass
