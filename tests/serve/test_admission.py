@@ -1,10 +1,12 @@
 """Admission covers any route. These add one that waits, and talk to it over a loopback socket."""
 
+import gc
 import json
 import select
 import socket
 import threading
 import time
+import tracemalloc
 import urllib.error
 import urllib.request
 from contextlib import ExitStack, closing
@@ -53,6 +55,7 @@ class Served:
         thread.start()
         stack.callback(thread.join)
         stack.callback(self.stop)
+        assert self.status("/health") == 200
 
     def stop(self):
         self.server.should_exit = True
@@ -134,15 +137,15 @@ def test_texts_of_a_client_that_left_are_not_computed(served, monkeypatch):
         return []
 
     monkeypatch.setattr(served.gate, "predict", predict)
-    body = json.dumps({"texts": ["word " * 20_000] * 20})
+    body = json.dumps({"texts": ["word " * 20_000] * 20})  # For the lane with one thread.
     computing = served.send("/predict", body)
     assert len(chunks.get(timeout=PATIENCE)) == 1
     queued = served.send("/predict", body)
+    assert served.status("/health") == 200
     computing.close()
     queued.close()
-    served.await_count(499)
+    served.await_count(499)  # The queued one, which left later.
     resume.set()
-    served.stop()
     served.stack.close()
     assert chunks.empty()
 
@@ -182,6 +185,17 @@ def test_unread_answer_keeps_its_room_until_it_is_read(served):
     assert served.status("/echo", b" " * 2_000_000) == 503
     assert len(unread.read()) == MAX_BODY_BYTES
     served.hold(MAX_BODY_BYTES)
+
+
+def test_bodies_that_fail_to_parse_are_not_left_to_the_collector(served):
+    served.stack.callback(gc.enable)
+    served.stack.callback(tracemalloc.stop)
+    gc.disable()
+    tracemalloc.start()
+    for _ in range(3):
+        assert served.status("/predict", b'{"texts": ["' + b"a" * 20_000_000) == 422
+    served.status("/health")
+    assert tracemalloc.get_traced_memory()[0] < 20_000_000
 
 
 def test_stopping_lets_a_request_finish(served):

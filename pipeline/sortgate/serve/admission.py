@@ -6,6 +6,7 @@ such as storing what was paid for, goes inside `anyio.CancelScope(shield=True)`.
 """
 
 import asyncio
+import gc
 import json
 import logging
 import traceback
@@ -28,6 +29,7 @@ from sortgate.serve.upload import Outline, Pace, Upload
 
 _OPEN_PATHS = ("/health", "/ready")
 _LEAST_BYTES = 32_000  # A connection and its tasks take memory too, however short the body.
+_COLLECT_BYTES = 16_000_000
 _RETRY = {"Retry-After": "1"}
 _CLIENT_LEFT = 499  # As nginx counts it. It is never sent.
 
@@ -84,6 +86,7 @@ class Admission:
     count_error: Callable[[int], None]
     token: str | None = field(default=None, repr=False)
     _held: Counter[Lane] = field(default_factory=Counter)
+    _uncollected_bytes: int = 0
     _parsing: Pace = field(default_factory=lambda: Pace(bytes_per_second=100e6))
     _discarding: Pace = field(default_factory=lambda: Pace(bytes_per_second=1e9))
 
@@ -135,7 +138,12 @@ class Admission:
                 outline.check(piece)
             await self._handle(scope, body, receive, reply)
         finally:
+            self._uncollected_bytes += claim.size_bytes
             claim.release()
+            # An exception can leave a body in a reference cycle, and Python collects by count, not by size.
+            if self._uncollected_bytes >= _COLLECT_BYTES:
+                self._uncollected_bytes = 0
+                asyncio.get_running_loop().call_soon(gc.collect)
 
     async def _handle(self, scope: Scope, body: bytearray, receive: Receive, reply: Reply) -> None:
         delivered, closed = False, anyio.Event()

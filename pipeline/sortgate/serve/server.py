@@ -1,6 +1,7 @@
 """The socket and the uvicorn process."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import socket
@@ -73,6 +74,7 @@ def run_process(app: FastAPI, listener: socket.socket, on_ready: Callable[[], No
     """As `run`, in a process that has no other job: it is tuned for serving, and made to end on time."""
     # A small request gives up the GIL hundreds of times, and a large one keeps it this long each time.
     sys.setswitchinterval(0.0002)
+    gc.freeze()  # So that a collection need not visit the libraries and the model.
     server = HttpServer(app, on_ready)
     threading.Thread(target=_end_on_time, args=[server], daemon=True).start()
     server.run([listener])
