@@ -1,0 +1,77 @@
+"""Running totals by day and version, kept in step with the rows, and the daily cap that reads them.
+
+They outlive the rows, and let `status` take no longer on a large log than on a small one.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from sortgate.live.log.database import Log
+from sortgate.live.log.schema import totals
+
+DAY_SECONDS = 86_400
+
+
+def day_of(moment: float) -> int:
+    return int(moment // DAY_SECONDS)
+
+
+def add(connection: Connection, day: int, version: int | None, counts: Mapping[str, float]) -> None:
+    place = {"day": day, "version": version or 0}
+    if rows := [place | {"name": name, "value": value} for name, value in counts.items() if value]:
+        connection.execute(_increase(connection.dialect.name), rows)
+
+
+def read(connection: Connection, *, day: int | None = None, version: int | None = None) -> dict[str, float]:
+    """Any name that was never counted gives 0."""
+    query = select(totals.c.name, func.sum(totals.c.value)).group_by(totals.c.name)
+    query = query if day is None else query.where(totals.c.day == day)
+    query = query if version is None else query.where(totals.c.version == version)
+    return defaultdict(float, {name: value for name, value in connection.execute(query)})
+
+
+def by_day(connection: Connection, name: str) -> dict[int, float]:
+    query = select(totals.c.day, func.sum(totals.c.value)).where(totals.c.name == name)
+    return {day: value for day, value in connection.execute(query.group_by(totals.c.day))}
+
+
+@dataclass(frozen=True)
+class Hold:
+    """The most that one call can cost, set aside before it is made.
+
+    If its true cost is never learnt, as after a timeout or a kill, it counts against the cap all day.
+    """
+
+    day: int
+    usd: float
+
+    def release(self, connection: Connection) -> None:
+        add(connection, self.day, None, {"held_calls": -1, "held_usd": -self.usd})
+
+
+def hold(log: Log, usd: float, daily_usd: float | None, daily_calls: int | None) -> Hold | None:
+    """None if the call could pass a cap."""
+    day = day_of(time.time())
+    with log.write() as connection:
+        spent = read(connection, day=day, version=0)
+        if daily_usd is not None and spent["usd"] + spent["held_usd"] + usd > daily_usd + 1e-9:
+            return None
+        if daily_calls is not None and spent["calls"] + spent["held_calls"] + 1 > daily_calls:
+            return None
+        add(connection, day, None, {"held_calls": 1, "held_usd": usd})
+    return Hold(day, usd)
+
+
+@cache
+def _increase(dialect: str) -> Any:
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(totals)
+    return insert.on_conflict_do_update(
+        index_elements=totals.primary_key.columns, set_={"value": totals.c.value + insert.excluded.value}
+    )

@@ -1,0 +1,97 @@
+"""A task's live.yaml. It is apart from params.yaml, since no stage reads it and no rollback should undo it."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from sortgate.settings import OpenShare, Settings
+
+NO_TEACHER = "none"
+FUNCTION = "python:"
+
+
+class PriceSettings(Settings):
+    """In US dollars. With none of them, money is not counted."""
+
+    per_million_input_tokens: NonNegativeFloat | None = None
+    per_million_output_tokens: NonNegativeFloat | None = None
+    per_call: NonNegativeFloat | None = None
+    """For a teacher that reports no tokens, such as a function."""
+
+    @property
+    def known(self) -> bool:
+        return any(price is not None for price in vars(self).values())
+
+    def of(self, input_tokens: int, output_tokens: int) -> float:
+        tokens = input_tokens * (self.per_million_input_tokens or 0)
+        tokens += output_tokens * (self.per_million_output_tokens or 0)
+        return tokens / 1e6 + (self.per_call or 0)
+
+
+class TeacherSettings(Settings):
+    model: Annotated[str, Field(min_length=1)]
+    """A name that the server knows, `python:MODULE:FUNCTION`, or `none` if you call the LLM yourself."""
+    revision: int | str = 1
+    """Change it when what answers under that name changes."""
+    options: dict[str, Any] = {"temperature": 0}
+    """More fields for each request's body."""
+    max_characters: Annotated[int, Field(ge=100)] = 24_000
+    """A longer text is cut: a classifier's to its start and its end, and a tagger's to its start."""
+    max_answer_tokens: PositiveInt = 1000
+    concurrency: Annotated[int, Field(ge=1, le=1000)] = 8
+    """Calls at once, in each process."""
+    timeout_seconds: PositiveFloat = 60
+    """For each attempt."""
+    retries: NonNegativeInt = 4
+    prices: PriceSettings = PriceSettings()
+    daily_usd: NonNegativeFloat | None = None
+    """The most that all processes together may spend in a day (UTC)."""
+    daily_calls: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _cap_has_prices(self) -> Self:
+        prices = self.prices
+        by_token = None not in (prices.per_million_input_tokens, prices.per_million_output_tokens)
+        if self.daily_usd is None or prices.per_call is not None:
+            return self
+        if self.model.startswith(FUNCTION):
+            raise ValueError("daily_usd needs prices.per_call, since a function reports no tokens")
+        if not by_token:
+            raise ValueError("daily_usd needs both prices of tokens, or prices.per_call")
+        return self
+
+    @model_validator(mode="after")
+    def _cap_has_calls(self) -> Self:
+        if self.model == NO_TEACHER and (self.daily_usd, self.daily_calls) != (None, None):
+            raise ValueError("a daily cap cannot hold when you call the LLM yourself")
+        return self
+
+
+class LearnSettings(Settings):
+    first_rows: Annotated[int, Field(ge=50)] = 500
+    """Train once the teacher has given this many answers, and as many after an alarm."""
+    growth: PositiveFloat = 0.5
+    """Train again when the answers have grown by this share."""
+    max_rows: Annotated[int, Field(ge=500)] = 50_000
+    """Of the latest answers."""
+    preset: str | None = None
+    """The recipe that the first training writes to params.yaml. Null lets the text decide."""
+    approve: bool = False
+    """A version that passes its trial waits for `sortgate approve`."""
+    store: str | None = None
+    """A shared folder or an fsspec URL, through which versions reach other machines."""
+
+
+class LiveSettings(Settings):
+    teacher: TeacherSettings
+    risk_budget: OpenShare = 0.05
+    """The gate may disagree with the teacher on at most this share of what it answers."""
+    audit_rate: Annotated[float, Field(ge=0.001, le=1)] = 0.03
+    """The share of inputs that go to the teacher at random. It is higher in a trial, or when in doubt."""
+    shadow: bool = False
+    """The teacher answers everything, and the gate is only recorded."""
+    log: str | None = None
+    """A PostgreSQL URL, in which `${NAME}` is read from the environment. Null is log.sqlite, beside this."""
+    keep_days: PositiveFloat | None = None
+    """Older rows are deleted. Their counts stay."""
+    learn: LearnSettings = LearnSettings()
