@@ -32,10 +32,7 @@ class Gate:
 
     def predict(self, texts: Iterable[str | Document]) -> list[Decision]:
         """One decision per text, in order. A text without an id is given its position, from "0"."""
-        if isinstance(texts, str | bytes | Document):
-            raise TypeError("predict takes a list of texts; for one, call predict([text]).")
-        documents = (_document(text, position) for position, text in enumerate(texts))
-        return [decision for chunk in chunks(documents) for decision in self._decide(chunk)]
+        return [decision for chunk in chunks(as_documents(texts)) for decision in self._decide(chunk)]
 
     def escalate(self, id: str, reason: str, detail: str | None = None) -> Decision:
         """The decision for an input that never became text, such as a file that could not be read."""
@@ -64,6 +61,12 @@ def chunks(items: Iterable[T], cut_now: Callable[[], bool] = lambda: False) -> I
             chunk, characters = [], 0
     if chunk:
         yield chunk
+
+
+def as_documents(texts: Iterable[str | Document], method: str = "predict") -> Iterator[Document]:
+    if isinstance(texts, str | bytes | Document):
+        raise TypeError(f"{method} takes a list of texts; for one, call {method}([text]).")
+    return (_document(text, position) for position, text in enumerate(texts))
 
 
 def _document(text: str | Document, position: int) -> Document:

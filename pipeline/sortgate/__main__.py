@@ -1,0 +1,6 @@
+"""`python -m sortgate`."""
+
+from sortgate.cli import main
+
+if __name__ == "__main__":
+    main()

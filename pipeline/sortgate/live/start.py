@@ -1,0 +1,142 @@
+"""Give a task a teacher: its folder under live/, and a workspace around it if there is none."""
+
+import json
+import os
+import re
+import shlex
+from contextlib import ExitStack
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+
+from sortgate.data.rows import read_split
+from sortgate.errors import SortgateError
+from sortgate.live.classes import Choice, Classes, read_classes, spelling
+from sortgate.live.home import CLASSES, LIVE, PROMPT, SETTINGS, live_tasks
+from sortgate.live.settings import FUNCTION, NO_TEACHER
+from sortgate.project.workspace import definition, scaffold, starting
+from sortgate.project.workspace.attributes import missing_attributes
+from sortgate.project.workspace.init import check_options, check_vacant, valid_name
+from sortgate.project.workspace.survey import fetched, read_cleaned
+from sortgate.task import Task, load_tasks
+
+_IGNORED = f"""\
+# The log and the snapshot hold private text, and the versions are large.
+/*
+!/.gitignore
+!/{SETTINGS}
+!/{CLASSES}
+!/{PROMPT}
+"""
+
+
+def check_start(classes: Path | None, teacher: str | None, *, labelled: bool) -> None:
+    """Before anything is written."""
+    if not teacher or not teacher.strip():
+        raise SortgateError("--classes needs --teacher: a model's name, python:MODULE:FUNCTION, or none.")
+    if teacher.startswith(FUNCTION) and not re.fullmatch(r"[\w.]+:[\w.]+", teacher.removeprefix(FUNCTION)):
+        raise SortgateError(f"Give a function as --teacher {FUNCTION}MODULE:FUNCTION.")
+    if classes:
+        read_classes(classes)
+
+
+def start(
+    folder: Path, file: Path | None, teacher: str, name: str | None, preset: str | None, risk_budget: float | None
+) -> str:
+    """Returns what to tell the user."""
+    check_options(preset, risk_budget)
+    scaffold.recover(folder)
+    exists, classes = definition.is_workspace(folder), file and read_classes(file)
+    tasks = load_tasks(folder / "params.yaml") if exists else {}
+    untaught = [task for task in tasks if task not in live_tasks(folder)]
+    if not name and len(untaught) > 1:
+        raise SortgateError(f"Give --name the task that gets the teacher: {', '.join(untaught)}.")
+    name = valid_name(name or next(iter(untaught), None) or _default_name(folder))
+    if name.lower() in map(str.lower, live_tasks(folder)):
+        raise SortgateError(
+            f"{name} has a teacher already. Change it in {folder / LIVE / name / SETTINGS}, "
+            "or add another task with --name."
+        )
+    if name in tasks:
+        classes = _fitting(classes, _trained_classes(folder, tasks[name]), name)
+    elif not classes:
+        raise SortgateError("Name the classes with --classes FILE, or labelled data with --from DATA.")
+    if preset and classes.kind not in starting.presets()[preset]:
+        raise SortgateError(f"The {preset} preset is not for a {classes.kind} task. Leave out --preset.")
+
+    files = _files(name, classes, teacher, preset, risk_budget or 0.05)
+    if exists:
+        with scaffold.written(folder, files):
+            done = f"Gave {name} a teacher, in {folder / LIVE / name}, which is yours to commit."
+    else:
+        check_vacant(folder)
+        files |= {"params.yaml": starting.without_tasks(), **definition.generated_files([])}
+        scaffold.create(folder, files | missing_attributes(folder, []), f"Start a sortgate workspace for {name}")
+        done = f"Made the workspace {folder}. The settings, classes and prompt are in {Path(LIVE, name)}."
+    things = "span labels" if classes.kind == "tag" else "classes"
+    return "\n".join([f"{name}: {len(classes.choices):,} {things}. {done} Next:", *_next_steps(folder, teacher)])
+
+
+def _default_name(folder: Path) -> str:
+    name = "-".join(re.findall(r"[a-z0-9]+", folder.resolve().name.lower()))
+    return name if name[:1].isalpha() else "task"
+
+
+def _files(name: str, classes: Classes, teacher: str, preset: str | None, budget: float) -> dict[str, str]:
+    templates = resources.files(__package__) / "templates"
+    template = jinja2.Template(templates.joinpath("live.yaml.jinja").read_text("utf-8"), keep_trailing_newline=True)
+    plain = re.fullmatch(r"[A-Za-z][\w./:-]*\w", teacher) and teacher.lower() not in ("null", "true", "false")
+    model = NO_TEACHER if teacher.lower() == NO_TEACHER else teacher if plain else json.dumps(teacher)
+    own = {
+        SETTINGS: template.render(teacher=model, preset=preset or "null", risk_budget=budget),
+        CLASSES: classes.to_yaml(),
+        PROMPT: templates.joinpath(f"{classes.kind}.prompt.jinja").read_text("utf-8"),
+        ".gitignore": _IGNORED,
+    }
+    return {f"{LIVE}/{name}/{file}": text for file, text in own.items()} | {f"{LIVE}/.gitignore": "/learn.lock\n"}
+
+
+def _trained_classes(folder: Path, task: Task) -> Classes:
+    """Those of the task's own labelled rows."""
+    if (labels := folder / task.paths.dataset / "train.parquet").is_file():
+        rows = read_split(labels.parent, "train")
+    else:
+        with ExitStack() as stack:
+            pins = task.params.sources.items()
+            sources = {name: stack.enter_context(fetched(pin, folder, name)) for name, pin in pins}
+            rows = read_cleaned(sources, task.params, lambda _: None).rows
+    pairs = {(span.label, "") for row in rows for span in row.spans or ()}
+    pairs |= {(row.label, sublabel) for row in rows if row.label for sublabel in ("", row.sublabel or "")}
+    return Classes(task.params.kind, tuple(Choice(label, sublabel or None) for label, sublabel in sorted(pairs)))
+
+
+def _fitting(given: Classes | None, trained: Classes, name: str) -> Classes:
+    """The given ones, spelt as the data spells them."""
+    if not given:
+        return trained
+    if given.kind != trained.kind:
+        raise SortgateError(f"{name} is a {trained.kind} task, and the classes are for a {given.kind} task.")
+    if lacking := [choice.name for choice in trained.choices if not given.find(choice.name)]:
+        raise SortgateError(
+            f"The classes lack {', '.join(lacking[:10])}, which the data of {name} has. Add them, "
+            "or start another task with --name."
+        )
+    names = {spelling(n): n for entry in trained.entries for n in (entry.label, entry.sublabel) if n}
+    entries = (
+        Choice(
+            names.get(spelling(entry.label), entry.label),
+            entry.sublabel and names.get(spelling(entry.sublabel), entry.sublabel),
+            entry.description,
+        )
+        for entry in given.entries
+    )
+    return Classes(given.kind, tuple(entries))
+
+
+def _next_steps(folder: Path, teacher: str) -> list[str]:
+    steps = [f"cd {shlex.quote(str(folder))}"] * (folder.resolve() != Path.cwd())
+    called = teacher.lower() != NO_TEACHER and not teacher.startswith(FUNCTION)
+    if called and not (os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")):
+        steps.append("export OPENAI_API_KEY=...  # and OPENAI_BASE_URL, for another server")
+    return [f"  {step}" for step in (*steps, "sortgate route INPUT --learn", "sortgate status")]
