@@ -7,6 +7,14 @@ from contextlib import contextmanager
 class SortgateError(Exception):
     """Says what is wrong, where, and what to do. Commands print it without a traceback."""
 
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
+
+def printable(text: str) -> str:
+    """One line, on which a file name or a cell cannot send the terminal a control sequence."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
 
 @contextmanager
 def needs(extra: str, purpose: str) -> Iterator[None]:

@@ -46,7 +46,9 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    from sortgate.cli.common import escape_unencodable_output
+
+    escape_unencodable_output()
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """What the commands share: arguments, the choice of columns, messages and tables."""
 
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sortgate.errors import SortgateError
+from sortgate.errors import SortgateError, printable
 from sortgate.export.publish import local_bundle
 from sortgate.markdown import escape
 from sortgate.runtime.bundle import open_bundle
@@ -36,9 +37,10 @@ def open_gate(location: str) -> tuple[Gate, Path]:
         return Gate(None, str(error)), folder
 
 
-def printable(text: str) -> str:
-    """One line, on which a file name or a cell cannot send the terminal a control sequence."""
-    return "".join(character if character.isprintable() else " " for character in text)
+def escape_unencodable_output() -> None:
+    """A pipe on Windows is cp1252, which lacks most characters. Standard error escapes them already."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(message: str) -> None:

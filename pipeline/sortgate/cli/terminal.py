@@ -43,7 +43,9 @@ def _answer(decision: Decision) -> Text:
         return Text()
     levels = ((decision.label, guess.label), (decision.sublabel, guess.sublabel))
     return Text(" / ").join(
-        Text(f"{name}?", "dim") if accepted == UNKNOWN else Text(name) for accepted, name in levels if name
+        Text(printable(f"{name}?"), "dim") if accepted == UNKNOWN else Text(printable(name))
+        for accepted, name in levels
+        if name
     )
 
 
