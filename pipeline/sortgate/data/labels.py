@@ -1,10 +1,13 @@
 """One spelling for each label, and the rules that map the data's labels to the task's."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import cache
 
+from sortgate.errors import SortgateError
+from sortgate.inputs.cells import ONE_LABEL
 from sortgate.runtime.text import normalise
 from sortgate.settings import Settings
 
@@ -46,6 +49,26 @@ def merged_spellings(spellings: dict[str, str]) -> dict[str, list[str]]:
         if spelling != label:
             others[label].append(spelling)
     return dict(sorted(others.items()))
+
+
+def refuse_joined(labels: Iterable[tuple[str, str]], classes: Collection[str]) -> None:
+    """Of pairs of a row's id and its label: none may be several of the classes, as doccano's "a#b" is."""
+    known = set(map(_key, classes))
+    if joined := [(id, label) for id, label in labels if _is_joined(label, known)]:
+        id, label = joined[0]
+        raise SortgateError(
+            f'{len(joined):,} of the rows have several labels in one cell, such as "{label[:80]}" in row '
+            f'{id}. {ONE_LABEL} Keep one, or name the combination, with "and" between the labels.'
+        )
+
+
+def _is_joined(label: str, known: set[str]) -> bool:
+    """Labels such as "C#", "Form #12" and "Fire, theft" are names, unless the parts are classes too."""
+    parts = re.split(r"[#|;,]", label)
+    if len(parts) < 2 or not all(map(str.strip, parts)):
+        return False
+    classes = [_key(part) in known for part in parts]
+    return all(classes) or (any(classes) and bool(re.search(r"\S#[^\s\d]", label)))
 
 
 @cache

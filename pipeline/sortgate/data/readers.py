@@ -1,8 +1,9 @@
 """From a task's fetched sources to raw rows: the user's tables and folders, or an example's reader."""
 
 import pkgutil
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -12,11 +13,21 @@ from sortgate.data.extension import Check, Parse
 from sortgate.data.rows import AUDITED, SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
+from sortgate.inputs.charsets import ENCODING_REMEDY
+from sortgate.inputs.records import Tell, some, tell_stderr
 
 _PACKAGE = "sortgate.examples"  # Readers build on this package, so they are found by name.
 _EXAMPLES = [module.name for module in pkgutil.iter_modules(import_module(_PACKAGE).__path__)]
+_ENCODING_PARAM = "\nIn params.yaml, --encoding is dataset.encodings: {SOURCE: ENCODING}."
 _SPLIT_NAMES = {"": "", "training": "train", "val": "validation", "valid": "validation", "dev": "validation"}
 _SPLIT_NAMES |= {split: split for split in SPLITS}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftOutRow(Row):
+    """Its annotation was rejected or outvoted. It is only counted."""
+
+    reason: str
 
 
 def example(name: str) -> ModuleType:
@@ -33,8 +44,12 @@ def known_corpora() -> dict[str, ModuleType]:
     return {name: example(name) for name in _EXAMPLES if hasattr(example(name), "PIN")}
 
 
-def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
+def read_rows(sources: dict[str, Path], settings: DatasetSettings, tell: Tell = tell_stderr) -> list[Row]:
     """`sources` maps each source's name to its folder. Any that an example does not read are tables."""
+    if unknown := sorted(settings.encodings.keys() - sources.keys()):
+        raise SortgateError(
+            f'dataset.encodings names "{unknown[0]}", which is none of: {", ".join(sources)}.'
+        )
     tables = {name: folder for name, folder in sources.items() if name not in settings.unlabelled}
     prefixed, rows, problems = len(tables) > 1, [], []
     if settings.reader != "table":
@@ -50,7 +65,7 @@ def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
         columns = inputs.Columns(**settings.columns.model_dump())
         if position or settings.reader != "table":
             columns = _later_columns(settings)
-        for record in inputs.read(content(folder), columns):
+        for record in _records(folder, replace(columns, encoding=settings.encodings.get(name)), tell):
             if record.problem:
                 problems.append(f"  {record.where}: {record.problem.detail}")
             else:
@@ -61,8 +76,26 @@ def read_rows(sources: dict[str, Path], settings: DatasetSettings) -> list[Row]:
     if problems:
         raise SortgateError(
             "\n".join([f"{len(problems)} inputs cannot be read. Repair or remove them:", *problems[:10]])
+            + _ENCODING_PARAM * (ENCODING_REMEDY in "".join(problems[:10]))
         )
     return rows
+
+
+def _records(folder: Path, columns: inputs.Columns, tell: Tell) -> Iterator[inputs.Record]:
+    """Tells of each file that gives less to learn from than its owner may think."""
+    path = content(folder)
+    remarks: dict[str, list[str]] = defaultdict(list)
+    for record in inputs.read(path, columns, tell):
+        name = record.id if path.is_dir() else path.name
+        if record.is_document and columns.labelled and not record.label and not record.problem:
+            remarks["Read as one unlabelled text, being no table and in no type's folder"].append(name)
+        elif record.doubt:
+            remarks["Read as one text each, though they look like tables"].append(name)
+        elif record.note:
+            remarks["Read without their attachments or scanned pages"].append(name)
+        yield record
+    for remark, names in remarks.items():
+        tell(f"{remark}: {some(names)}.")
 
 
 def _later_columns(settings: DatasetSettings) -> inputs.Columns:
@@ -79,7 +112,8 @@ def read_unlabelled(sources: dict[str, Path], settings: DatasetSettings) -> Iter
     """Each text, after where it stands."""
     columns = inputs.Columns(text=settings.columns.text, guessed=frozenset({"text"}))
     for name in settings.unlabelled:
-        for record in inputs.read(content(sources[name]), columns):
+        encoded = replace(columns, encoding=settings.encodings.get(name))
+        for record in _records(sources[name], encoded, tell_stderr):
             if record.problem:
                 raise SortgateError(
                     f"{record.where} cannot be read: {record.problem.detail} Repair or remove it."
@@ -106,6 +140,8 @@ def run_checks(sources: dict[str, Path], settings: DatasetSettings, parse: Parse
 
 
 def _row(record: inputs.Record) -> Row:
+    if record.left_out:
+        return LeftOutRow(id=record.id, text=record.text, reason=record.left_out)
     split = _SPLIT_NAMES.get(record.split.strip().casefold())
     if split is None:
         raise SortgateError(

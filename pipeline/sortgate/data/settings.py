@@ -60,6 +60,8 @@ class DatasetSettings(Settings):
     reader: str = "table"
     """`table` for your own tables and folders, or the name of a module in `sortgate.examples`."""
     columns: ColumnSettings = ColumnSettings()
+    encodings: dict[str, str] = {}
+    """By the name of a source, the encoding of its text files, such as windows-1252. The default is UTF-8."""
     options: dict[str, Any] = {}
     """The example reader's own settings."""
     unlabelled: tuple[str, ...] = ()

@@ -1,51 +1,69 @@
-"""One file, one record. Bad content is a `problem`, never an exception."""
+"""One record for each file, or each mail in an mbox. Bad content is a `problem`, never an exception."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from sortgate.inputs import extract, limits
-from sortgate.inputs.records import InputError, Record, reading
+from sortgate.inputs import limits
+from sortgate.inputs.extract import DOCUMENT_SUFFIXES, extract
+from sortgate.inputs.formats import looks_tabular
+from sortgate.inputs.mail import MBOX_START, split_mbox
+from sortgate.inputs.records import InputError, Record, check_limit, reading
 
-Extractor = Callable[[bytes], str]
-EXTRACTORS: dict[str, Extractor] = {
-    ".docx": extract.docx_text,
-    ".eml": extract.email_text,
-    ".htm": extract.html_text,
-    ".html": extract.html_text,
-    ".pdf": extract.pdf_text,
-}
+_TABULAR = "It looks like a table, and was read as one text. For one decision a row, name its text column."
 
 
-def read_document(path: Path, id: str) -> Record:
+def read_documents(path: Path, id: str, encoding: str | None) -> Iterator[Record]:
+    record = Record(id=id, where=str(path), filename=path.name, is_document=True)
     try:
         with reading("The file"):
             if not path.is_file():  # Opening a named pipe would wait for ever.
                 raise InputError("This is a broken link, a folder that cannot be listed, or a special file.")
-            _check_size(path.stat().st_size)
-            text = _text(path.read_bytes(), EXTRACTORS.get(path.suffix.lower(), extract.plain_text))
+            if is_mbox(path):
+                yield from _mails(path, record, encoding)
+                return
+            check_limit(path.stat().st_size, limits.MAX_DOCUMENT_BYTES, "bytes")
+            record = _filled(record, path.read_bytes(), path.suffix.lower(), encoding)
     except InputError as error:
-        return Record(id=id, where=str(path), filename=path.name, problem=error.problem)
-    return Record(id=id, where=str(path), filename=path.name, text=text)
+        record = replace(record, problem=replace(error.problem, fails_run=path.is_dir() or is_mbox(path)))
+    yield record
 
 
-def read_text_stream(stream: BinaryIO, name: str) -> Record:
+def read_text_stream(stream: BinaryIO, name: str, encoding: str | None) -> Record:
+    return _filled(
+        Record(id="1", where=name, is_document=True), stream.read(limits.MAX_DOCUMENT_BYTES + 1), "", encoding
+    )
+
+
+def is_mbox(path: Path) -> bool:
+    """Thunderbird's and Apple Mail's have no suffix."""
+    if path.suffix:
+        return path.suffix.lower() == ".mbox"
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as stream:
+                return bool(MBOX_START.match(stream.read(300)))
+    return False
+
+
+def _mails(path: Path, record: Record, encoding: str | None) -> Iterator[Record]:
+    number = 0
+    with path.open("rb") as stream:
+        for number, data in enumerate(split_mbox(stream), start=1):
+            mail = replace(record, id=f"{record.id}:{number}", where=f"{path} mail {number}")
+            yield _filled(mail, data, ".eml", encoding)
+    if not number:
+        yield record
+
+
+def _filled(record: Record, data: bytes, suffix: str, encoding: str | None) -> Record:
     try:
-        with reading("The input"):
-            data = stream.read(limits.MAX_DOCUMENT_BYTES + 1)
-            _check_size(len(data))
-            return Record(id="1", where=name, text=_text(data, extract.plain_text))
+        with reading("The file"):
+            check_limit(len(data), limits.MAX_DOCUMENT_BYTES, "bytes")
+            content = extract(data, suffix, encoding)
     except InputError as error:
-        return Record(id="1", where=name, problem=error.problem)
-
-
-def _check_size(size_bytes: int) -> None:
-    if size_bytes > limits.MAX_DOCUMENT_BYTES:
-        raise InputError(f"The document has more than {limits.MAX_DOCUMENT_BYTES:,} bytes.", "oversized")
-
-
-def _text(data: bytes, extractor: Extractor) -> str:
-    text = extractor(data)
-    if len(text) > limits.MAX_TEXT_CHARS:
-        raise InputError(f"The document has more than {limits.MAX_TEXT_CHARS:,} characters.", "oversized")
-    return text
+        return replace(record, problem=error.problem)
+    doubtful = suffix not in DOCUMENT_SUFFIXES and looks_tabular(content.text)
+    return replace(record, text=content.text, note=content.note, doubt=_TABULAR * doubtful)

@@ -4,122 +4,66 @@ Metadata is left out, an HTML <title> and the names of attachments included: it 
 and a file's name often gives away its label.
 """
 
-import email
-import email.policy
-import io
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from pathlib import PurePosixPath
 
 from sortgate.inputs import limits
-from sortgate.inputs.office import check_package
-from sortgate.inputs.records import InputError, require
+from sortgate.inputs.content import Content, plain_content, scanned
+from sortgate.inputs.hypertext import html_content
+from sortgate.inputs.mail import mail_content
+from sortgate.inputs.office import docx_content, odt_content, pptx_content
+from sortgate.inputs.pdf import pdf_content
+from sortgate.inputs.records import InputError, check_limit, require
+from sortgate.inputs.signatures import UNREAD_DOCUMENTS
 
-HTML_BLOCK = re.compile(
-    "address|article|aside|blockquote|br|button|caption|dd|div|dt|figcaption|footer|h[1-6]|header|hr|legend"
-    "|li|main|nav|option|p|pre|section|summary|td|th"
-)
-HTML_HIDDEN = ("script", "style", "template", "title")
-DOCX_MARGINS = ("/header", "/footer", "/footnotes", "/endnotes")
-ENCRYPTED_EMAIL = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
-
-
-def plain_text(data: bytes, encoding: str = "utf-8-sig") -> str:
-    text = data.decode(encoding)
-    if "\0" in text:
-        raise InputError("This is binary data, or text that is not UTF-8.")
-    return text
+_MOST_NESTED = 2
 
 
-def html_text(data: bytes) -> str:
-    declared = require("bs4.dammit", "HTML").EncodingDetector.find_declared_encoding(data, is_html=True)
-    return _visible_text(plain_text(data, declared or "utf-8").removeprefix("\ufeff"))
+def _rtf_content(data: bytes, encoding: str | None) -> Content:
+    striprtf = require("striprtf.striprtf", "RTF")
+    check_limit(len(data), limits.MAX_RTF_BYTES, "bytes")
+    if not data.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{\\rtf"):
+        raise InputError("The file is not RTF. Give it the suffix of its format.")
+    page = re.search(rb"\\ansicpg(\d+)", data[:1000])
+    markup = data.decode(f"cp{int(page[1]) or 1252}" if page else "cp1252", "replace")
+    # striprtf would add each link's hidden address to the text, by a search that takes cubic time.
+    text = striprtf.rtf_to_text(markup.replace("\\fldinst{", "\\fldinst {"))
+    if not text.strip() and "\\pict" in markup:
+        raise scanned("The document holds pictures and no text.")
+    # RTF spells an emoji as the two halves of a surrogate pair.
+    return Content(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip())
 
 
-def _visible_text(html: str) -> str:
-    # A parser target builds no tree, so thousands of unclosed tags cost nothing and cut nothing off.
-    parser = require("lxml.etree", "HTML").HTMLParser(target=_VisibleText(), huge_tree=True)
-    parser.feed(html)
-    return parser.close()
+def _docx_content(data: bytes, encoding: str | None, depth: int = 0) -> Content:
+    def embedded(name: str, part: bytes) -> str:
+        if part.startswith(b"PK") and depth < _MOST_NESTED:
+            return _docx_content(part, encoding, depth + 1).text
+        suffix = PurePosixPath(name).suffix.lower()
+        if part.startswith(b"PK") or suffix not in (".txt", ".htm", ".html", ".xhtml", ".mht", ".rtf"):
+            raise InputError("The document embeds another that cannot be read. Open it in Word, and save it.")
+        return extract(part, suffix, encoding).text
+
+    return docx_content(data, embedded)
 
 
-class _VisibleText:
-    """Collects an lxml parser's events into one line per block."""
-
-    def __init__(self) -> None:
-        self.text = io.StringIO()
-        self.hidden_depth = 0
-
-    def start(self, tag: str, attributes: object) -> None:
-        self.hidden_depth += tag in HTML_HIDDEN
-        self.text.write("\n" if HTML_BLOCK.fullmatch(tag) else "")
-
-    def end(self, tag: str) -> None:
-        self.hidden_depth -= tag in HTML_HIDDEN
-        self.text.write("\n" if HTML_BLOCK.fullmatch(tag) else "")
-
-    def data(self, text: str) -> None:
-        self.text.write("" if self.hidden_depth else text)
-
-    def close(self) -> str:
-        lines = (" ".join(line.split()) for line in self.text.getvalue().splitlines())
-        return "\n".join(filter(None, lines))
+_EXTRACTORS: dict[str, Callable[[bytes, str | None], Content]] = {
+    **dict.fromkeys([".docx", ".docm", ".dotx"], _docx_content),
+    **dict.fromkeys([".eml", ".mht", ".mhtml"], mail_content),
+    **dict.fromkeys([".htm", ".html", ".xhtml"], html_content),
+    **dict.fromkeys([".odt", ".odp"], odt_content),
+    **dict.fromkeys([".pptx", ".pptm", ".ppsx"], pptx_content),
+    ".pdf": pdf_content,
+    ".rtf": _rtf_content,
+}
+DOCUMENT_SUFFIXES = frozenset((*_EXTRACTORS, *UNREAD_DOCUMENTS, ".mbox"))
 
 
-def email_text(data: bytes) -> str:
-    """The subject, then the body. Attachments are not read."""
-    message = email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default)
-    return "\n".join(_email_parts(message)).replace("\r\n", "\n")
-
-
-def _email_parts(part: Any) -> Iterator[str]:
-    kind = part.get_content_type()
-    if kind in ENCRYPTED_EMAIL:
-        raise InputError("The message is encrypted, or wrapped in an S/MIME envelope.", "encrypted")
-    if part["subject"]:
-        yield str(part["subject"])
-    if kind == "multipart/alternative":  # The same content twice: take the plain one unless it is blank.
-        texts = ("\n".join(_email_parts(option)) for option in part.iter_parts())
-        yield next(filter(str.strip, texts), "")
-    elif part.is_multipart():
-        for child in part.get_payload():
-            if not child.is_attachment():
-                yield from _email_parts(child)
-    elif kind in ("text/plain", "text/html"):
-        text = plain_text(part.get_payload(decode=True), part.get_content_charset("utf-8"))
-        yield _visible_text(text) if kind == "text/html" else text
-
-
-def docx_text(data: bytes) -> str:
-    """The body, then headers, footers and notes, with tracked changes accepted."""
-    docx, stream = require("docx", "docx"), io.BytesIO(data)
-    check_package(stream, "The file", limits.MAX_DOCX_UNPACKED_BYTES)
-    document = docx.Document(stream)
-    links = document.part.rels.values()
-    margins = [docx.oxml.parse_xml(k.target_part.blob) for k in links if k.reltype.endswith(DOCX_MARGINS)]
-    text = "".join(piece for root in (document.element, *margins) for piece in _docx_pieces(root)).strip()
-    if not text and any(link.reltype.endswith("/image") for link in links):
-        raise InputError("The document holds pictures and no text. Run OCR on it.", "scanned")
-    return text
-
-
-def _docx_pieces(root: Any) -> Iterator[str]:
-    # `Document.paragraphs` misses tables, text boxes, content controls and tracked insertions.
-    for element in root.iter("{*}p", "{*}r"):
-        # Word stores a text box twice, the second time as a fallback, and moved text at both of its places.
-        if next(element.iterancestors("{*}Fallback", "{*}moveFrom", "{*}del"), None) is None:
-            yield "\n" if element.tag.endswith("}p") else element.text or ""
-
-
-def pdf_text(data: bytes) -> str:
-    pdf = require("pypdf", "PDF").PdfReader(io.BytesIO(data))
-    if pdf.is_encrypted and not pdf.decrypt(""):  # One that only restricts printing opens with no password.
-        raise InputError("The PDF needs a password. Save a copy without one.", "encrypted")
-    if len(pdf.pages) > limits.MAX_PDF_PAGES:
-        raise InputError(f"The PDF has more than {limits.MAX_PDF_PAGES:,} pages.", "oversized")
-    texts = [page.extract_text().strip() for page in pdf.pages]
-    scans = sum(not text and len(page.images) > 0 for text, page in zip(texts, pdf.pages, strict=True))
-    if not any(texts) or scans > len(texts) / 2:
-        raise InputError("Most of the PDF's pages have no text layer. Run OCR on it.", "scanned")
-    # A broken font map can yield half of a surrogate pair, which no tokenizer accepts.
-    return "\n".join(texts).encode(errors="replace").decode()
+def extract(data: bytes, suffix: str, encoding: str | None) -> Content:
+    """By its suffix, unless it starts as RTF or PDF does: mail gateways and old programs rename those."""
+    suffix = ".rtf" if data.startswith(b"{\\rtf") else ".pdf" if data.startswith(b"%PDF-") else suffix
+    if suffix in UNREAD_DOCUMENTS:
+        raise InputError(f"The file {UNREAD_DOCUMENTS[suffix]}")
+    content = _EXTRACTORS.get(suffix, plain_content)(data, encoding)
+    check_limit(len(content.text), limits.MAX_TEXT_CHARS, "characters")
+    return content

@@ -1,37 +1,130 @@
-"""Which files are tables, and how each is opened."""
+"""Which files are tables, and how each is opened: by its suffix, checked against its first lines."""
 
+import io
+import json
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from sortgate.inputs.conll import open_conll
-from sortgate.inputs.delimited import open_csv, open_tsv
-from sortgate.inputs.jsonl import open_jsonl
-from sortgate.inputs.office import open_xlsx
+from sortgate.inputs.archives import PACKED_SUFFIXES, unpacked
+from sortgate.inputs.charsets import codec
+from sortgate.inputs.conll import is_conll, open_conll
+from sortgate.inputs.delimited import open_csv, open_tsv, tabular_header
+from sortgate.inputs.excel import open_xls, open_xlsx
+from sortgate.inputs.exports import as_exported
+from sortgate.inputs.extract import DOCUMENT_SUFFIXES
+from sortgate.inputs.json_rows import open_json, open_jsonl
 from sortgate.inputs.parquet import open_parquet
-from sortgate.inputs.records import Columns, reading
-from sortgate.inputs.table import Table
+from sortgate.inputs.records import Columns, InputError, reading
+from sortgate.inputs.signatures import COMPOUND_FILE, UNREAD_TABLES, ZIP
+from sortgate.inputs.table import Table, column_key, text_keys
 
-OPENERS: dict[str, Callable[[BinaryIO, str, Columns], Table]] = {
-    ".bio": open_conll,
-    ".conll": open_conll,
+Opener = Callable[[BinaryIO, str, Columns], Table]
+OPENERS: dict[str, Opener] = {
+    **dict.fromkeys([".bio", ".conll", ".conllu", ".iob", ".iob2"], open_conll),
     ".csv": open_csv,
-    ".iob": open_conll,
     ".jsonl": open_jsonl,
     ".ndjson": open_jsonl,
     ".parquet": open_parquet,
     ".tsv": open_tsv,
+    ".xls": open_xls,
+    ".xlsm": open_xlsx,
     ".xlsx": open_xlsx,
 }
+_TABLE_SUFFIXES = {*OPENERS, *PACKED_SUFFIXES, *UNREAD_TABLES}
+_HEAD_BYTES = 1 << 15
+_HEAD_LINES = 200
+_JSON_ARRAY = re.compile(r'\s*\[\s*(\{\s*["}]|"([^"\\\n]|\\.)*"\s*(,\s*"|\]\s*$)|\]\s*$)')
+_JSON_OBJECT = re.compile(r'\s*\{\s*"')
 
 
-def is_table(path: Path) -> bool:
-    return path.suffix.lower() in OPENERS
+def is_table(path: Path, columns: Columns | None = None, *, any_header: bool = False) -> bool:
+    """Under another suffix, a delimited file is a table only if its header has the text or a "label"."""
+    if (suffix := path.suffix.lower()) in _TABLE_SUFFIXES or suffix in DOCUMENT_SUFFIXES:
+        return suffix in _TABLE_SUFFIXES
+    with suppress(OSError):  # As a document, it will be a record that says so.
+        if path.is_file():
+            with path.open("rb") as stream:
+                return _by_content(stream.read(_HEAD_BYTES), columns or Columns(), any_header) is not None
+    return False
+
+
+def looks_tabular(text: str) -> bool:
+    """Of a text that was read as one document."""
+    return _by_content(text[:_HEAD_BYTES].encode(errors="replace"), Columns(), any_header=True) is not None
 
 
 @contextmanager
 def open_table(path: Path, columns: Columns) -> Iterator[Table]:
     """`columns` helps to find the header. It is not checked here."""
-    with reading(str(path)), path.open("rb") as stream:
-        yield OPENERS[path.suffix.lower()](stream, str(path), columns)
+    name = str(path)
+    with reading(name), unpacked(path) as (stream, suffix):
+        if stream.seekable():
+            head = stream.read(_HEAD_BYTES)
+            stream.seek(0)
+            opener = _opener(suffix, head, columns)
+        else:  # A named pipe.
+            opener = OPENERS.get(suffix)
+        if opener is None:
+            raise InputError(f"{name} holds no table. If it is a compressed document, unpack it.")
+        yield as_exported(opener(stream, name, columns), columns)
+
+
+def _opener(suffix: str, head: bytes, columns: Columns) -> Opener | None:
+    if suffix in UNREAD_TABLES:
+        return partial(_refuse, UNREAD_TABLES[suffix])
+    if suffix in DOCUMENT_SUFFIXES:
+        return None
+    declared = OPENERS.get(suffix)
+    if declared in (open_xlsx, open_parquet, open_conll):
+        return declared
+    if declared is open_xls and head.startswith((COMPOUND_FILE, b"\x09")):
+        return declared
+    if declared is open_xls and head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        return partial(
+            _refuse, "is HTML or XML under the suffix .xls. Open it in Excel, and save it as .xlsx."
+        )
+    if declared is open_xls:  # Many programs export text under this suffix, since Excel opens it.
+        return open_xlsx if head.startswith(ZIP) else open_tsv
+    found = _by_content(head, columns, any_header=True)
+    if declared is open_jsonl:
+        return open_json if found is open_json and head.lstrip(b"\xef\xbb\xbf \r\n")[:1] != b"{" else declared
+    return found if declared is None or found not in (None, open_csv) else declared
+
+
+def _by_content(head: bytes, columns: Columns, any_header: bool) -> Opener | None:
+    text = head.decode(codec(columns.encoding or "utf-8", head), "replace")
+    if head.startswith(b"PAR1\x15") or "\0" in text[:100]:
+        return open_parquet if head.startswith(b"PAR1") else None
+    lines = io.StringIO(text, newline="").readlines()
+    lines = lines[: min(len(lines) - (len(head) == _HEAD_BYTES), _HEAD_LINES)]  # The last may be cut short.
+    if _JSON_ARRAY.match(text):
+        return open_json
+    if _JSON_OBJECT.match(text):
+        first, _, rest = text.lstrip().partition("\n")
+        if _is_json(first) and rest.strip():
+            return open_jsonl
+        keys = {column_key(key) for key in re.findall(r'"([^"\n]{1,100})"\s*[:,\]]', text)}
+        several = re.search(r"^\}?\s*\{|\}\s*\{", rest, re.MULTILINE) or re.search(r"\[\s*\{", text)
+        return open_json if keys.intersection(text_keys(columns)) or (any_header and several) else None
+    if text.startswith("__label__"):
+        return partial(_refuse, "is in fastText's format, which is not read. Export it as JSON Lines or CSV.")
+    header = tabular_header(lines, replace(columns, label=columns.label or "label")) or []
+    named = {"label", *text_keys(columns)}.intersection(map(column_key, header))
+    if named.isdisjoint(text_keys(columns)) and is_conll(lines):
+        return open_conll
+    return open_csv if named or (header and any_header) else None
+
+
+def _is_json(line: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return json.loads(line) is not None
+    return False
+
+
+def _refuse(fault: str, stream: BinaryIO, name: str, columns: Columns) -> Table:
+    raise InputError(f"{name} {fault}")

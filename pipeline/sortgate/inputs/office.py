@@ -1,52 +1,239 @@
-"""Excel workbooks, and the checks that every Office file passes before it is unpacked."""
+"""Word, PowerPoint and OpenDocument text. Their XML is streamed: as a tree, it takes 30 times its size.
 
-import warnings
-import zipfile
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, BinaryIO
+Elements are known by their local names, which the strict and the transitional forms of OOXML share.
+"""
+
+import io
+import posixpath
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import unquote
 
 from sortgate.inputs import limits
-from sortgate.inputs.grid import GridRow, grid_table
-from sortgate.inputs.records import Columns, InputError, require
-from sortgate.inputs.table import Table, cell_text
+from sortgate.inputs.archives import chunks, open_zip
+from sortgate.inputs.content import Content, TextBuffer, is_scan, scanned
+from sortgate.inputs.records import InputError, check_limit, require
 
-# Office wraps an encrypted file in the container of its older formats, in place of a zip archive.
-COMPOUND_FILE_SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+Embedded = Callable[[str, bytes], str]
+"""From the name and the bytes of a document inside another, to its text."""
 
-
-def open_xlsx(stream: BinaryIO, name: str, columns: Columns) -> Table:
-    """The one sheet that holds the text column."""
-    openpyxl = require("openpyxl", "xlsx")
-    check_package(stream, name, limits.MAX_XLSX_UNPACKED_BYTES)
-    with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not read.
-        sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets
-    tables = [grid_table(sheet.title, _rows(sheet), columns, delimited=False) for sheet in sheets]
-    holders = [table for table in tables if any(map(table.has, columns.names()["text"]))]
-    if len(holders) > 1:
-        raise InputError(
-            f'{name} has a column "{columns.text}" on several sheets ({", ".join(t.name for t in holders)}). '
-            "Keep one sheet, or save each as a file of its own."
-        )
-    # With no such sheet, the widest is the likeliest to be the data, and its columns go in the message.
-    return replace(max(holders or tables, key=lambda table: len(table.header)), name=name)
+_MARGINS = ("header", "footer", "footnotes", "endnotes")
+_PAGE_AREA = 7_560_000 * 10_692_000
+"""A4, in the units that OOXML measures pictures in."""
+_LARGE_PICTURE = 0.1
+_MOST_LINKS = 200_000
+_OFF = ("0", "false", "off")
 
 
-def _rows(sheet: Any) -> Iterator[GridRow]:
-    sheet.reset_dimensions()  # Some writers declare too small a sheet, and openpyxl would stop there.
-    for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-        yield number, [cell_text(value).replace("_x000D_", "\r") for value in values]  # Excel's escape.
+class _Package:
+    def __init__(self, data: bytes) -> None:
+        self._etree = require("lxml.etree", "Office files")
+        self._zip = open_zip(io.BytesIO(data), "The file")
+        self._names = {name.lower(): name for name in self._zip.namelist()}
+        self._unpacked = 0
 
+    def has(self, part: str) -> bool:
+        return part.lower() in self._names
 
-def check_package(stream: BinaryIO, name: str, max_unpacked_bytes: int) -> None:
-    if stream.read(len(COMPOUND_FILE_SIGNATURE)) == COMPOUND_FILE_SIGNATURE:
-        raise InputError(
-            f"{name} has a password, or is a renamed .doc or .xls file. Save it again with no password.",
-            "encrypted",
-        )
-    with zipfile.ZipFile(stream) as package:  # zipfile never unpacks more than a member declares.
-        if sum(member.file_size for member in package.infolist()) > max_unpacked_bytes:
+    def _open(self, part: str) -> Any:
+        if not self.has(part):
             raise InputError(
-                f"{name} unpacks to more than {max_unpacked_bytes:,} bytes. Split it.", "oversized"
+                f"The file lacks its part {part[:100]}. Check that its suffix matches its format."
             )
-    stream.seek(0)
+        member = self._zip.getinfo(self._names[part.lower()])
+        self._unpacked += member.file_size
+        check_limit(self._unpacked, limits.MAX_DOCX_UNPACKED_BYTES, "bytes of markup")
+        return self._zip.open(member)
+
+    def read(self, part: str) -> bytes:
+        with self._open(part) as stream:
+            return stream.read()
+
+    def parse(self, part: str, target: "_Target") -> None:
+        parser = self._etree.XMLParser(target=target, resolve_entities=False)
+        with self._open(part) as stream:
+            for chunk in chunks(stream):
+                parser.feed(chunk)
+        parser.close()
+
+    def links(self, part: str) -> dict[str, tuple[str, str]]:
+        """By id, the kind of each link and the part that it leads to."""
+        folder, name = posixpath.split(part)
+        found = _Elements("Relationship")
+        if self.has(listing := posixpath.join(folder, "_rels", f"{name}.rels")):
+            self.parse(listing, found)
+        return {
+            link.get("Id", ""): (
+                posixpath.basename(link.get("Type", "")),
+                posixpath.normpath(posixpath.join("/", folder, unquote(link.get("Target", "")))).lstrip("/"),
+            )
+            for link in found.attributes
+            if link.get("TargetMode") != "External"
+        }
+
+    def main_part(self, root: str) -> str:
+        main = next((part for kind, part in self.links("").values() if kind == "officeDocument"), "")
+        if not main or main.startswith(tuple({"word/", "ppt/", "xl/"} - {root})):
+            raise InputError("The file is another kind of archive or Office file than its suffix says.")
+        return main
+
+
+def _attribute(attributes: Mapping[str, str], name: str) -> str:
+    """One that has a namespace, whichever that is."""
+    return next((value for key, value in attributes.items() if key.endswith(f"}}{name}")), "")
+
+
+class _Target:
+    """Takes a parser's events, less those within an element for which `opened` returned False."""
+
+    def __init__(self) -> None:
+        self._depth = self._skipped_at = 0
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        self._depth += 1
+        if not self._skipped_at and not self.opened(tag.rpartition("}")[2], attributes):
+            self._skipped_at = self._depth
+
+    def end(self, tag: str) -> None:
+        if not self._skipped_at:
+            self.closed(tag.rpartition("}")[2])
+        elif self._skipped_at == self._depth:
+            self._skipped_at = 0
+        self._depth -= 1
+
+    def data(self, text: str) -> None:
+        if not self._skipped_at:
+            self.characters(text)
+
+    def doctype(self, *declaration: object) -> None:
+        raise InputError("The file's XML has a DTD, which no office program writes.")
+
+    def close(self) -> None: ...
+
+    def opened(self, name: str, attributes: Mapping[str, str]) -> bool:
+        return True
+
+    def closed(self, name: str) -> None: ...
+
+    def characters(self, text: str) -> None: ...
+
+
+class _Elements(_Target):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._name = name
+        self.attributes: list[dict[str, str]] = []
+
+    def opened(self, name: str, attributes: Mapping[str, str]) -> bool:
+        if name == self._name:
+            self.attributes.append(dict(attributes))
+            check_limit(len(self.attributes), _MOST_LINKS, "links")
+        return True
+
+
+class _OfficeText(_Target):
+    """Of WordprocessingML or DrawingML, with tracked changes accepted."""
+
+    # Word stores a text box twice, the second time as a fallback, and moved text at both of its places.
+    _UNREAD = frozenset(("Fallback", "moveFrom", "del", "pPr", "lstStyle", "rPrChange", "rt"))
+    _MARKS = {"p": "\n", "tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+
+    def __init__(self, chunk_text: Callable[[str], str] = lambda id: "") -> None:
+        super().__init__()
+        self.text, self._chunk_text = TextBuffer(), chunk_text
+        self._in_text = self._hidden = False
+        self.written, self.pictures, self.pictured_pages, self._frame = 0, 0, 0.0, 0.0
+
+    def opened(self, name: str, attributes: Mapping[str, str]) -> bool:
+        self._in_text = name == "t"
+        if name in self._MARKS:
+            self.text.write(self._MARKS[name])
+        elif name == "vanish":
+            self._hidden = _attribute(attributes, "val") not in _OFF
+        elif name == "altChunk":
+            self._write(f"\n{self._chunk_text(_attribute(attributes, 'id'))}")
+        elif name == "extent":
+            self._frame = float(attributes.get("cx", 0)) * float(attributes.get("cy", 0)) / _PAGE_AREA
+        elif name in ("blip", "imagedata"):
+            self.pictures += 1
+            self.pictured_pages += self._frame * (self._frame > _LARGE_PICTURE)
+            self._frame = 0.0
+        return name not in self._UNREAD and not (name == "sld" and attributes.get("show") in _OFF)
+
+    def closed(self, name: str) -> None:
+        self._in_text = False
+        self._hidden &= name != "r"
+
+    def characters(self, text: str) -> None:
+        if self._in_text and not self._hidden:
+            self._write(text)
+
+    def _write(self, text: str) -> None:
+        self.text.write(text)
+        self.written += len(text.strip())
+
+    def check_not_scanned(self) -> None:
+        if (self.pictures and not self.written) or is_scan(self.written, self.pictured_pages):
+            raise scanned("The document holds pictures, with no text or only a stamp or a footer.")
+
+
+class _OpenDocumentText(_Target):
+    _UNREAD = frozenset(("tracked-changes", "annotation", "title", "desc", "binary-data", "note-citation"))
+    _MARKS = {"p": "\n", "h": "\n", "tab": "\t", "line-break": "\n", "s": " "}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.text, self._paragraphs, self.pictures = TextBuffer(), 0, 0
+
+    def opened(self, name: str, attributes: Mapping[str, str]) -> bool:
+        if name in self._UNREAD or (name == "section" and _attribute(attributes, "display") == "none"):
+            return False
+        self.text.write(self._MARKS.get(name, ""))
+        self._paragraphs += name in ("p", "h")
+        self.pictures += name == "image"
+        return True
+
+    def closed(self, name: str) -> None:
+        self._paragraphs -= name in ("p", "h")
+
+    def characters(self, text: str) -> None:
+        if self._paragraphs:
+            self.text.write(text)
+
+
+def docx_content(data: bytes, embedded: Embedded) -> Content:
+    """The body, then headers, footers and notes."""
+    package = _Package(data)
+    links = package.links(main := package.main_part("word/"))
+    reader = _OfficeText(lambda id: embedded(links[id][1], package.read(links[id][1])))
+    package.parse(main, reader)
+    reader.check_not_scanned()
+    for kind, part in links.values():
+        if kind in _MARGINS:
+            package.parse(part, reader)
+    return Content(reader.text.take().strip())
+
+
+def pptx_content(data: bytes, encoding: str | None = None) -> Content:
+    """The slides that are shown, in their order."""
+    package, slides, reader = _Package(data), _Elements("sldId"), _OfficeText()
+    links = package.links(main := package.main_part("ppt/"))
+    package.parse(main, slides)
+    for slide in slides.attributes:
+        if link := links.get(_attribute(slide, "id")):  # Sections list the slides again, with no link.
+            package.parse(link[1], reader)
+    reader.check_not_scanned()
+    return Content(reader.text.take().strip())
+
+
+def odt_content(data: bytes, encoding: str | None = None) -> Content:
+    """The body with its notes, then headers and footers."""
+    package, body, margins = _Package(data), _OpenDocumentText(), _OpenDocumentText()
+    if package.has("META-INF/manifest.xml") and b"encryption-data" in package.read("META-INF/manifest.xml"):
+        raise InputError("The file has a password. Save it again with none.", "encrypted")
+    package.parse("content.xml", body)
+    if not (text := body.text.take().strip()) and body.pictures:
+        raise scanned("The document holds pictures and no text.")
+    if package.has("styles.xml"):
+        package.parse("styles.xml", margins)
+    return Content((text + margins.text.take()).strip())

@@ -1,16 +1,20 @@
 """What to read, what comes back, and how reading fails: the input is bad, or a library is missing."""
 
 import importlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Literal
 
-from sortgate.errors import SortgateError, needs
+from sortgate.errors import SortgateError, needs, printable
+from sortgate.inputs.charsets import codec
 from sortgate.runtime.records import Span
 
 Reason = Literal["unreadable", "encrypted", "scanned", "oversized"]
+Tell = Callable[[str], None]
+"""Takes a sentence about files or rows that were skipped."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +37,25 @@ class Columns:
     """Fields that, in a row without their column, are read from one with the field's own name."""
     optional: frozenset[str] = frozenset()
     """Fields whose column a table may lack."""
+    encoding: str | None = None
+    """Of text files that declare none. None is UTF-8."""
+
+    def __post_init__(self) -> None:
+        try:
+            codec(self.encoding or "utf-8")
+        except (LookupError, ValueError) as error:
+            raise SortgateError(
+                f'There is no encoding "{self.encoding}". Give one such as windows-1252, utf-16 or shift_jis.'
+            ) from error
+
+    @property
+    def labelled(self) -> bool:
+        return bool(self.label or self.spans)
 
     def names(self) -> dict[str, tuple[str, ...]]:
         """For each field that is read, the columns that may hold it, best first."""
         named = {field: name for field, name in vars(self).items() if isinstance(name, str)}
+        named.pop("encoding", None)
         return {
             field: (name, field) if field in self.guessed and name != field else (name,)
             for field, name in named.items()
@@ -49,6 +68,8 @@ class Problem:
 
     reason: Reason
     detail: str
+    fails_run: bool = False
+    """The fault may reach beyond this record: rows were not read, or the whole table is in doubt."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +87,14 @@ class Record:
     split: str = ""
     spans: tuple[Span, ...] | None = None
     problem: Problem | None = None
+    is_document: bool = False
+    """It is a whole file or a mail, and no row of a table."""
+    note: str = ""
+    """What the text leaves out, such as a mail's attachments."""
+    doubt: str = ""
+    """Why a file that was read as one document may be a table."""
+    left_out: str = ""
+    """Why its annotation must not be used. Such a record has no label and no spans."""
 
 
 class InputError(SortgateError):
@@ -93,13 +122,23 @@ def reading(name: str) -> Iterator[None]:
         yield
     except SortgateError:
         raise
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{name} is not {error.encoding.upper()} text. "
-            'Save it as UTF-8 (in a spreadsheet, choose "CSV UTF-8").'
-        ) from error
     except Exception as error:
         raise InputError(
             f"{name} cannot be read ({type(error).__name__}: {error}). "
             "Check that it opens, and that its suffix matches its format."
         ) from error
+
+
+def check_limit(count: int, limit: int, unit: str, subject: str = "The document") -> None:
+    if count > limit:
+        raise InputError(f"{subject} has more than {limit:,} {unit}. Split it.", "oversized")
+
+
+def some(items: Sequence[str], total: int | None = None, most: int = 8) -> str:
+    """The first few, and how many more there are of the `total`."""
+    more = (total or len(items)) - len(items[:most])
+    return ", ".join(items[:most]) + (f" and {more:,} more" if more else "")
+
+
+def tell_stderr(sentence: str) -> None:
+    print(f"warning: {printable(sentence)}", file=sys.stderr, flush=True)

@@ -1,16 +1,29 @@
-"""What the formats of tables share: lines of text, and the way from rows to records."""
+"""What the formats of tables share: the way from rows to records."""
 
-import io
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, time
 from itertools import chain
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 from sortgate.inputs import limits
-from sortgate.inputs.records import Columns, InputError, MissingColumnError, Problem, Record
+from sortgate.inputs.cells import one_label
+from sortgate.inputs.records import (
+    Columns,
+    InputError,
+    MissingColumnError,
+    Problem,
+    Record,
+    Tell,
+    reading,
+    some,
+)
 from sortgate.inputs.spans import parse_spans
+
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -20,6 +33,9 @@ class TableRow:
     place: str
     cells: Mapping[str, object] = field(default_factory=dict)
     problem: Problem | None = None
+    skipped: str = ""
+    """Why it is no data row, and gives no record."""
+    left_out: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,11 @@ class Table:
     name: str
     header: list[str]
     rows: Iterable[TableRow]
+    format: str = ""
+    tool: str = ""
+    """The labelling tool that exported it."""
+    annotated: tuple[str, ...] = ()
+    """The columns that hold the annotators' answers, where the export tells them from the data."""
 
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.header)
@@ -54,7 +75,8 @@ def lacking(columns: Columns, header: Iterable[str]) -> list[tuple[str, ...]]:
     return [names for names in required if keys.isdisjoint(map(column_key, names))]
 
 
-def records(table: Table, columns: Columns) -> Iterator[Record]:
+def records(table: Table, columns: Columns, tell: Tell) -> Iterator[Record]:
+    """Each row becomes a record, or is told of as skipped."""
     if missing := lacking(columns, table.header):
         if not table.header:
             raise InputError(f"{table.name} is empty: it has no header row. Export it again.")
@@ -66,26 +88,50 @@ def records(table: Table, columns: Columns) -> Iterator[Record]:
     for key in chain(*keys.values()):
         if len(same := [name for name in table.header if column_key(name) == key]) > 1:
             raise InputError(f'{table.name} has {len(same)} columns called "{same[0]}". Rename all but one.')
-    for number, row in enumerate(table.rows, start=1):
-        yield _record(row, keys, str(number), f"{table.name} {row.place}")
+    number, place = 0, ""
+    skipped: Counter[str] = Counter()
+    examples: dict[str, list[str]] = defaultdict(list)
+    try:
+        with reading(table.name):
+            for row in table.rows:
+                place = row.place
+                if row.skipped:
+                    skipped[row.skipped] += 1
+                    examples[row.skipped] += [place] * (skipped[row.skipped] <= _MOST_NAMED)
+                else:
+                    number += 1
+                    yield _record(row, keys, str(number), table)
+    except InputError as error:
+        if not place:
+            raise
+        raise InputError(f"{error} Nothing after {place} was read.", error.problem.reason) from error
+    else:
+        if not number:
+            tell(f"{Path(table.name).name} has no rows.")
+    finally:
+        for reason, count in skipped.items():
+            places = some(examples[reason], count, _MOST_NAMED)
+            tell(f"Skipped {count:,} of the rows of {Path(table.name).name} ({reason}): {places}.")
 
 
-def _record(row: TableRow, keys: Mapping[str, list[str]], number: str, where: str) -> Record:
+def _record(row: TableRow, keys: Mapping[str, list[str]], number: str, table: Table) -> Record:
     """A record with a problem keeps the fields that could be read, its id above all."""
     fields: dict[str, Any] = {}
     problem = row.problem
     for target, choices in keys.items():  # `text` comes before `spans`, which index it.
         key = next((key for key in choices if key in row.cells), choices[0])
-        value = row.cells.get(key)
+        value = None if row.left_out and target in ("label", "sublabel", "spans") else row.cells.get(key)
         try:
             if target == "spans":
-                fields[target] = None if problem else parse_spans(value, fields["text"])
+                utf16 = table.tool == "doccano"
+                fields[target] = None if problem else parse_spans(value, fields["text"], maybe_utf16=utf16)
             else:
-                text = _checked_text(value, key)
+                text = _checked_text(one_label(value) if target in ("label", "sublabel") else value, key)
                 fields[target] = text if target in ("text", "title") else text.strip()
         except InputError as error:
             problem = problem or error.problem
-    return Record(id=fields.pop("id", "") or number, where=where, problem=problem, **fields)
+    id, where = fields.pop("id", "") or number, f"{table.name} {row.place}"
+    return Record(id=id, where=where, problem=problem, left_out=row.left_out, **fields)
 
 
 def _checked_text(value: object, key: str) -> str:
@@ -117,20 +163,3 @@ def cell_text(value: object) -> str:
         case bytes():
             return value.decode()
     return str(value)
-
-
-def read_lines(stream: BinaryIO, name: str) -> Iterator[str]:
-    """Lines with their endings as written. The stream stays open."""
-    text = io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
-    try:
-        while line := text.readline(limits.MAX_LINE_CHARS + 1):
-            if len(line) > limits.MAX_LINE_CHARS:
-                raise InputError(
-                    f"{name} has a line of more than {limits.MAX_LINE_CHARS:,} characters. "
-                    "Write one row per line.",
-                    "oversized",
-                )
-            yield line
-    finally:
-        if not stream.closed:
-            text.detach()

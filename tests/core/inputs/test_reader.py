@@ -35,13 +35,15 @@ def test_missing_path_is_refused_before_any_reading(tmp_path):
         ("a.parquet", "pyarrow.parquet"),
         ("a.xlsx", "openpyxl"),
         ("a.html", "bs4.dammit"),
-        ("a.docx", "docx"),
+        ("a.docx", "lxml.etree"),
+        ("a.rtf", "striprtf.striprtf"),
+        ("a.xls", "xlrd"),
         ("a.pdf", "pypdf"),
     ],
 )
 def test_missing_library_stops_a_batch_and_names_the_extra(tmp_path, monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
-    (tmp_path / name).touch()
+    (tmp_path / name).write_bytes(b"\x09")
     with pytest.raises(SortgateError, match=r"sortgate\[files\]"):
         list(read(tmp_path, Columns()))
 
@@ -52,7 +54,7 @@ def test_plain_formats_import_no_optional_library(tmp_path):
         (tmp_path / name).write_text(content)
     script = (
         "import pathlib, sys\n"
-        "sys.modules.update(dict.fromkeys(['pyarrow', 'openpyxl', 'bs4', 'docx', 'pypdf', 'lxml']))\n"
+        "sys.modules.update(dict.fromkeys(['pyarrow', 'openpyxl', 'bs4', 'tinycss2', 'pypdf', 'lxml']))\n"
         "from sortgate.inputs import Columns, read\n"
         "print(*(record.text for record in read(pathlib.Path(sys.argv[1]), Columns())))"
     )

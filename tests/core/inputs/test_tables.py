@@ -73,9 +73,11 @@ def test_whatever_a_csv_writer_wrote_is_read_back_verbatim(rows, separator, endi
     writer = csv.writer(out, delimiter=separator, lineterminator=ending, quoting=quoting)
     writer.writerows([("text", "label"), *rows])
     records = read_stdin(io.BytesIO((above + out.getvalue()).encode()), LABELLED, "csv")
-    assert [(r.id, r.text, r.label, r.problem) for r in records] == [
-        (str(number), *row, None) for number, row in enumerate(rows, start=1)
-    ]
+    for number, (record, (text, label)) in enumerate(zip(records, rows, strict=True), start=1):
+        assert (record.id, record.text, record.label) == (str(number), text, label)
+        if record.problem:  # These bytes could as well be rows between two stray quotes.
+            assert separator in text
+            assert "each line looks like a row" in record.problem.detail
 
 
 def test_every_field_comes_from_its_column(tmp_path):
@@ -101,9 +103,9 @@ def test_million_character_cell_is_read_and_a_longer_one_than_the_limit_is_overs
 
 
 def test_line_too_long_to_hold_stops_the_table(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LINE_CHARS", 20)
-    with pytest.raises(SortgateError, match="line of more than 20 characters"):
-        rows_of(write(tmp_path, "a.csv", "text,label\n" + "x" * 30))
+    monkeypatch.setattr(limits, "MAX_LINE_CHARS", 900)
+    with pytest.raises(SortgateError, match="line of more than 900 characters"):
+        rows_of(write(tmp_path, "a.csv", "text,label\n" + "x" * 90_000))
 
 
 @pytest.mark.parametrize("bad", ["a,one, two", "a,one,", "cut short"])
@@ -136,11 +138,11 @@ def test_json_key_may_first_appear_late(tmp_path):
         ("a.jsonl", '{"text": "a", "kind": "b"}', r'no column "label" \(found: text, kind\)'),
         ("a.csv", "", "is empty"),
         ("a.csv", "text,label,Text\na,b,c\n", '2 columns called "text"'),
-        ("a.csv", "text,label\ncafé,a\n".encode("cp1252"), "not UTF-8"),
-        ("a.csv", "text,label\na,b\n".encode("utf-16"), "not UTF-8"),
+        ("a.csv", "text,label,café\n".encode("cp1252"), "not UTF-8 text at line 1.*--encoding"),
+        ("a.csv", "text,label\na,b\n".encode("utf-16-le"), "not UTF-8.*--encoding"),
         ("a.csv", 'text,label\n"open,a\nnext,b\n', "row 2 .* quote"),
         ("a.tsv", 'text\tlabel\n"open\ta\n"next"\tb\n', "row 2 .* quote"),
-        ("a.jsonl", '[{"text": "a"}]', "one JSON object per line"),
+        ("a.jsonl", "[1]", "one JSON object per line"),
         ("a.xlsx", "text,label\n", "cannot be read"),
         ("a.parquet", "text,label\n", "cannot be read"),
     ],

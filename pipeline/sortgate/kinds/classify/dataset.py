@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sortgate.data.build import Cleaned
 from sortgate.data.labels import merged_spellings, unify_spellings
+from sortgate.data.readers import LeftOutRow
 from sortgate.data.rows import Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
@@ -20,7 +21,9 @@ def clean(rows: Sequence[Row], settings: DatasetSettings) -> Cleaned:
     for row in rows:
         label = row.label and types[row.label] and settings.labels.apply(types[row.label])
         sublabel = row.sublabel and settings.sublabels.apply(subclasses[row.sublabel])
-        if not (text := normalise(row.text)):
+        if isinstance(row, LeftOutRow):
+            cleaned.drop(row, row.reason)
+        elif not (text := normalise(row.text)):
             cleaned.drop(row, "empty text")
         elif not row.label:
             cleaned.unlabelled.append(replace(row, text=text))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from sortgate.data.audit import Finding
 from sortgate.data.build import Cleaned
 from sortgate.data.labels import merged_spellings, unify_spellings
+from sortgate.data.readers import LeftOutRow
 from sortgate.data.rows import Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
@@ -20,7 +21,9 @@ def clean(rows: Sequence[Row], settings: DatasetSettings) -> Cleaned:
     labels = {spelling: settings.labels.apply(label) for spelling, label in spellings.items()}
     cleaned, cutting = Cleaned(merged_spellings=merged_spellings(spellings)), []
     for row in rows:
-        if not (words := split_words(row.text)):
+        if isinstance(row, LeftOutRow):
+            cleaned.drop(row, row.reason)
+        elif not (words := split_words(row.text)):
             cleaned.drop(row, "empty text")
         elif row.spans is None:
             cleaned.unlabelled.append(row)
