@@ -1,25 +1,31 @@
 """One run of `predict`: a stream of records that goes on past a failed input, and decisions in chunks."""
 
+import os
 import select
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sortgate.cli.common import say, warn
 from sortgate.cli.output import write_file, write_jsonl
+from sortgate.errors import SortgateError
 from sortgate.inputs import Columns, Problem, Record, read, read_stdin
+from sortgate.inputs.documents import is_mbox
 from sortgate.inputs.folders import input_files
 from sortgate.inputs.formats import is_table
 from sortgate.inputs.reader import COLUMN_REMEDY, StdinFormat
 from sortgate.inputs.records import InputError, MissingColumnError
 from sortgate.progress import progress
+from sortgate.runtime.bundle import MANIFEST
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.gate import Gate, chunks
 from sortgate.runtime.records import Document, Form
 
 STDIN = Path("-")
+_MOST_FAILURES_SHOWN = 20
 
 
 @dataclass
@@ -29,28 +35,48 @@ class InputFeed:
     stdin_format: StdinFormat | None
     form: Form
     failures: list[str] = field(default_factory=list)
-    """What was wrong with each path that is missing, or table that could not be read to its end."""
+    """What was wrong with each path that is missing, or table whose rows may not all have a record."""
+    protected: Path | None = None
+    """Earlier output, which a run that fails must not replace. The first failure then raises."""
     _on_stdin: bool = False
 
     def __iter__(self) -> Iterator[Record]:
         for path in self.paths:
             self._on_stdin = path == STDIN
             try:
-                yield from self._read(path)
+                for record in self._read(path):
+                    if record.problem and record.problem.fails_run:
+                        detail = record.problem.detail
+                        self._fail(detail if detail.startswith(record.where) else f"{record.where}: {detail}")
+                    yield record
             except InputError as error:
                 detail = f"{error} {COLUMN_REMEDY}" if isinstance(error, MissingColumnError) else str(error)
-                self.failures.append(detail)
+                self._fail(detail)
                 yield Record(id=str(path), where=str(path), problem=Problem(error.problem.reason, detail))
+
+    def _fail(self, detail: str) -> None:
+        if self.protected:
+            raise SortgateError(f"{detail} {self.protected} is left as it is.")
+        self.failures.append(detail)
+
+    def files(self) -> Iterator[Path]:
+        for path in self.paths:
+            yield from input_files(path) if path.is_dir() else [path]
+
+    def report_failures(self) -> None:
+        for failure in self.failures[:_MOST_FAILURES_SHOWN]:
+            say(f"error: {failure}")
+        if more := len(self.failures[_MOST_FAILURES_SHOWN:]):
+            say(f"error: There are {more:,} more such faults. Each is the detail of a decision.")
 
     def count(self) -> int | None:
         """How many records there will be, where that is known without reading anything."""
         total = 0
         try:
-            for path in self.paths:
-                for file in input_files(path) if path.is_dir() else [path]:
-                    if file == STDIN or is_table(file):
-                        return None
-                    total += 1
+            for file in self.files():
+                if file == STDIN or is_table(file, self.columns) or is_mbox(file):
+                    return None
+                total += 1
         except (InputError, OSError):
             return None
         return total
@@ -69,15 +95,40 @@ class InputFeed:
             doubtful = format == "text" and self.stdin_format is None
         else:
             records = read(path, self.columns)
-            prefix = f"{path.as_posix()}/" if path.is_dir() else f"{path}:" if is_table(path) else ""
-            doubtful = self.form.one_per_line and not prefix
+            table = not path.is_dir() and is_table(path, self.columns)
+            prefix = f"{path.as_posix()}/" if path.is_dir() else f"{path}:" if table else ""
+            doubtful = self.form.one_per_line
         for record in records:
-            if doubtful and "\n" in record.text.strip():
+            if doubtful and record.is_document and "\n" in record.text.strip():
                 warn(
                     f"{record.where} has several lines, and was read as one text. For one text per line or "
                     "row, pipe it in with --stdin-format lines, jsonl or csv."
                 )
+            elif record.doubt:
+                warn(f"{record.where}: {record.doubt}")
             yield replace(record, id=prefix + record.id) if len(self.paths) > 1 else record
+
+
+def check_output(output: Path | None, feed: InputFeed, bundle: Path, bundle_error: str | None = None) -> None:
+    """Refuse an --output that is an input, and keep an earlier one from being replaced by a failed run."""
+    if output is None:
+        return
+    if output.resolve() in (path.resolve() for path in feed.paths):
+        raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
+    if (bundle / MANIFEST).is_file() and bundle.resolve() in output.resolve().parents:
+        raise SortgateError(f"--output {output} lies inside the bundle. Choose another folder.")
+    if not output.is_file():
+        return
+    if gone := [path for path in feed.paths if path != STDIN and not path.exists()]:
+        raise SortgateError(f"{gone[0]} does not exist, so {output} is left as it is. Check the path.")
+    earlier = output.stat()
+    for file in feed.files():
+        with suppress(OSError, ValueError):  # What cannot be examined cannot be read either.
+            if os.path.samestat(earlier, os.fstat(sys.stdin.fileno()) if file == STDIN else file.stat()):
+                raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
+    if bundle_error:
+        raise SortgateError(f"The bundle did not open, so {output} is left as it is.")
+    feed.protected = output
 
 
 @dataclass
@@ -107,7 +158,7 @@ class Prediction:
 
     def _decisions(self) -> Iterator[list[Decision]]:
         for records in chunks(self.feed, self.feed.would_wait):
-            decisions = _decide(self.gate, records)
+            decisions = decide_records(self.gate, records)
             self._titled |= any(record.title for record in records)
             self._routes.update(decision.route for decision in decisions)
             self._reasons.update(r for d in decisions if d.route == "escalate" for r in d.reasons)
@@ -126,18 +177,23 @@ class Prediction:
                 f"{self._routes['accept']:,} accepted, {self._routes['escalate']:,} escalated"
                 f"{f' ({reasons})' if reasons else ''}.{f' Wrote {output}.' if output else ''}"
             )
-        for failure in self.feed.failures:
-            say(f"error: {failure}")
+        self.feed.report_failures()
 
 
-def _decide(gate: Gate, records: list[Record]) -> list[Decision]:
+def decide_records(gate: Gate, records: list[Record]) -> list[Decision]:
     readable = iter(gate.predict(Document(r.text, r.title, _unicode(r.id)) for r in records if not r.problem))
     return [
         gate.escalate(_unicode(r.id), r.problem.reason, _unicode(r.problem.detail))
         if r.problem
-        else next(readable)
+        else with_note(next(readable), r)
         for r in records
     ]
+
+
+def with_note(decision: Decision, record: Record) -> Decision:
+    """With what the model did not read, such as a mail's attachments, in its detail."""
+    detail = " ".join(filter(None, (decision.detail, record.note, record.doubt)))
+    return replace(decision, detail=_unicode(detail)) if record.note or record.doubt else decision
 
 
 def _unicode(text: str) -> str:

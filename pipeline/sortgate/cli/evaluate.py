@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sortgate.cli.common import BundleArgument, JsonOption, column_option, warn
+from sortgate.cli.predict import EncodingOption
 from sortgate.errors import SortgateError, needs
 from sortgate.export.publish import local_bundle
+from sortgate.runtime.bundle import label_tree, model_files
 from sortgate.runtime.certificate import percent
+from sortgate.runtime.files import read_json
 
 if TYPE_CHECKING:
     from sortgate.certify.evaluate import FreshEvaluation
@@ -37,10 +40,12 @@ def evaluate(
     spans_column: Annotated[str | None, column_option("The labelled spans, for a tagger.")] = None,
     title_column: Annotated[str | None, column_option("The title, if the model reads one.")] = None,
     group_column: Annotated[str | None, column_option("Rows that share a value count as one.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Test the certificate on fresh labelled data. Exit code: 0 holds, 3 violated, 4 cannot tell."""
     with needs("evaluate", "sortgate evaluate"):
         from sortgate.certify.evaluate import evaluate, recertify
+        from sortgate.data.labels import refuse_joined
         from sortgate.inputs.reader import labelled_records
 
     bundle = local_bundle(location)
@@ -51,7 +56,9 @@ def evaluate(
     given = {"text": text_column, "title": title_column, "group": group_column}
     given |= {"label": label_column, "sublabel": sublabel_column, "spans": spans_column}
 
-    evaluation = evaluate(bundle, labelled_records(bundle, data, given))
+    evaluation = evaluate(bundle, labelled_records(bundle, data, given, encoding))
+    known = label_tree(read_json(model_files(bundle).spec))
+    refuse_joined(((r.id, r.label) for r in evaluation.fresh.rows if r.label and r.label not in known), known)
     result, exit_code = evaluation.to_dict(), EXIT_CODES[evaluation.verdict]
     lines = list(_describe(evaluation))
     for warning in evaluation.warnings:

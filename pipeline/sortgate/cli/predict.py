@@ -11,6 +11,11 @@ from sortgate.cli.common import BundleArgument, column_option, open_gate
 from sortgate.errors import SortgateError
 from sortgate.runtime.bundle import read_form
 
+EncodingOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Of text files that are not UTF-8, such as windows-1252."),
+]
+
 
 class InputFormat(StrEnum):
     TEXT = "text"
@@ -38,9 +43,10 @@ def predict(
     text_column: Annotated[str | None, column_option("The text.")] = None,
     title_column: Annotated[str | None, column_option("The title, if the model reads one.")] = None,
     id_column: Annotated[str | None, column_option("Names each decision.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Accept or escalate each input. Prints a table on a terminal, and JSON Lines when piped."""
-    from sortgate.cli.batch import STDIN, InputFeed, Prediction
+    from sortgate.cli.batch import STDIN, InputFeed, Prediction, check_output
     from sortgate.inputs.reader import bundle_columns
 
     if not inputs and not stdin_format and sys.stdin.isatty():
@@ -48,14 +54,12 @@ def predict(
     paths = inputs or [STDIN]
     if stdin_format and STDIN not in paths:
         raise SortgateError("--stdin-format is for standard input; a file's suffix gives its format.")
-    if output and output.resolve() in (path.resolve() for path in paths):
-        raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
-    if output and output.exists() and (gone := [p for p in paths if p != STDIN and not p.exists()]):
-        raise SortgateError(f"{gone[0]} does not exist, so {output} is left as it is. Check the path.")
 
     gate, bundle = open_gate(location)
-    columns = bundle_columns(bundle, {"text": text_column, "title": title_column, "id": id_column})
+    given = {"text": text_column, "title": title_column, "id": id_column}
+    columns = bundle_columns(bundle, given, encoding=encoding)
     feed = InputFeed(paths, columns, stdin_format.value if stdin_format else None, read_form(bundle))
+    check_output(output, feed, bundle, gate.error)
     Prediction(gate, feed).run(output)
     if gate.error or feed.failures:
         raise typer.Exit(1)
