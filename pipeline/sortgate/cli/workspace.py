@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from sortgate.cli.common import printable
+from sortgate.cli.predict import EncodingOption
 from sortgate.errors import SortgateError, needs
 
 _COLUMNS = "Columns (found by their usual names; give a name, or none)"
@@ -60,6 +61,7 @@ def init(
     group_column: Annotated[str | None, _column("Rows that share a value stay in one split.")] = None,
     split_column: Annotated[str | None, _column("Your own train, validation and test splits.")] = None,
     id_column: Annotated[str | None, _column("Names each row in reports.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Make a git and DVC workspace for your labelled data or your LLM, or add a task to one."""
     given = {
@@ -83,7 +85,7 @@ def init(
         with needs("train", "sortgate init"):
             from sortgate.project.workspace.init import init
 
-            print(init(folder, data, name, preset, choices, risk_budget))
+            print(init(folder, data, name, preset, choices, risk_budget, encoding))
     if teacher:
         print(start(folder, classes, teacher, name, None if data else preset, risk_budget))
 
@@ -95,6 +97,7 @@ def add(
     ] = False,
     unlabelled: Annotated[bool, typer.Option("--unlabelled", help="Read only its text.")] = False,
     task: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if there are several.")] = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Add a source to a task. The rows that it has keep their splits."""
     if train_only and unlabelled:
@@ -102,7 +105,8 @@ def add(
     with needs("train", "sortgate add"):
         from sortgate.project.workspace.update import add_source
 
-    lines = add_source(data, task, "train_only" if train_only else "unlabelled" if unlabelled else None)
+    role = "train_only" if train_only else "unlabelled" if unlabelled else None
+    lines = add_source(data, task, role, encoding)
     print(*map(printable, lines), "Run `dvc repro` to train on it.", sep="\n")
 
 

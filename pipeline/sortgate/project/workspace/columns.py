@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 from sortgate import inputs
@@ -12,8 +11,11 @@ from sortgate.data.readers import known_corpora
 from sortgate.data.rows import Row
 from sortgate.data.settings import ColumnSettings, DuplicateSettings
 from sortgate.errors import SortgateError
+from sortgate.inputs.cells import ONE_LABEL, holds_spans
+from sortgate.inputs.exports import BOOKKEEPING
 from sortgate.inputs.folders import SPLIT_OF_WORD, input_files
-from sortgate.inputs.table import column_key
+from sortgate.inputs.reader import first_table
+from sortgate.inputs.table import Table, cell_text, column_key
 from sortgate.runtime.text import normalise
 
 Choices = Mapping[str, str | None]
@@ -32,7 +34,8 @@ _USUAL_NAMES = {  # A column with the field's own name wins over the others.
     "id": "uid uuid doc_id document_id row_id",
 }
 _CLASSIFY_ONLY = ("label", "sublabel", "title")
-_ROWS_TO_PEEK = 100
+_LAST_RESORTS = {"text": "data", "label": "cats annotations"}  # As older versions of doccano call them.
+_ROWS_TO_PEEK = 1000
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Layout:
     notes: list[str] = field(default_factory=list)
     reader: str = "table"
     """Or an example that knows this corpus, and needs no columns."""
+    format: str = ""
+    """What the table was taken for."""
 
     @property
     def kind(self) -> str:
@@ -61,34 +66,63 @@ def option(name: str) -> str:
     return f"--{name}-column"
 
 
-def find_columns(path: Path, choices: Choices) -> Layout:
+def find_columns(path: Path, choices: Choices, encoding: str | None = None) -> Layout:
     for name, module in known_corpora().items():
         if module.recognises(path):
             if choices:
                 raise SortgateError(f"The {name} corpus has fixed columns. Leave out {option(min(choices))}.")
             return Layout(ColumnSettings(), None, reader=name)
 
-    header = inputs.column_names(path)
-    if header is None:
+    named = {"text": choices.get("text") or "text", "label": choices.get("label") or "label"}
+    table = first_table(path, inputs.Columns(**named, encoding=encoding), _ROWS_TO_PEEK)  # type: ignore[arg-type]
+    if table is None and not path.is_dir():
+        raise SortgateError(
+            f"{path} has no labels. Put it in a folder named for its type, beside the others."
+        )
+    if table is None:
         return Layout(_folder_levels(path, choices), None)
 
-    if not header:
+    header = [name for name in table.header if name]
+    if not header or (not table.rows and table.format.startswith("JSON")):
         raise SortgateError(f"{path} is empty. Add a row of column names, and labelled rows below it.")
 
-    found, notes = _match(header, choices), []
-    if "label" not in choices and "spans" not in choices and found["label"] and _holds_spans(path, found):
-        found = _match(header, {**choices, "spans": found["label"]})
-    if found["title"] and "title" not in choices and (reasons := _against_titles(path, found)):
+    found, notes = _match(table, _with_truth(table, choices)), []
+    if (
+        "label" not in choices
+        and "spans" not in choices
+        and found["label"]
+        and _holds_spans(table, found["label"])
+    ):
+        found = _match(table, {**choices, "spans": found["label"]})
+    if found["title"] and "title" not in choices and (reasons := _against_titles(path, found, encoding)):
         notes.append(f'The column "{found["title"]}" is not used as the title: {reasons}')
         found["title"] = None
     if path.is_dir() and not found["split"] and "split" not in choices:
         found["split"] = "split"  # The reader then takes each table's split from its path.
     if found["title"]:
         notes.append(f'The model reads "{found["title"]}" as a title, so it needs one at prediction too.')
-    return Layout(ColumnSettings.model_validate(found), header, notes)
+    format = f"an export of {table.tool}, as {table.format}" if table.tool else table.format
+    return Layout(ColumnSettings.model_validate(found), header, notes, format=format)
 
 
-def _match(header: list[str], choices: Choices) -> dict[str, str | None]:
+def _with_truth(table: Table, choices: Choices) -> Choices:
+    """With the column of labels or spans, where the data says better than a name which that is."""
+    if choices.get("label") or choices.get("spans"):
+        return choices
+    taken = {column_key(column) for column in choices.values() if column}
+    answers = [column for column in table.annotated if table.has(column) and column_key(column) not in taken]
+    if len(answers) == 1:
+        name = "spans" if answers == ["spans"] or _holds_spans(table, answers[0]) else "label"
+        return {name: answers[0], **choices}
+    spans = _called(table.header, "spans", *_USUAL_NAMES["spans"].split())
+    labels = _called(table.header, "label", *_USUAL_NAMES["label"].split())
+    if spans and labels and not any(_holds_spans(table, column) for column in spans):
+        return {"spans": None, **choices}
+    return choices
+
+
+def _match(table: Table, choices: Choices) -> dict[str, str | None]:
+    header = [name for name in table.header if name]
     found = dict.fromkeys(_USUAL_NAMES) | dict(choices)
     taken = [column_key(column) for column in choices.values() if column]
     if twice := [name for name, column in choices.items() if column and taken.count(column_key(column)) > 1]:
@@ -102,6 +136,7 @@ def _match(header: list[str], choices: Choices) -> dict[str, str | None]:
         ruled_out = found["label"] if name == "spans" else name in _CLASSIFY_ONLY and found["spans"]
         if name not in choices and not ruled_out:
             candidates = _called(free, name) or _called(free, *others.split())
+            candidates = candidates or _called(free, *_LAST_RESORTS.get(name, "").split())
             found[name] = candidates[0] if candidates else None
             if len(candidates) > 1:
                 none = "" if name in ("text", "label") else f", or {option(name)} none"
@@ -109,7 +144,15 @@ def _match(header: list[str], choices: Choices) -> dict[str, str | None]:
                     f"The {name} could be in {' or '.join(map(_quoted, candidates))}. "
                     f"Choose with {option(name)} NAME{none}."
                 )
-    left = ", ".join(_quoted(column) for column in free if column not in found.values()) or "none"
+    spare = [column for column in free if column not in found.values()]
+    if table.tool:  # Its users name the controls and the data as they like, so take what is left.
+        spare = [c for c in spare if column_key(c) not in BOOKKEEPING and not c.startswith("_")]
+        lacking = [
+            name for name in ("text", "label") if not found[name] and (name == "text" or not found["spans"])
+        ]
+        if len(lacking) == len(spare) == 1 and lacking[0] not in choices:
+            found[lacking[0]] = spare[0]
+    left = ", ".join(map(_quoted, spare)) or "none"
     if not found["text"]:
         problems.append(f"No text column was found (candidates: {left}). Name it with {option('text')}.")
     if not found["label"] and not found["spans"]:
@@ -117,6 +160,10 @@ def _match(header: list[str], choices: Choices) -> dict[str, str | None]:
             f"No label column was found (candidates: {left}). "
             f"Name it with {option('label')}, or a column of spans with {option('spans')}."
         )
+        if len(several := [column for column in spare if _is_one_of_many_labels(table, column)]) > 1:
+            problems.append(
+                f"{', '.join(map(_quoted, several[:8]))} look like several labels a row. {ONE_LABEL}"
+            )
     if problems:
         raise SortgateError("\n".join(problems))
     return found
@@ -133,13 +180,22 @@ def _quoted(column: str) -> str:
     return f'"{column[:40]}"'
 
 
-def _holds_spans(path: Path, found: Choices) -> bool:
+def _cells(table: Table, column: str) -> list[object]:
+    return [row.cells.get(column_key(column)) for row in table.rows if not row.skipped]
+
+
+def _holds_spans(table: Table, column: str) -> bool:
     """Annotation tools such as doccano call their spans "label"."""
-    records = inputs.read(path, inputs.Columns(text=found["text"] or "", spans=found["label"]))
-    return any(record.spans for record in islice(records, _ROWS_TO_PEEK))
+    return any(map(holds_spans, _cells(table, column)))
 
 
-def _against_titles(path: Path, found: Choices) -> str | None:
+def _is_one_of_many_labels(table: Table, column: str) -> bool:
+    values = {cell_text(cell).strip().lower() for cell in _cells(table, column)} - {""}
+    numbered = re.fullmatch(r"(label|tag|category|class)[-_]?\d+", column_key(column))
+    return bool(numbered or (values and values <= {"0", "1", "true", "false"}))
+
+
+def _against_titles(path: Path, found: Choices, encoding: str | None) -> str | None:
     """Why the titles would fail the leak audit, and what else it finds in them, as it will not again."""
     columns = inputs.Columns(
         text=found["text"] or "",
@@ -147,6 +203,7 @@ def _against_titles(path: Path, found: Choices) -> str | None:
         filename=found["filename"],
         label=found["label"],
         sublabel=found["sublabel"],
+        encoding=encoding,
     )
     rows = [
         Row(
@@ -157,7 +214,7 @@ def _against_titles(path: Path, found: Choices) -> str | None:
             label=r.label,
             sublabel=r.sublabel,
         )
-        for r in inputs.read(path, columns)
+        for r in inputs.read(path, columns, tell=lambda sentence: None)
     ]
     findings = {finding.check: finding.rows for finding in audit(rows, DuplicateSettings())}
     if not (names := findings["filename_shaped_titles"]):

@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import sysconfig
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -18,10 +18,20 @@ from sortgate.kinds import Kind
 from sortgate.params import Name, TaskParams
 from sortgate.project.tools import has_identity
 from sortgate.project.workspace import definition, scaffold, starting
+from sortgate.project.workspace.attributes import missing_attributes
 from sortgate.project.workspace.columns import Choices, find_columns
 from sortgate.project.workspace.recipe import Profile, profile
 from sortgate.project.workspace.summary import summarise
-from sortgate.project.workspace.survey import default_name, fetched, locate, pin_source, read_cleaned, survey
+from sortgate.project.workspace.survey import (
+    check_labels,
+    default_name,
+    fetched,
+    hidden_files,
+    locate,
+    pin_source,
+    read_cleaned,
+    survey,
+)
 from sortgate.task import Paths, load_tasks
 
 
@@ -32,6 +42,7 @@ def init(
     preset: str | None,
     choices: Choices,
     risk_budget: float | None = None,
+    encoding: str | None = None,
 ) -> str:
     """Returns what to tell the user."""
     if risk_budget is not None and not 0 < risk_budget < 1:
@@ -41,7 +52,7 @@ def init(
     if preset and preset not in starting.presets():
         raise SortgateError(f'There is no preset "{preset}". Choose from: {", ".join(starting.presets())}.')
     if data:
-        pin = pin_source(data, folder)
+        pin = pin_source(data, folder, encoding)
     elif corpus := known_corpora().get(preset or ""):
         pin, data, name = corpus.PIN, corpus.PIN.hub, name or preset
     else:
@@ -54,20 +65,26 @@ def init(
     _check_outputs(folder, name, pin)
 
     with fetched(pin, folder, data) as source:
-        layout = find_columns(content(source), choices)
-        render = partial(
-            starting.render,
-            layout.kind,
-            name=name,
-            pin=pin,
-            columns=layout.columns,
-            reader=layout.reader,
-            risk_budget=risk_budget,
-        )
-        sources = {"data": source}
+        layout = find_columns(content(source), choices, encoding)
+
+        def render(preset: str, shape: Profile) -> str:
+            params = starting.render(
+                layout.kind,
+                preset,
+                shape,
+                name=name,
+                pin=pin,
+                columns=layout.columns,
+                reader=layout.reader,
+                risk_budget=risk_budget,
+            )
+            return _with_encoding(params, name, encoding) if encoding else params
+
+        sources, remarks = {"data": source}, hidden_files(pin, folder)
         task = _task_params(render(preset or "default", Profile()), name)
         try:
-            cleaned = read_cleaned(sources, task)
+            cleaned = read_cleaned(sources, task, remarks.append)
+            check_labels(cleaned.rows)
             rows = cleaned.rows or [Row(id="", text="")]  # The survey refuses no rows, and says why.
             shape = profile(rows, len(group_rows(rows, task.dataset.duplicates)[0]))
             params = render(preset := preset or shape.preset(layout.kind), shape)
@@ -75,23 +92,30 @@ def init(
         except SortgateError as error:
             hint = f"The columns were read as {layout.describe()}; the --FIELD-column options change that."
             raise SortgateError(f"{error}\n{hint}" if layout.header else str(error)) from error
-    summary = summarise(name, preset, layout, found, task)
+    summary = summarise(name, preset, replace(layout, notes=[*layout.notes, *remarks]), found, task)
 
     # DVC's own rules would be lost with the copy that `dvc exp run --temp` writes them in.
-    ignore = {f"data/{name}/.gitignore": "/*\n!/.gitignore\n!/manifest.json\n"}
+    for_git = {f"data/{name}/.gitignore": "/*\n!/.gitignore\n!/manifest.json\n"}
+    for_git |= missing_attributes(folder, [pin])
     if adding:
         # Not committed: params.yaml may hold edits that are the user's to commit.
         merged = starting.with_task((folder / "params.yaml").read_text("utf-8"), params)
         pipeline = definition.with_artifact((folder / "dvc.yaml").read_text("utf-8"), name)
-        with scaffold.written(folder, {"params.yaml": merged, "dvc.yaml": pipeline, **ignore}):
+        with scaffold.written(folder, {"params.yaml": merged, "dvc.yaml": pipeline, **for_git}):
             load_tasks(folder / "params.yaml")
         done = f"Added {name} to {folder / 'params.yaml'} and dvc.yaml, which are yours to commit."
     else:
-        files = {"params.yaml": params, **ignore, **definition.generated_files([name])}
+        files = {"params.yaml": params, **for_git, **definition.generated_files([name])}
         repository = scaffold.create(folder, files, f"Start a sortgate workspace for {name}")
         around = "" if repository == folder.resolve() else f", as a commit in {repository}"
         done = f"Made the workspace {folder}{around}. Its settings are in params.yaml."
     return "\n".join([summary, "", f"{done} Next:", *_next_steps(folder, name, adding)])
+
+
+def _with_encoding(params: str, name: str, encoding: str) -> str:
+    loaded = starting.load_params(params)
+    loaded["tasks"][name]["dataset"].insert(1, "encodings", {"data": encoding})
+    return starting.dump_params(loaded)
 
 
 def _task_params(params: str, name: str) -> TaskParams:

@@ -11,6 +11,8 @@ from sortgate.certify.binomial import EXACT
 from sortgate.certify.settings import SweepSettings
 from sortgate.certify.walk import BUDGETS
 from sortgate.data.rows import HELD_OUT, SPLITS, UNLABELLED, Row
+from sortgate.errors import printable
+from sortgate.inputs.records import some
 from sortgate.params import TaskParams
 from sortgate.project.workspace.columns import Layout
 from sortgate.project.workspace.survey import Survey
@@ -23,6 +25,7 @@ _RECIPES = {
 }
 _MOST_LISTED = 30
 _FEW_GROUPS = 10
+_FEW_WITHOUT_SPANS = 0.05
 _COVERAGE = 0.7
 _ERRORS = 1
 """A budget that only a flawless model can meet would nearly always escalate everything."""
@@ -47,6 +50,7 @@ def summarise(name: str, preset: str, layout: Layout, survey: Survey, params: Ta
     splits = splits.replace("validation 0,", "validation within train,")
     sections = {
         "Task": [f"{name} ({layout.kind})"],
+        "Format": [layout.format] if layout.format else [],
         "Columns": list(_columns(layout)),
         "Rows": [f"{len(survey.rows):,} in {groups:,} distinct groups: {splits}"],
         "Recipe": [_RECIPES.get(preset, preset)],
@@ -56,7 +60,9 @@ def summarise(name: str, preset: str, layout: Layout, survey: Survey, params: Ta
         "Notes": [*layout.notes, *notes(survey)],
     }
     return "\n".join(
-        textwrap.fill(line, 100, initial_indent=f"{'' if i else title:10}", subsequent_indent=" " * 12)
+        textwrap.fill(
+            printable(line), 100, initial_indent=f"{'' if i else title:10}", subsequent_indent=" " * 12
+        )
         for title, lines in sections.items()
         for i, line in enumerate(lines)
     )
@@ -80,7 +86,7 @@ def _classes(rows: list[Row]) -> Iterator[str]:
     width, digits = max(len(label) for label, _ in listed), len(f"{listed[0][1]:,}")
     for label, size in listed:
         subclasses = Counter(sorted(row.sublabel for row in rows if row.label == label and row.sublabel))
-        within = _some([f"{sublabel} {count:,}" for sublabel, count in subclasses.most_common()])
+        within = some([f"{sublabel} {count:,}" for sublabel, count in subclasses.most_common()])
         yield f"{label:{width}}  {size:{digits},}" + (f"  ({within})" if within else "")
     if len(sizes) > len(listed):
         yield f"and {len(sizes) - len(listed):,} smaller ones"
@@ -112,13 +118,18 @@ def _rows_for(budget: float) -> int:
 def notes(survey: Survey) -> Iterator[str]:
     groups = Counter(label for label, _ in {(label, r.group) for r in survey.rows for label in _labels(r)})
     if few := sorted(label for label, count in groups.items() if count < _FEW_GROUPS):
-        yield f"Under {_FEW_GROUPS} distinct rows, too few to learn or to measure: {_some(few)}. Add more."
+        yield f"Under {_FEW_GROUPS} distinct rows, too few to learn or to measure: {some(few)}. Add more."
     for label, spellings in survey.account["merged_spellings"].items():
-        yield f'Read as "{label}": {_some(spellings)}.'
+        yield f'Read as "{label}": {some(spellings)}.'
     if blank := survey.account["extra_rows"].get(UNLABELLED):
         yield f"Kept as unlabelled text: {_rows(blank)}."
+    if (bare := sum(row.spans == () for row in survey.rows)) > _FEW_WITHOUT_SPANS * len(survey.rows):
+        yield (
+            f"{bare:,} of {_rows(len(survey.rows))} have no span, and so teach that there is nothing to tag. "
+            "If they are not labelled yet, remove them."
+        )
     for reason, dropped in survey.account["dropped"].items():
-        yield f"Left out: {_rows(dropped['rows'])} ({reason})."
+        yield f"Left out: {_rows(dropped['rows'])} ({reason}). Example: {dropped['examples'][0]}."
     for finding in survey.account["audit"].values():
         if finding["rows"]:
             yield f"In {_rows(finding['rows'])}, {finding['meaning']}. Example: {finding['examples'][0]}."
@@ -130,10 +141,6 @@ def _labels(row: Row) -> list[str]:
 
 def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
-
-
-def _some(items: list[str], most: int = 8) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def _duration(seconds: float) -> str:

@@ -14,19 +14,26 @@ import huggingface_hub
 
 from sortgate.data.build import Cleaned, build_dataset
 from sortgate.data.fetch import digest, fetch
+from sortgate.data.labels import refuse_joined
 from sortgate.data.pins import Pin
 from sortgate.data.readers import read_rows
 from sortgate.data.rows import SPLITS, Row, read_split
 from sortgate.errors import SortgateError
-from sortgate.inputs.formats import OPENERS, is_table
+from sortgate.inputs import Columns
+from sortgate.inputs.archives import PACKED_SUFFIXES
+from sortgate.inputs.documents import is_mbox
+from sortgate.inputs.folders import HIDDEN, skipped_files
+from sortgate.inputs.formats import is_table
+from sortgate.inputs.records import Tell, tell_stderr
 from sortgate.kinds import Kind
 from sortgate.params import TaskParams
 
 _HUB = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<part>.*?))?/?")
 
 
-def pin_source(data: str, workspace: Path) -> Pin:
-    pin = _hub_pin(data) if "://" in data else _local_pin(Path(data).expanduser(), workspace)
+def pin_source(data: str, workspace: Path, encoding: str | None = None) -> Pin:
+    columns = Columns(encoding=encoding)
+    pin = _hub_pin(data) if "://" in data else _local_pin(Path(data).expanduser(), workspace, columns)
     # `dvc exp run -S` expands it in every value of params.yaml, and drops an escape as it writes them back.
     if any("${" in text for text in (pin.path or "", *pin.files)):
         raise SortgateError(f'The path of {data} holds "${{", which DVC takes for a variable. Rename it.')
@@ -35,18 +42,20 @@ def pin_source(data: str, workspace: Path) -> Pin:
 
 def default_name(pin: Pin) -> str:
     """The data's own name, cut down to what a task's name may hold."""
-    stem = pin.hub.partition("/")[2] if pin.hub else Path(pin.path or "").stem
+    stem = pin.hub.partition("/")[2] if pin.hub else (path := Path(pin.path or "")).stem
+    stem = Path(stem).stem if not pin.hub and path.suffix.lower() in PACKED_SUFFIXES else stem
     return re.sub(r"[^a-z0-9_]+", "-", stem.lower()).lstrip("0123456789_-").rstrip("_-") or "task"
 
 
-def _local_pin(path: Path, workspace: Path) -> Pin:
+def _local_pin(path: Path, workspace: Path, columns: Columns) -> Pin:
     """A relative path lets the data and the workspace move together, if they have any folder in common."""
     try:
         if not path.exists():
             raise SortgateError(f"{path} does not exist. Check the path.")
-        if not path.is_dir() and not (path.is_file() and is_table(path)):
+        has_rows = path.is_file() and (is_table(path, columns, any_header=True) or is_mbox(path))
+        if not path.is_dir() and not has_rows:
             raise SortgateError(
-                f"{path} is not a table ({' '.join(OPENERS)}). "
+                f"{path} is not a table (CSV, TSV, JSON, JSON Lines, Excel, Parquet or CoNLL). "
                 "Save it as one, or give a folder of documents laid out as type/subclass/file."
             )
         sha256 = digest(path)
@@ -116,8 +125,21 @@ def locate(path: str, workspace: Path) -> Path:
     return Path(os.path.normpath(workspace.resolve() / path))
 
 
-def read_cleaned(sources: dict[str, Path], params: TaskParams) -> Cleaned:
-    return Kind(params.kind).dataset.clean(read_rows(sources, params.dataset), params.dataset)
+def hidden_files(pin: Pin, workspace: Path) -> list[str]:
+    """What to say of the files that the scratch copy lacks, so that its reader cannot name them."""
+    folder = locate(pin.path, workspace) if pin.path else None
+    return [each for each in skipped_files(folder) if HIDDEN in each] if folder and folder.is_dir() else []
+
+
+def read_cleaned(sources: dict[str, Path], params: TaskParams, tell: Tell = tell_stderr) -> Cleaned:
+    return Kind(params.kind).dataset.clean(read_rows(sources, params.dataset, tell), params.dataset)
+
+
+def check_labels(rows: list[Row], prefix: str = "") -> None:
+    """Of the rows whose id has the prefix. The stage does not check, so that data once taken stays good."""
+    for field in ("label", "sublabel"):
+        labels = [(row.id, label) for row in rows if (label := getattr(row, field))]
+        refuse_joined((each for each in labels if each[0].startswith(prefix)), {label for _, label in labels})
 
 
 def survey(

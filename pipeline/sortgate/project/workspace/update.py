@@ -16,10 +16,19 @@ from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
 from sortgate.inputs.records import MissingColumnError
 from sortgate.project.workspace import definition
+from sortgate.project.workspace.attributes import missing_attributes
 from sortgate.project.workspace.scaffold import written
 from sortgate.project.workspace.starting import dump_params, load_params
 from sortgate.project.workspace.summary import notes
-from sortgate.project.workspace.survey import default_name, fetched, pin_source, read_cleaned, survey
+from sortgate.project.workspace.survey import (
+    check_labels,
+    default_name,
+    fetched,
+    hidden_files,
+    pin_source,
+    read_cleaned,
+    survey,
+)
 from sortgate.runtime.files import read_json
 from sortgate.task import Task, load_tasks
 
@@ -40,9 +49,9 @@ def repin(name: str | None) -> list[str]:
         return changed
 
 
-def add_source(data: str, name: str | None, role: str | None) -> list[str]:
+def add_source(data: str, name: str | None, role: str | None, encoding: str | None = None) -> list[str]:
     """`role` is the `dataset` key that lists it, if any. Returns what to tell the user."""
-    task, pin = _task(name), pin_source(data, Path())
+    task, pin = _task(name), pin_source(data, Path(), encoding)
     for source, old in task.params.sources.items():
         if old == pin or (pin.path and (pin.path == old.path or pin.sha256 == old.sha256)):
             remedy = "" if pin.sha256 == old.sha256 else " To take it as it is now, run `sortgate pin`."
@@ -55,11 +64,15 @@ def add_source(data: str, name: str | None, role: str | None) -> list[str]:
     section["sources"][source] = pin.model_dump(mode="json", exclude_defaults=True)
     if role:
         section["dataset"][role] = [*getattr(task.params.dataset, role), source]
-    with written(Path(), {str(_PARAMS): dump_params(params)}):  # Taken back unless the data set builds.
+    if encoding:
+        section["dataset"].setdefault("encodings", {})[source] = encoding
+    files = {str(_PARAMS): dump_params(params), **missing_attributes(Path(), [pin])}
+    with written(Path(), files):  # Taken back unless the data set builds.
         return _on_trial(_task(task.name), source)
 
 
 def _on_trial(task: Task, source: str) -> list[str]:
+    remarks = hidden_files(task.params.sources[source], Path())
     with ExitStack() as stack:
         folders = {
             name: stack.enter_context(
@@ -68,12 +81,14 @@ def _on_trial(task: Task, source: str) -> list[str]:
             for name, pin in task.params.sources.items()
         }
         try:
-            found = survey(read_cleaned(folders, task.params), folders, task.params, task.paths.ledger)
+            cleaned = read_cleaned(folders, task.params, remarks.append)
+            check_labels(cleaned.rows, f"{source}/")
+            found = survey(cleaned, folders, task.params, task.paths.ledger)
         except MissingColumnError as error:
             raise SortgateError(f"{error} Rename the column; for text alone, give --unlabelled.") from error
     counts = {s: sum(r.split == s and r.id.startswith(f"{source}/") for r in found.rows) for s in SPLITS}
     placed = ", ".join(f"{split} {rows:,}" for split, rows in counts.items() if rows)
-    return [f'Added the source "{source}" to {task.name}{placed and ": "}{placed}.', *notes(found)]
+    return [f'Added the source "{source}" to {task.name}{placed and ": "}{placed}.', *remarks, *notes(found)]
 
 
 def _task(name: str | None) -> Task:
@@ -99,6 +114,9 @@ def upgrade(folder: Path) -> list[str]:
         for name, text in definition.generated_files(tasks).items()
         if not (folder / name).is_file() or (folder / name).read_text("utf-8", "replace") != text
     }
+    changed |= missing_attributes(
+        folder, (p for task in tasks.values() for p in task.params.sources.values())
+    )
     with written(folder, changed):
         for task in tasks.values():
             _start_ledger(folder, task)
