@@ -30,6 +30,8 @@ _MISS_RATE = 1e-3
 """Of a text that is only just a near-duplicate. Leaving out some that are nearly so costs far less."""
 _MULTIPLIERS = hash_ngrams(np.arange(_SKETCH_BYTES, dtype=np.uint64), 1) | np.uint64(1)
 _BLOCK_SHINGLES = 1024
+_GATHER_COST = 30
+"""Picking a row out costs as much as comparing so many in place."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,24 @@ class Evidence:
 
     def has_seen(self, row: Row) -> bool:
         sketch, (glance, whole) = _sketch(row, self.dataset)[: self.seen.shape[1]], self._least_agreeing
-        close = (self.seen[:, :_GLANCE_BYTES] == sketch[:_GLANCE_BYTES]).sum(axis=1, dtype=np.uint8) >= glance
-        return bool((self.seen[close] == sketch).sum(axis=1).max(initial=0) >= whole)
+        first = _agreeing(self.seen[:, :_GLANCE_BYTES], sketch[:_GLANCE_BYTES])
+        close = np.flatnonzero(first >= glance)
+        if len(close) * _GATHER_COST <= len(first):
+            return bool((self.seen[close] == sketch).sum(axis=1).max(initial=0) >= whole)
+        # Form letters all pass the glance. If they are near-duplicates, the likeliest one nearly always is.
+        if np.count_nonzero(self.seen[first.argmax()] == sketch) >= whole:
+            return True
+        rest = _agreeing(self.seen[:, _GLANCE_BYTES:], sketch[_GLANCE_BYTES:])
+        return bool((rest[close].astype(int) + first[close] >= whole).any())
 
     @cached_property
-    def _least_agreeing(self) -> NDArray:
+    def _least_agreeing(self) -> list[int]:
         sizes = [_GLANCE_BYTES, self.seen.shape[1]]  # Older bundles have shorter sketches.
-        return binom.ppf([_MISS_RATE / 10, _MISS_RATE], sizes, self.dataset.duplicates.min_jaccard)
+        return (
+            binom.ppf([_MISS_RATE / 10, _MISS_RATE], sizes, self.dataset.duplicates.min_jaccard)
+            .astype(int)
+            .tolist()
+        )
 
 
 def write_evidence(
@@ -89,6 +102,11 @@ def read_evidence(folder: Path) -> Evidence:
         raise SortgateError(f"{folder / SETTINGS} has unknown settings. Upgrade sortgate.") from error
     seen = np.asfortranarray(np.load(folder / SEEN))  # `has_seen` is several times faster by column.
     return Evidence(dataset, sweep, seen, read_outcomes(folder / VALIDATION))
+
+
+def _agreeing(sketches: NDArray[np.uint8], sketch: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """For each row, in how many bytes, of fewer than 256."""
+    return (sketches == sketch).view(np.uint8).sum(axis=1, dtype=np.uint8)
 
 
 def _sketch(row: Row, dataset: DatasetSettings) -> NDArray[np.uint8]:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+
 from sortgate.data.duplicates import DuplicateIndex, fingerprint
 from sortgate.data.rows import SPLITS, Row
 from sortgate.data.settings import DuplicateSettings
@@ -101,15 +103,23 @@ def _straddling(buckets: list[list[Row]]) -> list[str]:
 
 
 def _near(rows: Sequence[Row], settings: DuplicateSettings) -> list[str]:
-    index, found = DuplicateIndex([row.text for row in rows], settings), []
-    for rank, split in enumerate(SPLITS[1:], start=1):
-        later = {position for position, row in enumerate(rows) if row.split == split}
-        for position, row in enumerate(rows):
-            near = (rows[i] for i in index.neighbours(position, later)) if row.split in SPLITS[:rank] else ()
-            other = next((o for o in near if fingerprint(o.text) != fingerprint(row.text)), None)
-            if other:
-                found.append(_pair(row, other))
-    return found
+    """Each row, with its first near-duplicate in each later split. Copies are another finding's."""
+    index = DuplicateIndex([row.text for row in rows], settings)
+    mixed = (part for part in index.clusters().subsets() if len({rows[i].split for i in part}) > 1)
+    suspects = sorted(position for part in mixed for position in part)
+    ranks, texts = np.full(len(rows), -1), np.zeros(len(rows), np.uint64)
+    for position in suspects:
+        row = rows[position]
+        ranks[position], texts[position] = SPLITS.index(row.split), int(fingerprint(row.text), 16)
+
+    found = []
+    for position in suspects:
+        near = index.neighbours(position)
+        near = near[texts[near] != texts[position]]
+        for rank in range(ranks[position] + 1, len(SPLITS)):
+            if len(later := near[ranks[near] == rank]):
+                found.append((rank, position, later.min()))
+    return [_pair(rows[position], rows[other]) for _, position, other in sorted(found)]
 
 
 def _conflicts(buckets: list[list[Row]]) -> list[str]:

@@ -1,22 +1,30 @@
 """Near-duplicates by Jaccard similarity of word shingles.
 
 MinHash only proposes candidates, with bands wide enough to miss under one true pair in 10,000.
-Every candidate is then checked exactly, so no pair is joined on an estimate.
+Every candidate is then checked exactly, so no pair is joined on an estimate. Texts that crowd into one
+bucket, as form letters do, would all be each other's candidates, so they are left to a `Crowd`.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
+from functools import cached_property
 
 import numpy as np
-from rensa import RMinHash, RMinHashLSH
+from numpy.typing import NDArray
+from rensa import RMinHash
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
+from sortgate.data.crowd import Crowd, Positions
 from sortgate.data.settings import DuplicateSettings
 from sortgate.progress import progress
 from sortgate.runtime.text import Hashes, hash_ngrams, hash_strings, words
 
 _MAX_PERMUTATIONS = 300
 _MISS_RATE = 1e-4
+_CROWDED_TEXTS = 12
+_MAX_PRESENT = 2**26 - 1
 
 
 def fingerprint(text: str) -> str:
@@ -43,42 +51,121 @@ class DuplicateIndex:
         self._settings = settings
         self._shingles = [shingles(t, settings.shingle_words) for t in progress(texts, "duplicates", "text")]
         bands, rows = _banding(settings.min_jaccard)
-        self._permutations = bands * rows
-        self._lsh = RMinHashLSH(settings.min_jaccard, self._permutations, bands)
-        self._sketches = [self._sketch(hashes) for hashes in self._shingles]
-        for position, sketch in enumerate(self._sketches):
-            self._lsh.insert(position, sketch)
+        self._mixers = hash_ngrams(np.arange(bands * rows, dtype=np.uint64), 1).reshape(bands, rows) | 1
+        self._bands = np.fromiter(map(self._sketch, self._shingles), (np.uint64, bands), len(texts))
+
+        order = self._bands.argsort(axis=None)
+        keys, owners = self._bands.ravel()[order], order // bands
+        opens = np.append(True, keys[1:] != keys[:-1])[: len(keys)]
+        sizes = np.diff(np.flatnonzero(opens), append=len(keys))
+        crowded = (sizes >= _CROWDED_TEXTS).repeat(sizes)
+        openers = owners[opens & crowded].repeat(sizes[sizes >= _CROWDED_TEXTS])
+        self._crowd_of = _crowds(len(texts), owners[crowded], openers)
+        self._crowds = {
+            int(self._crowd_of[members[0]]): Crowd(members, self._shingles, settings.min_jaccard)
+            for members in _grouped(self._crowd_of)
+        }
+        kept = opens | ~crowded  # A crowded bucket keeps one text, which stands for its crowd.
+        self._keys, self._owners = keys[kept], owners[kept]
 
     def matches(self, text: str) -> Iterator[int]:
-        hashes = shingles(text, self._settings.shingle_words)
-        return (other for other in sorted(self._lsh.query(self._sketch(hashes))) if self._near(hashes, other))
+        return iter(sorted(other for found in self._search_text(text) for other in found.tolist()))
 
-    def neighbours(self, position: int, among: set[int]) -> Iterator[int]:
-        """The same for one of the fixed texts, which is not read again."""
-        candidates = among.intersection(self._lsh.query(self._sketches[position]))
-        return (other for other in sorted(candidates) if self._near(self._shingles[position], other))
+    def neighbours(self, position: int, among: Set[int] | None = None) -> Positions:
+        """The same for one of the fixed texts, which is not read again. In no order, itself included."""
+        found = np.concatenate(list(self._search(self._shingles[position], self._bands[position])))
+        return found if among is None else np.array([i for i in found.tolist() if i in among], np.intp)
 
     def __contains__(self, text: str) -> bool:
-        return next(self.matches(text), None) is not None
+        return any(map(len, self._search_text(text)))
 
     def clusters(self) -> DisjointSet:
         """The texts' positions, joined wherever a chain of near-duplicates links them."""
         clusters = DisjointSet(range(len(self._shingles)))
-        for position, (hashes, sketch) in enumerate(zip(self._shingles, self._sketches, strict=True)):
-            for other in self._lsh.query(sketch):
-                if other < position and not clusters.connected(position, other) and self._near(hashes, other):
+        roots = np.arange(len(self._shingles))
+        for crowd in self._crowds.values():
+            self._join(crowd, clusters, roots)
+        for position, (hashes, own) in enumerate(zip(self._shingles, self._crowd_of, strict=True)):
+            others = self._candidates(self._bands[position])
+            others = others[(others < position) & ((own < 0) | (self._crowd_of[others] != own))]
+            for other in set(others.tolist()):
+                if not clusters.connected(position, other) and self._near(hashes, other):
                     clusters.merge(position, other)
         return clusters
+
+    def _join(self, crowd: Crowd, clusters: DisjointSet, roots: Positions) -> None:
+        """Each member with those before it. `roots` names each text's cluster, for many lookups at once."""
+        members, joined = crowd.members.tolist(), 1  # So many of the first members are in one cluster.
+        for rank, position in enumerate(members[1:], start=1):
+            hashes = self._shingles[position]
+            if self._near(hashes, members[0]):
+                near = np.append(members[0], crowd.near(hashes, joined, rank) if joined < rank else roots[:0])
+            else:
+                near = crowd.near(hashes, 1, rank)
+            found = roots[near]
+            for root in {*found[:1].tolist(), *found[found != found[:1]].tolist()}:
+                smaller, larger = sorted((int(roots[position]), int(roots[root])), key=clusters.subset_size)
+                roots[list(clusters.subset(smaller))] = larger
+                clusters.merge(smaller, larger)
+            while joined <= rank and roots[members[joined]] == roots[members[0]]:
+                joined += 1
+
+    def _search_text(self, text: str) -> Iterator[Positions]:
+        """Most texts have too many shingles that no fixed text has, which shows without a sketch."""
+        hashes = shingles(text, self._settings.shingle_words)
+        known = np.count_nonzero(self._present[hashes % len(self._present)])
+        if known / len(hashes) >= self._settings.min_jaccard:
+            yield from self._search(hashes, self._sketch(hashes))
+
+    @cached_property
+    def _present(self) -> NDArray[np.bool_]:
+        """By a shingle's hash. False is certain."""
+        present = np.zeros(min(8 * sum(map(len, self._shingles)) + 1, _MAX_PRESENT), bool)
+        for hashes in self._shingles:
+            present[hashes % len(present)] = True
+        return present
+
+    def _search(self, hashes: Hashes, bands: Hashes) -> Iterator[Positions]:
+        """The near-duplicates, a few at a time and the quickest to find first."""
+        others = self._candidates(bands)
+        crowds = self._crowd_of[others]
+        for other in set(others[crowds < 0].tolist()):
+            if self._near(hashes, other):
+                yield np.array([other])
+        for number in set(crowds.tolist()) - {-1}:
+            crowd = self._crowds[number]
+            yield crowd.members[: int(self._near(hashes, crowd.members[0]))]
+            yield crowd.near(hashes, 1)
+
+    def _candidates(self, bands: Hashes) -> Positions:
+        """The texts in these buckets, some of them several times."""
+        firsts = self._keys.searchsorted(bands)
+        lengths = self._keys.searchsorted(bands, "right") - firsts
+        ends = lengths.cumsum()
+        return self._owners[np.arange(ends[-1]) + (firsts + lengths - ends).repeat(lengths)]
 
     def _near(self, hashes: Hashes, other: int) -> bool:
         short, long = sorted((hashes, self._shingles[other]), key=len)
         least = self._settings.min_jaccard
         return len(short) / len(long) >= least and jaccard(short, long) >= least
 
-    def _sketch(self, hashes: Hashes) -> RMinHash:
-        sketch = RMinHash(self._permutations, 42)
+    def _sketch(self, hashes: Hashes) -> Hashes:
+        """The text's bucket in each band."""
+        sketch = RMinHash(self._mixers.size, 42)
         sketch.update(hashes.view("V8").tolist())
-        return sketch
+        return (np.array(sketch.digest(), np.uint64).reshape(self._mixers.shape) * self._mixers).sum(axis=1)
+
+
+def _crowds(count: int, texts: Positions, mates: Positions) -> Positions:
+    """Each text's crowd, or -1, from pairs that share a crowded bucket."""
+    links = coo_array((np.ones(len(texts), bool), (texts, mates)), shape=(count, count))
+    return np.where(np.bincount(texts, minlength=count) > 0, connected_components(links)[1], -1)
+
+
+def _grouped(numbers: Positions) -> list[Positions]:
+    """The positions that have each number but -1."""
+    order = numbers.argsort(kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(numbers[order], prepend=-1)))[1:]
 
 
 def _banding(min_jaccard: float) -> tuple[int, int]:

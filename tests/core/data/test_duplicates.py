@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import connected_components
 
+from letters import MAKES, letters
+from sortgate.data import duplicates
 from sortgate.data.duplicates import DuplicateIndex, fingerprint, jaccard, shingles
 from sortgate.data.settings import DuplicateSettings
 from texts import text
@@ -45,6 +47,40 @@ def test_matches_and_clusters_equal_brute_force(size, least):
     count, component = connected_components(near)
     expected = {frozenset(np.flatnonzero(component == c).tolist()) for c in range(count)}
     assert set(map(frozenset, index.clusters().subsets())) == expected
+
+
+@pytest.mark.parametrize(("size", "least"), [(5, 0.8), (5, 0.88), (1, 0.96), (3, 0.85)])
+@pytest.mark.parametrize("make", MAKES)
+def test_form_letters_on_both_sides_of_the_limit_equal_brute_force(make, size, least):
+    texts = [item for changes in (3, 4, 5, 7) for item in letters(make, 20, changes, seed=changes)]
+    texts += [*texts[::9], *families()[:16]]
+    random.Random(0).shuffle(texts)
+    near, known = brute_force(texts, size) >= least, 80
+    index = DuplicateIndex(texts[:known], DuplicateSettings(shingle_words=size, min_jaccard=least))
+    expected = [np.flatnonzero(row[:known]).tolist() for row in near]
+    assert [list(index.matches(item)) for item in texts] == expected
+    assert [item in index for item in texts] == list(map(bool, expected))
+    assert [sorted(index.neighbours(i)) for i in range(known)] == expected[:known]
+    count, component = connected_components(near[:known, :known])
+    parts = {frozenset(np.flatnonzero(component == c).tolist()) for c in range(count)}
+    assert set(map(frozenset, index.clusters().subsets())) == parts
+
+
+@pytest.mark.parametrize("changes", [3, 5, 7])
+@pytest.mark.parametrize("make", MAKES)
+def test_form_letters_are_not_compared_pair_by_pair(make, changes, monkeypatch):
+    compared = []
+    monkeypatch.setattr(duplicates, "jaccard", lambda a, b: compared.append(1) or jaccard(a, b))
+    DuplicateIndex(letters(make, 400, changes), DuplicateSettings()).clusters()
+    assert 0 < len(compared) < 4 * 400
+
+
+def test_form_letters_exactly_at_the_limit_are_found_and_none_just_under_it():
+    template = text(0, 44)  # 40 shingles, and a pair's tails add 10 or 11.
+    index = DuplicateIndex([f"{template} {text(f'tail{i}', 5)}" for i in range(100)], DuplicateSettings())
+    assert len(list(index.matches(f"{template} {text('other', 5)}"))) == 100
+    assert f"{template} {text('other', 6)}" not in index
+    assert index.clusters().n_subsets == 1
 
 
 def test_every_pair_exactly_at_the_limit_is_found_and_none_just_under_it():
