@@ -60,3 +60,14 @@ def test_the_block_stops_a_module_that_needs_torch(run_without_heavy_packages):
 def test_a_core_test_cannot_reach_onnxruntime_through_a_late_import(tmp_path):
     with pytest.raises(pytest.fail.Exception, match="imports onnxruntime"):
         Graph(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "1"), ("0", "0")])
+def test_onnx_runtime_s_telemetry_is_off_before_it_loads_unless_the_user_chose(
+    run_without_heavy_packages, monkeypatch, given, expected
+):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    if given:
+        monkeypatch.setenv("ORT_DISABLE_TELEMETRY", given)
+    result = run_without_heavy_packages("import os, sortgate; print(os.environ['ORT_DISABLE_TELEMETRY'])")
+    assert result.stdout.strip() == expected

@@ -21,11 +21,17 @@ Outputs = dict[str, NDArray[np.float32]]
 _BATCH_TOKENS = 2048
 _SLOWER_FUSED = ["SkipLayerNormFusion"]  # On a CPU, its kernel takes four times as long as its two parts.
 
+# ONNX Runtime reads this once, as it loads, whichever library loads it. So it is set on importing sortgate.
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
+os.environ.setdefault(_NO_TELEMETRY, "1")
+
 
 class Graph:
     def __init__(self, path: Path) -> None:
         import onnxruntime  # Here, so that the decision logic can be imported without it.
 
+        if os.environ.get(_NO_TELEMETRY) == "1":  # In case it was loaded before sortgate.
+            onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Or idle threads burn a core.
