@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
+from dvc_render import VegaRenderer, render_html
 from sklearn.metrics import f1_score
 
 import sortgate
@@ -163,3 +164,16 @@ NOISY = np.where(np.arange(40) < 4, 1 - TRUTH, TRUTH)
 def test_a_perfect_or_collapsed_head_is_flagged(fused, encoder, expected):
     warnings = measures.head_warnings("h", ["a", "b"], TRUTH, fused, encoder)
     assert all(warning.startswith(start) for warning, start in zip(warnings, expected, strict=True))
+
+
+@pytest.mark.parametrize(
+    "label", ["</script><script>alert(1)</script>", "<{refresh_tag}/script><img src=x>", "<!--<script>"]
+)
+def test_a_label_adds_nothing_to_the_page_of_dvc_plots(folder, tmp_path, label):
+    write_plots(replace(make_report(folder), confusion=[(label, "a"), ("a", label)]), tmp_path)
+    records = [record | {"rev": "workspace"} for record in read_json(tmp_path / "confusion.json")]
+    plot = VegaRenderer(records, "confusion", template="confusion", x="predicted", y="actual")
+    body = BeautifulSoup(render_html([plot], tmp_path / "index.html").read_text("utf-8"), "lxml").body
+    assert [element.name for element in body.find_all()] == ["div", "script"]
+    assert "<" not in body.script.string.partition('"values"')[2].partition("]")[0]
+    assert body.script.string.strip().endswith("spec);")

@@ -58,9 +58,15 @@ def write_plots(report: Report, folder: Path) -> None:
     _write_csv(folder / "risk_coverage.csv", report.artefacts.risk_coverage["model"] or nothing_accepted)
     # JSON, as a spreadsheet could take a label for a formula. DVC's template counts the records.
     records = (
-        json.dumps({"actual": actual, "predicted": predicted}) for actual, predicted in report.confusion
+        json.dumps({"actual": _inert(actual), "predicted": _inert(predicted)})
+        for actual, predicted in report.confusion
     )
     (folder / "confusion.json").write_text("[\n" + ",\n".join(records) + "\n]\n", newline="\n")
+
+
+def _inert(label: str) -> str:
+    """DVC decodes a plot's data, and pastes it unescaped into a script element. So no escape would last."""
+    return label.replace("<", "\N{FULLWIDTH LESS-THAN SIGN}")
 
 
 def _rounded(estimate: Estimate | None) -> float | None:
