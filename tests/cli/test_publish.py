@@ -29,6 +29,27 @@ class Store(MemoryFileSystem):
         self.pipe_file(rpath, content)
 
 
+class Buckets(Store):
+    """As s3fs does it: a path starts with its bucket, which `makedirs` creates and an upload needs."""
+
+    protocol, root_marker = ("buckets",), ""
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return path.rpartition("://")[2].strip("/")
+
+    def exists(self, path):
+        return path in self.store or self.visible.get(path, False)
+
+    def makedirs(self, path, exist_ok=False):
+        self.visible.setdefault(path.partition("/")[0], True)
+
+    def put_file(self, lpath, rpath, **options):
+        if rpath.partition("/")[0] not in self.visible:
+            raise FileNotFoundError("The specified bucket does not exist")
+        super().put_file(lpath, rpath)
+
+
 def sound(name, content):
     return content
 
@@ -156,3 +177,47 @@ def test_a_data_set_keeps_its_folder_of_shards(cli):
     assert cli("publish", dataset, "shelf").code == 0
     [published] = Path("shelf").iterdir()
     assert sha256_files(published).keys() == {*json.loads(manifest.read_text())["files"], "manifest.json"}
+
+
+def test_a_mistyped_bucket_is_not_created_and_one_that_the_login_cannot_see_is_written(
+    cli, bundle, monkeypatch
+):
+    monkeypatch.setitem(_registry, "buckets", Buckets)
+    monkeypatch.setattr(Buckets, "visible", {"models": True, "theirs": False}, raising=False)
+    assert 'no bucket "modles"' in cli("publish", bundle, "buckets://modles/claims").err
+    assert (list(Buckets.visible), Store.written) == (["models", "theirs"], [])
+    for bucket in Buckets.visible:
+        assert cli("publish", bundle, f"buckets://{bucket}/claims").code == 0
+
+
+def test_a_url_that_lacks_a_slash_makes_no_folder(cli, bundle):
+    assert "one slash" in cli("publish", bundle, "s3:/bucket/models").err
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "repository"),
+    [
+        ("acme/claims", "acme/claims"),
+        ("models/acme/claims", "acme/claims"),
+        ("models/acme/claims/nightly", "acme/claims"),
+        ("models-r-us/claims", "models-r-us/claims"),
+        *(
+            (path, None)
+            for path in ("models/claims", "datasets/claims", "dataset/a/b", "spaces/a/b", "claims")
+        ),
+    ],
+)
+def test_a_hub_location_creates_the_repository_that_it_names_or_none(
+    cli, bundle, monkeypatch, path, repository
+):
+    monkeypatch.setattr(
+        huggingface_hub, "create_repo", create := create_autospec(huggingface_hub.create_repo)
+    )
+    result = cli("publish", bundle, f"hf://{path}")
+    if repository:
+        create.assert_called_once_with(repository, repo_type="model", private=True, exist_ok=True)
+        assert all(name.startswith(f"/{repository}/") for name in Store.store)
+        assert decisions(result.out.strip()) == decisions(bundle)
+    else:
+        assert ("is not of the form" in result.err, create.called, Store.written) == (True, False, [])

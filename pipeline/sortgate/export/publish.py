@@ -21,7 +21,11 @@ from sortgate.runtime import bundle
 from sortgate.runtime.bundle import MANIFEST, verify
 from sortgate.runtime.files import read_json, sha256_file
 
-_HUB = re.compile(r"hf://(?P<datasets>datasets/)?(?P<repo>[\w.-]+/[\w.-]+)(/[^@]*)?")
+_HUB = re.compile(
+    r"hf://(models/|(?P<datasets>datasets/))?"
+    r"(?!(model|dataset|space|bucket|kernel)s?/)(?P<repo>[\w.-]+/[\w.-]+)(/[^@]*)?"
+)
+_BROKEN_URL = re.compile(r"(?!file:)[A-Za-z][A-Za-z0-9]+:/[^/]")
 _PINNED = re.compile(r"(?P<location>.+?)/?@(?P<revision>[0-9a-f]{64})")
 
 
@@ -31,21 +35,48 @@ def publish(folder: Path, location: str) -> str:
     revision, location = sha256_file(manifest), location.rstrip("/") or "/"
     files = {name: (folder / name, sha256) for name, sha256 in hashes.items()}
     files[manifest.name] = manifest, revision
+    if _BROKEN_URL.match(location):
+        raise SortgateError(
+            f"{without_login(location.replace(':/', '://', 1))} was given with one slash after the colon. "
+            'Add the other, or put "./" before the name of a folder.'
+        )
     with reach(location, "could not be written, so nothing was published") as (filesystem, root):
         if location.startswith("hf://"):
             _create_repository(location)
+            bucket = None
+        else:
+            bucket = _unseen_bucket(filesystem, root)
         for name, (file, sha256) in progress(files.items(), "publishing", "file"):
             target = f"{root}/{revision}/{name}"
             if filesystem.exists(target) and _read_back(filesystem, target) == sha256:
                 continue
-            filesystem.makedirs(target.rpartition("/")[0], exist_ok=True)
-            filesystem.put_file(str(file), target)
+            _put(filesystem, file, target, bucket)
             if _read_back(filesystem, target) != sha256:
                 raise SortgateError(
                     f"{name} reads back from {without_login(location)} with another sha256, "
                     "so nothing was published. Run the command again."
                 )
     return f"{without_login(location)}@{revision}"
+
+
+def _unseen_bucket(filesystem: Any, root: str) -> str | None:
+    """An object store's paths start with a bucket, not a slash. A login may write to one unseen."""
+    bucket = "" if getattr(filesystem, "local_file", False) else root.partition("/")[0]
+    return bucket if bucket and not filesystem.exists(bucket) else None
+
+
+def _put(filesystem: Any, file: Path, target: str, unseen_bucket: str | None) -> None:
+    if not unseen_bucket:  # `makedirs` would create it, and so publish to a mistyped name.
+        filesystem.makedirs(target.rpartition("/")[0], exist_ok=True)
+    try:
+        filesystem.put_file(str(file), target)
+    except FileNotFoundError as error:
+        if not unseen_bucket:
+            raise
+        raise SortgateError(
+            f'There is no bucket "{unseen_bucket}", so nothing was published. '
+            "Correct its name, or create it first: sortgate never does."
+        ) from error
 
 
 def _contents(folder: Path) -> tuple[Path, dict[str, str]]:
@@ -152,7 +183,8 @@ def reach(location: str, failure: str) -> Iterator[tuple[Any, str]]:
         import fsspec
 
     try:
-        filesystem, root = fsspec.url_to_fs(location, skip_instance_cache=True)
+        url = re.sub(r"^hf://models/", "hf://", location)  # Older Hub clients take "models" for the owner.
+        filesystem, root = fsspec.url_to_fs(url, skip_instance_cache=True)
         yield filesystem, root.rstrip("/")
     except SortgateError:
         raise
