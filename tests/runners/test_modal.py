@@ -1,7 +1,9 @@
 """What the real client can show without its server."""
 
 import os
+from contextlib import suppress
 from importlib import metadata
+from types import SimpleNamespace
 
 import modal
 import pytest
@@ -37,3 +39,44 @@ def test_image_pins_what_training_needs_at_the_installed_versions():
     assert pins["torch"] == metadata.version("torch").partition("+")[0]
     assert {"accelerate", "numpy", "pyarrow", "regex"} <= pins.keys()
     assert not {"sortgate", "pytest", "modal"} & pins.keys()
+
+
+@pytest.fixture
+def install_torch(monkeypatch):
+    def install(version, *requires):
+        real, torch = metadata.distribution, SimpleNamespace(version=version, requires=requires)
+        library = SimpleNamespace(version="12.6.4", requires=None)
+        own = {"torch": torch, **{need.partition("==")[0]: library for need in requires}}
+        monkeypatch.setattr(metadata, "distribution", lambda name: own.get(name) or real(name))
+
+    return install
+
+
+def test_image_leaves_out_the_libraries_of_a_local_cuda_build(install_torch):
+    expected = {pin for pin in pinned_packages() if not pin.startswith("torch==")} | {"torch==2.13.0"}
+    install_torch("2.13.0+cu126", "nvidia-cublas-cu12==12.6.4", "cuda-bindings==12.6.4", "triton==12.6.4")
+    assert set(pinned_packages()) == expected
+
+
+@pytest.mark.parametrize("version", ["2.15.0.dev20261201+cu130", "2.14.0a0+git1234abc"])
+def test_a_build_that_no_index_has_is_refused_before_any_upload(install_torch, version):
+    install_torch(version)
+    with pytest.raises(SortgateError, match="Install a release of torch"):
+        Modal()
+
+
+def test_ctrl_c_ends_the_stage_after_one_launch_though_the_client_swallows_it(monkeypatch):
+    launches = []
+
+    def remote(order):
+        launches.append(order)
+        assert len(launches) == 1
+        raise KeyboardInterrupt
+
+    app = SimpleNamespace(run=lambda: suppress(KeyboardInterrupt))
+    monkeypatch.setattr(Modal, "define", lambda *_: (app, SimpleNamespace(remote=remote)))
+    for name in ("connect", "names", "upload"):
+        monkeypatch.setattr(Modal, name, lambda *_: set())
+    set_params(runner="modal", modal={"budget_usd": 1})
+    with pytest.raises(KeyboardInterrupt):
+        run_stage("pretrain")

@@ -133,3 +133,14 @@ def test_download_cannot_write_outside_the_stages_output(finished):
     with pytest.raises(SortgateError, match="nothing was kept"):
         run_stage("pretrain")
     assert not list(Path().rglob("escaped"))
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [(None, "failed on the remote"), ("paused", "left no charge"), ("done", "No such file")],
+)
+def test_an_attempt_that_leaves_nothing_on_the_volume_is_not_launched_again(cloud, ending, message):
+    endings = iter([ending])
+    cloud.call = lambda order, job: next(endings)
+    with pytest.raises((SortgateError, FileNotFoundError), match=message):
+        run_stage("pretrain")

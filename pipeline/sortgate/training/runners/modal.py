@@ -32,7 +32,7 @@ def attempt(order: Order) -> Ending:
 
 class Modal:
     def __init__(self) -> None:
-        self.limits = Limits()
+        self.limits, self._packages = Limits(), pinned_packages()
         self._volume = modal.Volume.from_name(_NAME, create_if_missing=True)
 
     def connect(self) -> None:
@@ -59,13 +59,14 @@ class Modal:
         app, function = self.define(order, job)
         with _explained(), modal.enable_output(), app.run():
             return function.remote(order)
+        raise KeyboardInterrupt  # `app.run()` stops the container on Ctrl-C, and then swallows it.
 
     def define(self, order: Order, job: "Job") -> tuple[modal.App, modal.Function]:
         settings, app = job.task.run.modal, modal.App(_NAME)
         python = f"{sys.version_info.major}.{sys.version_info.minor}"
         margins = 2 * self.limits.stop_seconds + self.limits.start_seconds
         return app, app.function(
-            image=modal.Image.debian_slim(python).pip_install(pinned_packages()),
+            image=modal.Image.debian_slim(python).pip_install(self._packages),
             gpu=f"{settings.gpu}:{job.settings.processes}",
             # Modal bills use above a request, so each request is a limit too.
             cpu=(settings.cores, settings.cores),
@@ -91,7 +92,10 @@ def _explained() -> Iterator[None]:
 
 
 def pinned_packages() -> list[str]:
-    """A local tag is dropped, so torch's `+cpu` build becomes the CUDA one, which pins its own libraries."""
+    """A local tag, as in `+cpu` or `+cu126`, is dropped, which gives the index's own build of that version.
+
+    What torch requires differs by build, and it pins its own GPU libraries, so those are left to pip.
+    """
     pins, seen, todo = {}, set(), [("sortgate", "train")]
     while todo:
         name, extra = wanted = todo.pop()
@@ -100,8 +104,14 @@ def pinned_packages() -> list[str]:
         seen.add(wanted)
         with suppress(metadata.PackageNotFoundError):  # Needed on Linux alone, so left to pip.
             package = metadata.distribution(name)
-            pins[name] = Version(package.version).public
-            for needed in map(Requirement, package.requires or ()):
+            version = Version(package.version)
+            if name != "sortgate" and (version.is_devrelease or (version.is_prerelease and version.local)):
+                raise SortgateError(
+                    f"Nothing was launched: {name} {version} is a development build, which Modal's image "
+                    f"cannot install. Install a release of {name}."
+                )
+            pins[name] = version.public
+            for needed in map(Requirement, () if name == "torch" else package.requires or ()):
                 if not needed.marker or needed.marker.evaluate(_LINUX | {"extra": extra}):
                     todo += [(canonicalize_name(needed.name), each) for each in ("", *needed.extras)]
     return [f"{name}=={version}" for name, version in sorted(pins.items()) if name != "sortgate"]

@@ -60,14 +60,23 @@ def run_remotely(job: Job, course: Course, cloud: Cloud) -> None:
         usd_per_hour=cost.usd_per_hour,
     )
     cloud.connect()
+    before = -1.0
     while RESULT not in cloud.names(run):
         if cloud.limits.seconds_left(order, spent := _spent(cloud, run)) <= 0:
             raise SortgateError(
                 f"The stage has used ${spent:.2f} of its ${order['budget_usd']:.2f}, and is not finished. "
                 "To go on from its last checkpoint, raise modal.budget_usd and run it again."
             )
+        if spent <= before:
+            raise SortgateError(
+                f"The last attempt left no charge in {run}/{LEDGER} on the volume, so the budget could not "
+                "stop another. Look at its log, then run the stage again."
+            )
+        before = spent
         _upload(cloud, {sha256: code.get(name, Path(name)) for name, sha256 in order["files"].items()})
-        if cloud.call(order, job) == "failed":
+        if (ending := cloud.call(order, job)) == "done":
+            break
+        if ending != "paused":  # Nothing else may spend money again.
             raise SortgateError("The stage failed on the remote machine. See its log above for why.")
     _download(cloud, run, job.output)
     print(f"The stage used ${_spent(cloud, run):.2f}, by sortgate's own clock and prices.")
