@@ -5,12 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from projects import STAGES, TRAINING, job, outputs, run_stage, set_params
 from sortgate.errors import SortgateError
 from sortgate.runtime.files import read_json
 from sortgate.training.runners import job as jobs
+from sortgate.training.runners import launch
 
 # Killed halfway through writing its tenth checkpoint, which falls in the second epoch.
 DOOMED = """
@@ -24,6 +26,21 @@ def save_or_die(state, file):
 torch.save = save_or_die
 sys.argv = sys.argv[1:]
 runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+# From the first step on, an exchange gives up after three seconds. The first validation takes six.
+SLOW = """
+import datetime, runpy, time, torch
+from sortgate.training import loop
+check, end_epoch = loop._check, loop._end_epoch
+def impatient(*arguments):
+    torch.distributed.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=3))
+    check(*arguments)
+def slow(course, checkpoints, history, first_step):
+    time.sleep(0 if first_step else 6)
+    end_epoch(course, checkpoints, history, first_step)
+loop._check, loop._end_epoch = impatient, slow
+runpy.run_path({script!r}, run_name="__main__")
 """
 
 
@@ -88,3 +105,20 @@ def test_smoke_run_takes_eight_steps():
     set_params(smoke=True)
     run_stage("finetune")
     assert len(read_json(job("finetune").output / "work.json")["losses"]) == 8
+
+
+def test_other_processes_outwait_a_validation_that_is_longer_than_their_timeout(tmp_path):
+    set_params("finetune", processes=2, accumulation=1)
+    shutil.rmtree(job("finetune").output)
+    (script := tmp_path / "finetune.py").write_text(SLOW.format(script=str(job("finetune").script)))
+    launch._start_processes(jobs.Job(script, job("finetune").task), tmp_path / "checkpoints")
+    assert len(read_json(job("finetune").output / "curve.json")) == 2
+
+
+def test_a_full_gpu_is_told_what_to_change(monkeypatch):
+    def train(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(launch, "train", train)
+    with pytest.raises(SortgateError, match=r"Under finetune .* turn on gradient_checkpointing, or halve"):
+        run_stage("finetune")

@@ -2,11 +2,16 @@
 
 import ctypes
 import platform
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
 
 from sortgate.training.settings import LoopSettings
+
+_PATIENCE = timedelta(days=7)
 
 
 def accelerator() -> Accelerator:
@@ -19,6 +24,19 @@ def accelerator() -> Accelerator:
 
 def is_main_process() -> bool:
     return PartialState(cpu=_on_cpu()).is_main_process
+
+
+def patient_barrier() -> Callable[[], object]:
+    """For processes to wait at while one of them works alone. Every process must ask for it together.
+
+    An exchange of gradients gives up after NCCL's ten minutes, which is how a lost machine is noticed.
+    So this has a group, and a timeout, of its own.
+    """
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return lambda: None
+    wait = partial(torch.distributed.barrier, torch.distributed.new_group(timeout=_PATIENCE))
+    wait()  # NCCL connects a group on its first use, under the usual timeout.
+    return wait
 
 
 def autocast(settings: LoopSettings) -> torch.autocast:

@@ -50,11 +50,14 @@ class Checkpoints:
     def save(self, name: str, state: Any) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         partial = self.folder / f"{name}.partial"
-        with partial.open("wb") as file:
-            torch.save(state, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.folder / f"{name}.pt")
+        try:
+            with partial.open("wb") as file:
+                torch.save(state, file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.folder / f"{name}.pt")
+        finally:
+            partial.unlink(missing_ok=True)
 
     def load(self, name: str) -> Any:
         """None if it was never saved."""
@@ -108,6 +111,7 @@ def train(course: Course, checkpoints: Checkpoints) -> History:
     accelerator, objective, settings = devices.accelerator(), course.objective, course.settings
     model = accelerator.prepare(objective)
     optimiser = torch.optim.AdamW(_parameter_groups(course), fused=True)
+    wait_for_main = devices.patient_barrier()
     history = _restore(checkpoints, objective, optimiser)
     sizes = [size for epoch in course.steps for size in epoch]
     ends = [0, *accumulate(map(len, course.steps))]
@@ -140,8 +144,9 @@ def train(course: Course, checkpoints: Checkpoints) -> History:
                     state = {"objective": objective.state_dict(), "optimiser": optimiser.state_dict()}
                     checkpoints.save("state", state | {"history": vars(history)})
                     saved = time.monotonic()
+            if expired or step + 1 in ends:
+                wait_for_main()
             if expired and step + 1 < len(sizes):
-                accelerator.wait_for_everyone()
                 raise OutOfTimeError(f"Time ran out after step {step + 1} of {len(sizes)}, which is saved.")
     objective.eval()
     accelerator.end_training()

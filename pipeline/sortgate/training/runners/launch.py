@@ -53,6 +53,12 @@ def _run(job: Job, course: Course, finish: Finish, folder: Path) -> None:
     except OutOfTimeError as error:
         print(error)
         sys.exit(OUT_OF_TIME)
+    except torch.OutOfMemoryError as error:
+        first = "" if job.settings.gradient_checkpointing else "turn on gradient_checkpointing, or "
+        raise SortgateError(
+            f"The GPU's memory ran out. Under {job.stage} in params.yaml, {first}"
+            "halve batch_size (or batch_tokens) and double accumulation."
+        ) from error
     if is_main_process():
         finish(history, checkpoints)
 
