@@ -13,6 +13,7 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from sortgate.errors import SortgateError
+from sortgate.export.attention import use_plain_attention
 from sortgate.export.settings import PARITY_TOLERANCE
 from sortgate.runtime.graph import Graph, Inputs
 from sortgate.training.encoder import Network, attention_mask, pad
@@ -23,7 +24,7 @@ _PARITY_LENGTHS = 8
 
 def export_graph(network: Network, labels: Any, path: Path) -> None:
     """The graph takes batches of any size and length, without padding."""
-    network.encoder.set_attn_implementation("eager")  # Plain matrix products, which every runtime has.
+    use_plain_attention(network.encoder)
     example = {name: torch.ones(2, 5, dtype=torch.long) for name in network.input_names}
     axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
