@@ -33,6 +33,7 @@ stages:
         - stages/dataset.py
         - pipeline/sortgate/data/audit.py
         - pipeline/sortgate/data/build.py
+        - pipeline/sortgate/data/crowd.py
         - pipeline/sortgate/data/duplicates.py
         - pipeline/sortgate/data/extension.py
         - pipeline/sortgate/data/labels.py
@@ -204,6 +205,7 @@ stages:
         - data/${key}/finetune
         - stages/graph.py
         - pipeline/sortgate/data/rows.py
+        - pipeline/sortgate/export/attention.py
         - pipeline/sortgate/export/graph.py
         - pipeline/sortgate/export/int8.py
         - pipeline/sortgate/export/settings.py
@@ -306,9 +308,11 @@ stages:
         - pipeline/sortgate/certify/settings.py
         - pipeline/sortgate/certify/sweep.py
         - pipeline/sortgate/certify/walk.py
+        - pipeline/sortgate/data/crowd.py
         - pipeline/sortgate/data/duplicates.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/data/settings.py
+        - pipeline/sortgate/export/attention.py
         - pipeline/sortgate/export/graph.py
         - pipeline/sortgate/export/settings.py
         - pipeline/sortgate/kinds/${item.kind}/network.py

@@ -1,7 +1,19 @@
-"""The one error that users are meant to read."""
+"""The one error that users are meant to read, and how a command ends."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import errno
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_STOPS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+_CLEANING_SECONDS = 10
+# Libraries in Rust and C++, and SQLite, give no errno.
+_DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full")
 
 
 class SortgateError(Exception):
@@ -25,3 +37,77 @@ def needs(extra: str, purpose: str) -> Iterator[None]:
         raise SortgateError(
             f'{purpose} needs the "{extra}" extra ({error}). Install sortgate again, as "sortgate[{extra}]".'
         ) from error
+
+
+def run_command(command: Callable[[], object]) -> None:
+    """Run a command or a stage, and exit with a message in place of a traceback if it is no bug of ours."""
+    stops: list[tuple[int, float]] = []
+
+    def stop(number: int, _: object) -> None:
+        """Unwinds as Ctrl-C does. A supervisor may signal both a process and its group, so a repeat waits."""
+        if not stops or time.monotonic() - stops[-1][1] > _CLEANING_SECONDS:
+            stops.append((number, time.monotonic()))
+            sys.exit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    ours = [number for number in _STOPS if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in ours:
+        signal.signal(number, stop)
+    try:
+        _explained(command)
+    except BaseException:
+        if not stops:
+            raise
+    finally:
+        for number in ours:
+            signal.signal(number, signal.SIG_DFL)
+    if stops:
+        gc.collect()  # A generator that was left halfway cleans up now.
+        with suppress(OSError):
+            sys.stdout.flush()
+        signal.raise_signal(stops[0][0])  # So that whoever sent it sees that it was obeyed.
+        sys.exit(128 + stops[0][0])  # A container's first process is immune to that.
+
+
+def _explained(command: Callable[[], object]) -> None:
+    try:
+        try:
+            command()
+        finally:
+            _flush()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        sys.exit(1)
+    except Exception as error:
+        if full := _disk_full(error):
+            what = error if isinstance(error, SortgateError) else f"{_file_of(full)} cannot be written."
+            sys.exit(f"error: {what} The disk is full. Free some space, and run the command again.")
+        if isinstance(error, SortgateError):
+            sys.exit(f"error: {error}")
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.EFBIG):
+            sys.exit(
+                f"error: {_file_of(error)}: {error.strerror}. Check its folder's permissions and limits."
+            )
+        raise
+
+
+def _flush() -> None:
+    """Python would find out only as it exits, and would then try again."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _disk_full(error: BaseException | None) -> BaseException | None:
+    """The error, or the one behind it, that says so."""
+    while error and not any(sign in str(error) for sign in _DISK_FULL):
+        error = error.__cause__ or error.__context__
+    return error
+
+
+def _file_of(error: BaseException) -> str:
+    return getattr(error, "filename2", None) or getattr(error, "filename", None) or "A file"

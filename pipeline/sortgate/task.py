@@ -13,7 +13,7 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from sortgate.data.readers import example
-from sortgate.errors import SortgateError
+from sortgate.errors import SortgateError, run_command
 from sortgate.kinds import Kind
 from sortgate.params import Name, TaskParams
 from sortgate.runtime.model import KINDS, ModelFiles
@@ -98,13 +98,14 @@ def load_tasks(path: Path = Path("params.yaml")) -> dict[str, Task]:
 
 def run(main: Callable[[Task], None]) -> None:
     """Run a stage on the task that the command line names."""
-    try:
+
+    def stage() -> None:
         tasks = load_tasks()
         if len(sys.argv) != 2 or sys.argv[1] not in tasks:
             raise SortgateError(f"Name one task of params.yaml: {', '.join(tasks)}.")
         main(tasks[sys.argv[1]])
-    except SortgateError as error:
-        sys.exit(f"error: {error}")
+
+    run_command(stage)
 
 
 def project_root() -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import gto.api
@@ -220,3 +221,24 @@ def test_compare_and_promote_judge_on_the_new_rows_of_a_labelled_file(project, t
     refusal = project("sortgate promote better --data ../odd.csv", succeeds=False)
     assert "odd.csv rows" in refusal
     assert "It fails: claims accuracy" in refusal
+
+
+def test_a_promotion_that_is_killed_at_each_step_is_finished_by_running_it_again(project):
+    better = project.decisions()
+    project("git stash")
+    project("dvc checkout")
+    # It kills git's parent as each of these refs is written: the branch, the version, and prod.
+    hook = project.folder / ".git/hooks/reference-transaction"
+    hook.parent.mkdir(exist_ok=True)
+    kill = f"{sys.executable} -c 'import psutil, sys; psutil.Process(int(sys.argv[1])).parent().kill()' $PPID"
+    hook.write_text(f'#!/bin/sh\nif [ $1 = committed ] && grep -qE "refs/(heads|tags)"; then {kill}; fi\n')
+    hook.chmod(0o755)
+    for _ in range(3):
+        assert "error" not in project("sortgate promote better", succeeds=False)
+    assert project("git tag").split() == ["claims#prod#1", "claims@v1.0.0"]
+    assert "holds another. Run `dvc checkout`" in project("sortgate check", succeeds=False)
+
+    assert "only the checkout was left" in project("sortgate promote better")
+    assert (project.decisions(), project("git status --porcelain")) == (better, "")
+    project("sortgate check")
+    assert "in prod already" in project("sortgate promote better", succeeds=False)

@@ -1,13 +1,12 @@
 """The `sortgate` command. Each module imports its heavy libraries only once its command runs."""
 
-import sys
 from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from sortgate.cli import evaluate, experiments, inspect, predict, serve, shipping, study, workspace
-from sortgate.errors import SortgateError
+from sortgate.errors import run_command
 
 app = typer.Typer(
     help="Answer with a small model at a certified error rate, or hand over to the LLM.",
@@ -52,7 +51,4 @@ def _options(
 
 
 def main() -> None:
-    try:
-        app()
-    except SortgateError as error:
-        sys.exit(f"error: {error}")
+    run_command(app)

@@ -56,7 +56,8 @@ def promote(
 
     run = find_run(arm)
     results = judge(run, data)
-    _show(Page(markdown=False), results)
+    if results:
+        _show(Page(markdown=False), results)
     if failed := [f"{result.task} {result.check}" for result in results if not result.passed]:
         raise SortgateError(f"{arm} was not promoted, and nothing changed. It fails: {', '.join(failed)}.")
     _announce(f"Promoted {arm}", promote(run))
@@ -104,7 +105,10 @@ def _change(key: str, change: dict[str, Any]) -> list[str]:
 
 
 def _announce(done: str, shipment: "Shipment") -> None:
-    print(f"{done}, and tagged {', '.join(shipment.tags)}.\nTo share it: dvc push && git push --follow-tags")
+    how = (
+        f", and tagged {', '.join(shipment.tags)}" if shipment.tags else ": only the checkout was left to do"
+    )
+    print(f"{done}{how}.\nTo share it: dvc push && git push --follow-tags")
     if shipment.before:
         print(f"To undo it:  sortgate rollback {shlex.quote(shipment.before)}")
     for warning in shipment.warnings:

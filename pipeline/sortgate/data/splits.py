@@ -14,7 +14,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from sortgate.data.duplicates import DuplicateIndex, fingerprint
 from sortgate.data.ledger import Ledger
@@ -130,18 +129,21 @@ def _untangled(group: list[Row], earlier: dict[str, str], settings: DuplicateSet
     """The ids that stay. Held-out rows come first and new ones last, each unless it joins two splits."""
     order = [*reversed(SPLITS), ""]
     rows = sorted(group, key=lambda row: (order.index(earlier[row.id]), row.text, row.id))
-    index, parts = DuplicateIndex([row.text for row in rows], settings), DisjointSet()
+    index = DuplicateIndex([row.text for row in rows], settings)
+    parts = np.full(len(rows), -1)  # Of each row that stays.
     split_of: dict[int, str] = {}
     with_key: dict[str, int] = {}
     for i, row in enumerate(rows):
-        linked = [*index.neighbours(i, set(parts)), *([with_key[row.group]] if row.group in with_key else [])]
-        if len(splits := {earlier[row.id], *(split_of[parts[other]] for other in linked)} - {""}) <= 1:
-            parts.add(i)
-            for other in linked:
-                parts.merge(i, other)
-            split_of[parts[i]] = max(splits, default="")
+        near = parts[index.neighbours(i)]
+        near = np.append(near[near >= 0], parts[with_key[row.group]] if row.group in with_key else near[:0])
+        linked = {*near[:1].tolist(), *near[near != near[:1]].tolist()}
+        if len(splits := {earlier[row.id], *(split_of[part] for part in linked)} - {""}) <= 1:
+            parts[i] = part = min(linked, default=i)
+            for other in linked - {part}:
+                parts[parts == other] = part
+            split_of[part] = max(splits, default="")
             with_key |= {row.group: i} if row.group else {}
-    return {rows[i].id for i in parts}
+    return {row.id for row, part in zip(rows, parts, strict=True) if part >= 0}
 
 
 def _add_train_only(

@@ -1,14 +1,18 @@
-"""Whether a run may ship, from the files that git keeps alone."""
+"""Whether a run may ship, from the files that git keeps. It notices another run's bundle."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sortgate.export.settings import PARITY_TOLERANCE
 from sortgate.project.runs import Run
 from sortgate.project.tools import dvc
 from sortgate.task import Paths, load_tasks
+
+Status = dict[str, list[Any]]
+"""What `dvc status` says of each stage."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,8 @@ def check(run: Run) -> list[Result]:
     """A stale task's checks are not judged: their figures belong to another model."""
     with run.folder() as folder:
         tasks = load_tasks(folder / "params.yaml")
-        changes = [*_changes(folder), *_broken_links(run)]
+        status = _status(folder)
+    changes = [*_changes(status), *_broken_links(run)]
     results = []
     for task in tasks:
         causes = list(dict.fromkeys(cause for stage, cause in changes if stage.endswith(f"@{task}")))
@@ -33,8 +38,17 @@ def check(run: Run) -> list[Result]:
         more = f" and {len(causes) - 3} more" if len(causes) > 3 else ""
         found = f"{'; '.join(causes[:3])}{more}. Run `dvc repro report@{task}`" if causes else "in step"
         results.append(Result(task, "lock", "in step with code and params", found, not causes))
+        if not causes and _bundle_states(status, task) & {"modified"}:
+            found = f"{Paths(task).bundle} holds another. Run `dvc checkout`"
+            results.append(Result(task, "checkout", "the lock's bundle, or none", found, False))
         results += [] if causes else _checks(run, task)
     return results
+
+
+def not_checked_out(tasks: list[str]) -> list[str]:
+    """The tasks whose bundle in data/ is missing, or is not the one that dvc.lock records."""
+    status = _status(Path())
+    return [task for task in tasks if _bundle_states(status, task) & {"modified", "deleted"}]
 
 
 def _checks(run: Run, task: str) -> list[Result]:
@@ -50,9 +64,20 @@ def _checks(run: Run, task: str) -> list[Result]:
     ]
 
 
-def _changes(folder: Path) -> Iterator[tuple[str, str]]:
+def _status(folder: Path) -> Status:
+    return json.loads(dvc("status", "--json", folder=folder))
+
+
+def _bundle_states(status: Status, task: str) -> set[str]:
+    """As an input of the report. As an output, one that the cache lacks would show only that."""
+    changes = (change for change in status.get(f"report@{task}", ()) if isinstance(change, dict))
+    states = (item for change in changes for item in change.get("changed deps", {}).items())
+    return {state for path, state in states if Path(path) == Paths(task).bundle}
+
+
+def _changes(status: Status) -> Iterator[tuple[str, str]]:
     """Each stage that DVC finds changed, and why. What is in data/ on this machine does not matter."""
-    for stage, changes in json.loads(dvc("status", "--json", folder=folder)).items():
+    for stage, changes in status.items():
         for change in changes:
             if isinstance(change, str):
                 yield stage, f"{stage.partition('@')[0]}: {change}"

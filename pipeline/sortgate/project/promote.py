@@ -1,4 +1,7 @@
-"""Ship an arm that passes its checks and is not clearly worse; or go back to an earlier run."""
+"""Ship an arm that passes its checks and is not clearly worse; or go back to an earlier run.
+
+It commits, tags, and checks out, in that order. After a kill, the same command does what is left.
+"""
 
 import json
 from collections.abc import Iterator
@@ -9,11 +12,11 @@ from pathlib import Path
 from sortgate.errors import SortgateError
 from sortgate.measure.figures import MACRO_F1
 from sortgate.project import worktree
-from sortgate.project.check import Result, check
+from sortgate.project.check import Result, check, not_checked_out
 from sortgate.project.compare import NothingSharedError, compare, risk_budget
-from sortgate.project.registry import create_tag, in_production, plan_tags
+from sortgate.project.registry import create_tag, fetching_advice, in_production, plan_tags
 from sortgate.project.runs import Run, find_run
-from sortgate.project.tools import dvc, git
+from sortgate.project.tools import dvc, succeeds
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST
 from sortgate.runtime.certificate import Certificate
 from sortgate.task import Paths
@@ -22,6 +25,7 @@ from sortgate.task import Paths
 @dataclass(frozen=True)
 class Shipment:
     tags: list[str]
+    """Empty if only the checkout was left to do."""
     before: str | None
     """The revision to roll back to, if there was a model before."""
     warnings: list[str]
@@ -42,7 +46,7 @@ def judge(arm: Run, data: Path | None = None) -> list[Result]:
     if stale := [result for result in results if result.check == "lock" and not result.passed]:
         return stale
     if not tasks:
-        raise SortgateError(f"{arm.name} holds the models that are in prod already.")
+        _require_unfinished(arm)
     if data and len(tasks) > 1:
         raise SortgateError(f"--data judges one task, and {arm.name} changes {' and '.join(tasks)}.")
     results = [result for result in results if result.task in tasks]
@@ -59,6 +63,8 @@ def judge(arm: Run, data: Path | None = None) -> list[Result]:
 def promote(arm: Run) -> Shipment:
     """Takes an arm that `judge` passed."""
     tasks, paths = _new_models(arm), worktree.pipeline_paths([arm, find_run("HEAD")], code=True)
+    if not tasks:
+        return Shipment([], None, _check_out())
     return _ship(arm, tasks, paths, f"Promote {arm.name}: {', '.join(tasks)}")
 
 
@@ -67,10 +73,11 @@ def roll_back(run: Run) -> Shipment:
     _require_commit(run)
     if not run.tasks:
         raise SortgateError(f"{run.name} holds no model. Name a version, such as TASK@v1.0.0, or a commit.")
-    if not (tasks := _new_models(run)):
-        raise SortgateError(f"{run.name} holds the models that are in prod already.")
     paths = worktree.pipeline_paths([run, find_run("HEAD")], code=False)
     _refuse_edits(run, paths)
+    if not (tasks := _new_models(run)):
+        _require_unfinished(run)
+        return Shipment([], None, _check_out())
     shipment = _ship(run, tasks, paths, f"Roll back to {run.name}: {', '.join(tasks)}")
     shipment.warnings.extend(
         f"`sortgate check` now fails for {result.task}, on {result.check}: {result.found}"
@@ -89,12 +96,15 @@ def _ship(run: Run, tasks: list[str], paths: list[str], message: str) -> Shipmen
     earlier = [old for task in tasks for old in _current_models(head, task) if task in _differing(run, old)]
 
     tags: list[str] = []
+    advice: list[str] = []
     with worktree.committed(run, paths, message) as commit, ExitStack() as undo:
         for task in tasks:
             for tag, target in plan_tags(task, Run(run.name, commit)).items():
+                if not succeeds("show-ref", "--verify", f"refs/tags/{tag}"):
+                    undo.callback(succeeds, "tag", "--delete", tag)
                 create_tag(tag, target, message)
-                undo.callback(git, "tag", "--delete", tag)
                 tags.append(tag)
+            advice += fetching_advice(task, tags[-1])
         undo.pop_all()
 
     claims = {
@@ -107,11 +117,22 @@ def _ship(run: Run, tasks: list[str], paths: list[str], message: str) -> Shipmen
         for c in (own.answer, own.sublabel)
         if c and c.missed
     ]
+    return Shipment(tags, str(earlier[0].commit)[:10] if earlier else None, warnings + advice + _check_out())
+
+
+def _check_out() -> list[str]:
+    """A warning, if it fails."""
     try:
         dvc("checkout")
     except SortgateError as error:
-        warnings.append(f"data/ may not hold this run yet: run `dvc pull`. {error}")
-    return Shipment(tags, str(earlier[0].commit)[:10] if earlier else None, warnings)
+        return [f"data/ may not hold this run yet: run `dvc pull`. {error}"]
+    return []
+
+
+def _require_unfinished(run: Run) -> None:
+    """Takes a run whose models are committed and tagged."""
+    if not not_checked_out(run.tasks):
+        raise SortgateError(f"{run.name} holds the models that are in prod already.")
 
 
 def _new_models(run: Run) -> list[str]:

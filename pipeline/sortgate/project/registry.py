@@ -1,11 +1,16 @@
 """The annotated tags that DVC's model registry (GTO) reads: `TASK@v1.0.0`, and `TASK#prod#1`."""
 
+import hashlib
 import re
+import shlex
 import time
+import unicodedata
 
 from sortgate.project.runs import Run
 from sortgate.project.tools import git
 from sortgate.task import Paths
+
+_UNTAGGABLE = re.compile(r"[^A-Za-z0-9_./-]|^-|(^|/)\.|\.\.|\.lock/")
 
 
 def in_production(task: str) -> Run | None:
@@ -40,12 +45,37 @@ def versions(task: str) -> list[Run]:
 def _tags(task: str, suffix: str) -> list[Run]:
     """Oldest first. A tag that is not annotated has no second field, and GTO ignores it."""
     listing = git("tag", "--list", "--sort=taggerdate", "--format=%(refname:strip=2) %(*objectname)")
-    pattern = re.compile(re.escape(artifact(task)) + suffix)
+    names = artifact(task), f"{_folder()}={task}"  # Version 0.1.0 left every folder's name as it was.
+    pattern = re.compile(f"({'|'.join(map(re.escape, names))}){suffix}")
     tags = (line.split() for line in listing.splitlines())
     return [Run(*tag) for tag in tags if len(tag) == 2 and pattern.fullmatch(tag[0])]
 
 
 def artifact(task: str) -> str:
     """In a project below the repository's root, its folder is part of the name."""
-    folder = git("rev-parse", "--show-prefix").rstrip("/")
+    folder = _taggable(_folder())
     return f"{folder}={task}" if folder else task
+
+
+def fetching_advice(task: str, tag: str) -> list[str]:
+    """A warning, if DVC cannot tell the folder from the name."""
+    if _taggable(folder := _folder()) == folder:
+        return []
+    bundle = shlex.quote(f"{folder}/{Paths(task).bundle.as_posix()}")
+    return [
+        f'A tag cannot hold the folder name "{folder}", so `dvc artifacts get` will not find {task}. '
+        f"Fetch it with: dvc get REPOSITORY_URL {bundle} --rev {shlex.quote(tag)}"
+    ]
+
+
+def _folder() -> str:
+    return git("rev-parse", "--show-prefix").rstrip("/")
+
+
+def _taggable(folder: str) -> str:
+    """As it is, if git and GTO both allow that. Or else in plain letters, with a hash to tell it apart."""
+    if not _UNTAGGABLE.search(folder):
+        return folder
+    composed = unicodedata.normalize("NFC", folder)  # macOS may spell an accent either way.
+    plain = unicodedata.normalize("NFKD", folder).encode("ascii", "ignore").decode()
+    return "-".join([*re.findall(r"\w+", plain), hashlib.sha256(composed.encode()).hexdigest()[:8]])

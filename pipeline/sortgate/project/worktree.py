@@ -55,10 +55,15 @@ def committed(run: Run, paths: list[str], message: str) -> Iterator[str]:
                     undo.callback(path.unlink, missing_ok=True)
             git("reset", "--quiet", "--", *changed)  # So that git knows each file that it must delete.
             git("restore", "--source", str(run.commit), "--staged", "--worktree", "--", *changed)
+            undo.callback(_return_to, head)  # First, as an interruption may come once git has committed.
             git("commit", "--only", "--message", message, "--", *changed)
-            undo.callback(succeeds, "reset", "--soft", head)
         yield git("rev-parse", "HEAD")
         undo.pop_all()
+
+
+def _return_to(commit: str) -> None:
+    if git("rev-parse", "HEAD") != commit:
+        succeeds("reset", "--soft", commit)
 
 
 def _neither(files: Files, first: Files, second: Files) -> list[str]:

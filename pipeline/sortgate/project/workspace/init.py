@@ -58,6 +58,7 @@ def init(
     else:
         raise SortgateError("Name your labelled data with --from DATA.")
     name = _valid_name(name or default_name(pin))
+    scaffold.recover(folder)
     if adding := definition.is_workspace(folder):
         _check_new_task(folder, name)
     else:

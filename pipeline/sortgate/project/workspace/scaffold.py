@@ -1,9 +1,11 @@
 """Put a workspace's files on disk and in git, or leave everything as it was."""
 
+import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import metadata, resources
 from pathlib import Path
@@ -21,26 +23,27 @@ _SUPPORT = {
 }
 _STAND_IN = ("-c", "user.name=sortgate", "-c", "user.email=sortgate@localhost")
 WORKFLOW = ".github/workflows/sortgate.yaml"
+_JOURNAL = ".sortgate-init"
+"""What `create` is about to write. It is there only until the commit."""
 
 
 @contextmanager
 def written(folder: Path, files: Mapping[str, str]) -> Iterator[None]:
-    """Write the files, and take them back if that or the body fails."""
+    """Write the files, and take them back if that or the body fails. None is replaced until all are whole."""
     with ExitStack() as undo:
         try:
-            for name, text in files.items():
-                path = folder / name
+            # A link stays one, and its target changes.
+            contents = {Path(os.path.realpath(folder / name)): text.encode() for name, text in files.items()}
+            for path, content in contents.items():
                 for parent in reversed(path.parents):
                     if not parent.exists():
-                        parent.mkdir()
                         undo.callback(shutil.rmtree, parent, ignore_errors=True)
-                before = path.read_bytes() if path.exists() else None
-                with path.open("wb") as file:
-                    if before is None:
-                        undo.callback(path.unlink)
-                    else:
-                        undo.callback(path.write_bytes, before)
-                    file.write(text.encode())
+                        parent.mkdir()
+                undo.callback(_discard, _draft_of(path))
+                _draft(path, content)
+            for path in contents:
+                undo.callback(_put_back, path, path.read_bytes() if path.exists() else None)
+                _draft_of(path).replace(path)
         except OSError as error:
             raise SortgateError(
                 f"{error.filename or folder} cannot be written ({error.strerror}). "
@@ -51,11 +54,16 @@ def written(folder: Path, files: Mapping[str, str]) -> Iterator[None]:
 
 
 def create(folder: Path, files: Mapping[str, str], message: str) -> Path:
-    """Commit these files and no others, since `dvc exp run` needs a commit. Returns the repository."""
+    """Commit these files and no others, since `dvc exp run` needs a commit. Returns the repository.
+
+    Call `recover` before looking at what the folder holds.
+    """
     support = _SUPPORT | {WORKFLOW: render_workflow()}
     files = {name: text for name, text in support.items() if not (folder / name).exists()} | dict(files)
     run, works = partial(git, folder=folder), partial(succeeds, folder=folder)
-    with written(folder, files), ExitStack() as undo:
+    new = {name: _sha256(text.encode()) for name, text in files.items() if not (folder / name).exists()}
+    journal = json.dumps({"files": new, "had_git": (folder / ".git").exists()})
+    with written(folder, {_JOURNAL: journal}), written(folder, files), ExitStack() as undo:
         # DVC refuses a folder that the repository around it ignores.
         if not works("rev-parse", "--git-dir") or works("check-ignore", "dvc.yaml"):
             if (folder / ".git").exists():
@@ -63,12 +71,67 @@ def create(folder: Path, files: Mapping[str, str], message: str) -> Path:
                 raise SortgateError(f"git ignores {folder / 'dvc.yaml'}. Remove the rule that matches it.")
             undo.callback(shutil.rmtree, folder / ".git", ignore_errors=True)
             run("init")
+        undo.callback(works, "rm", "--cached", "--force", "--ignore-unmatch", "--", *files)
         run("add", "--force", "--", *files)
-        undo.callback(works, "rm", "--cached", "--force", "--", *files)
         identity = () if has_identity(folder) else _STAND_IN
         run(*identity, "commit", "--only", "--message", message, "--", *files)
         undo.pop_all()
+    (folder / _JOURNAL).unlink()
     return Path(run("rev-parse", "--show-toplevel"))
+
+
+def recover(folder: Path) -> None:
+    """Take back a `create` that was killed, unless it had committed or its files have been used since."""
+    if not (folder / _JOURNAL).is_file():
+        return
+    journal, works = json.loads((folder / _JOURNAL).read_bytes()), partial(succeeds, folder=folder)
+    files = {name: own for name, own in journal["files"].items() if _is_within(folder / name, folder)}
+    present = [name for name in files if (folder / name).is_file()]
+    edited = any(_sha256((folder / name).read_bytes()) != files[name] for name in present)
+    if not (edited or (folder / "dvc.lock").exists() or works("cat-file", "-e", "HEAD:./dvc.yaml")):
+        if not journal["had_git"] and not works("--git-dir=.git", "show-ref"):
+            shutil.rmtree(folder / ".git", ignore_errors=True)
+        works("rm", "--cached", "--force", "--ignore-unmatch", "--", *files)
+        for name in files:
+            _discard(folder / name)
+            _discard(_draft_of(folder / name))
+            for parent in Path(name).parents[:-1]:
+                with suppress(OSError):  # It holds something else.
+                    (folder / parent).rmdir()
+    (folder / _JOURNAL).unlink()
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def _draft(path: Path, content: bytes) -> None:
+    if path.exists():
+        path.open("ab").close()  # A rename would get past a file that is read-only.
+    _draft_of(path).write_bytes(content)
+    if path.exists():
+        shutil.copymode(path, _draft_of(path))
+
+
+def _put_back(path: Path, before: bytes | None) -> None:
+    if before is None:
+        _discard(path)
+    else:
+        _draft(path, before)
+        _draft_of(path).replace(path)
+
+
+def _discard(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    return path.resolve().is_relative_to(folder.resolve())
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def render_workflow() -> str:
