@@ -1,15 +1,13 @@
 """A task: its validated section of params.yaml, and where its stages read and write."""
 
-import difflib
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import PositiveInt
 from ruamel.yaml import YAML, YAMLError
 
 from sortgate.data.readers import example

@@ -11,8 +11,11 @@ import sortgate
 
 LIBRARY = Path(sortgate.__file__).parent
 LAYERS = """
+__main__
 cli
-project serve
+serve watch
+live
+project
 task
 kinds
 params

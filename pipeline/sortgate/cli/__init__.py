@@ -5,7 +5,21 @@ from typing import Annotated
 
 import typer
 
-from sortgate.cli import evaluate, experiments, inspect, predict, serve, shipping, study, workspace
+from sortgate.cli import (
+    evaluate,
+    experiments,
+    inspect,
+    live,
+    log,
+    predict,
+    replay,
+    route,
+    serve,
+    shipping,
+    status,
+    study,
+    workspace,
+)
 from sortgate.errors import run_command
 
 app = typer.Typer(
@@ -23,12 +37,14 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         workspace.upgrade,
         workspace.stage,
     ],
+    "In front of an LLM": [replay.replay, route.route, status.status, live.learn, live.approve, live.stop],
     "Try arms": [experiments.arms, experiments.compare, study.study],
     "Ship": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(log.app, name="log", rich_help_panel="In front of an LLM")
 
 
 def _show_version(wanted: bool) -> None:

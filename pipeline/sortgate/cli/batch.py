@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sortgate.cli.common import say, warn
-from sortgate.cli.output import write_file, write_jsonl
+from sortgate.cli.output import decision_fields, write_file, write_jsonl
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns, Problem, Record, read, read_stdin
 from sortgate.inputs.documents import is_mbox
 from sortgate.inputs.folders import input_files
 from sortgate.inputs.formats import is_table
 from sortgate.inputs.reader import COLUMN_REMEDY, StdinFormat
-from sortgate.inputs.records import InputError, MissingColumnError
+from sortgate.inputs.records import InputError, MissingColumnError, encodable
 from sortgate.progress import progress
 from sortgate.runtime.bundle import MANIFEST
 from sortgate.runtime.decision import Decision
@@ -141,13 +141,13 @@ class Prediction:
 
     def run(self, output: Path | None) -> None:
         if output:
-            write_file(output, self._with_progress(), self.feed.form)
+            write_file(output, self._with_progress(), decision_fields(self.feed.form))
         elif sys.stdout.isatty():  # The table is its own progress, and a bar would tear it.
             from sortgate.cli.terminal import show_decisions
 
             show_decisions(self._decisions(), self.feed.form)
         else:
-            write_jsonl(sys.stdout.buffer, self._with_progress(), self.feed.form)
+            write_jsonl(sys.stdout.buffer, self._with_progress(), decision_fields(self.feed.form))
         self._summarise(output)
 
     def _with_progress(self) -> Iterator[list[Decision]]:
@@ -181,9 +181,11 @@ class Prediction:
 
 
 def decide_records(gate: Gate, records: list[Record]) -> list[Decision]:
-    readable = iter(gate.predict(Document(r.text, r.title, _unicode(r.id)) for r in records if not r.problem))
+    readable = iter(
+        gate.predict(Document(r.text, r.title, encodable(r.id)) for r in records if not r.problem)
+    )
     return [
-        gate.escalate(_unicode(r.id), r.problem.reason, _unicode(r.problem.detail))
+        gate.escalate(encodable(r.id), r.problem.reason, encodable(r.problem.detail))
         if r.problem
         else with_note(next(readable), r)
         for r in records
@@ -193,9 +195,4 @@ def decide_records(gate: Gate, records: list[Record]) -> list[Decision]:
 def with_note(decision: Decision, record: Record) -> Decision:
     """With what the model did not read, such as a mail's attachments, in its detail."""
     detail = " ".join(filter(None, (decision.detail, record.note, record.doubt)))
-    return replace(decision, detail=_unicode(detail)) if record.note or record.doubt else decision
-
-
-def _unicode(text: str) -> str:
-    """A file name that is not UTF-8 holds surrogates, which no output format takes."""
-    return text.encode(errors="backslashreplace").decode()
+    return replace(decision, detail=encodable(detail)) if record.note or record.doubt else decision

@@ -3,23 +3,29 @@
 import io
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sortgate.errors import SortgateError, printable
+from sortgate.errors import SortgateError, needs, printable
 from sortgate.export.publish import local_bundle
 from sortgate.markdown import escape
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.gate import Gate
+
+if TYPE_CHECKING:
+    from sortgate.live.home import Home
+    from sortgate.live.log.database import Log
 
 BundleArgument = Annotated[
     str, typer.Argument(metavar="BUNDLE", help="A folder such as data/TASK/bundle, or LOCATION@REVISION.")
 ]
 DataOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Judge on these new, labelled rows.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+TaskOption = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if several have a teacher.")]
 
 
 def column_option(help: str) -> Any:
@@ -35,6 +41,17 @@ def open_gate(location: str) -> tuple[Gate, Path]:
     except SortgateError as error:
         say(f"error: {error} Until then, every input escalates.")
         return Gate(None, str(error)), folder
+
+
+@contextmanager
+def opened_log(task: str | None) -> Iterator[tuple["Home", "Log"]]:
+    """Of the workspace that is the current folder."""
+    with needs("live", "This command"):
+        from sortgate.live.home import open_home
+
+    home = open_home(task=task)
+    with closing(home.open_log()) as log:
+        yield home, log
 
 
 def escape_unencodable_output() -> None:

@@ -1,29 +1,26 @@
-"""Decisions as a table on a terminal. The columns have fixed shares, so that each chunk lines up."""
+"""Decisions or answers as a table on a terminal. The columns have fixed shares, so that each chunk lines up."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from sortgate.cli.common import printable
-from sortgate.cli.output import Chunks
 from sortgate.runtime.decision import UNKNOWN, Decision
-from sortgate.runtime.records import Form
+from sortgate.runtime.records import Form, Span
+
+if TYPE_CHECKING:
+    from sortgate.live.answer import Answer
+
+_SOURCE_COLOURS = {"gate": "green", "teacher": "blue", "none": "yellow"}
 
 
-def show_decisions(chunks: Chunks, form: Form) -> None:
+def show_decisions(chunks: Iterable[list[Decision]], form: Form) -> None:
     console = Console()
     for number, chunk in enumerate(chunks):
-        table = Table(
-            Column("id", ratio=3, overflow="fold"),
-            Column("route", width=8),
-            Column(form.answers_with[0], ratio=5, overflow="fold"),
-            Column("confidence", width=10, justify="right"),
-            Column("reasons", ratio=5, overflow="fold"),
-            box=None,
-            pad_edge=False,
-            show_header=number == 0,
-            width=min(console.width, 130),
-        )
+        table = _table(console, "route", form, "confidence", first=number == 0)
         for decision in chunk:
             table.add_row(
                 Text(printable(decision.id)),
@@ -35,10 +32,44 @@ def show_decisions(chunks: Chunks, form: Form) -> None:
         console.print(table)
 
 
+def show_answers(chunks: Iterable[list["Answer"]], form: Form) -> None:
+    console = Console()
+    for number, chunk in enumerate(chunks):
+        table = _table(console, "source", form, "request", first=number == 0)
+        for answer in chunk:
+            names = " / ".join(name for name in (answer.label, answer.sublabel) if name != UNKNOWN)
+            table.add_row(
+                Text(printable(answer.id)),
+                Text(answer.source, _SOURCE_COLOURS[answer.source]),
+                Text(printable(names)) if answer.spans is None else _spans(answer.spans),
+                str(answer.request_id),
+                Text(_reasons(answer)),
+            )
+        console.print(table)
+
+
+def _table(console: Console, who: str, form: Form, figure: str, first: bool) -> Table:
+    return Table(
+        Column("id", ratio=3, overflow="fold"),
+        Column(who, width=8),
+        Column(form.answers_with[0], ratio=5, overflow="fold"),
+        Column(figure, width=10, justify="right"),
+        Column("reasons", ratio=5, overflow="fold"),
+        box=None,
+        pad_edge=False,
+        show_header=first,
+        width=min(console.width, 130),
+    )
+
+
+def _spans(spans: Iterable[Span]) -> Text:
+    return Text("\n".join(printable(f"{span.label}: {span.text}") for span in spans))
+
+
 def _answer(decision: Decision) -> Text:
     """A guess that no gate accepted is dimmed, with a question mark."""
     if decision.spans is not None:
-        return Text("\n".join(printable(f"{span.label}: {span.text}") for span in decision.spans))
+        return _spans(decision.spans)
     if (guess := decision.guess) is None:
         return Text()
     levels = ((decision.label, guess.label), (decision.sublabel, guess.sublabel))
@@ -49,7 +80,7 @@ def _answer(decision: Decision) -> Text:
     )
 
 
-def _reasons(decision: Decision) -> str:
+def _reasons(decision: "Decision | Answer") -> str:
     reasons = ", ".join(decision.reasons)
     said_already = decision.reasons == ("bundle_unavailable",)
     return f"{reasons}: {printable(decision.detail)}" if decision.detail and not said_already else reasons

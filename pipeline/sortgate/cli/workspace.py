@@ -80,7 +80,7 @@ def init(
         with needs("teacher", "sortgate init --teacher"):
             from sortgate.live.start import check_start, start
 
-        check_start(classes, teacher, labelled=bool(data))
+        check_start(classes, teacher)
     if data or not (classes or teacher):
         with needs("train", "sortgate init"):
             from sortgate.project.workspace.init import init

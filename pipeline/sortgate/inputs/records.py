@@ -140,5 +140,10 @@ def some(items: Sequence[str], total: int | None = None, most: int = 8) -> str:
     return ", ".join(items[:most]) + (f" and {more:,} more" if more else "")
 
 
+def encodable(text: str) -> str:
+    """A file name that is not UTF-8 holds surrogates, which no output format takes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def tell_stderr(sentence: str) -> None:
     print(f"warning: {printable(sentence)}", file=sys.stderr, flush=True)

@@ -60,7 +60,9 @@ def answer_of(row: Request, id: str, text: str, kind: str, detail: str | None = 
     given = row.guess if row.source == "gate" else row.answer
     labelling = Labelling.load(given) if given else Labelling(spans=() if kind == "tag" else None)
     reasons = row.reasons.split()
-    reasons += ["audit"] * bool(row.call and row.audited and row.version) + ["truncated"] * bool(row.truncated)
+    reasons += ["audit"] * bool(row.call and row.audited and row.version) + ["truncated"] * bool(
+        row.truncated
+    )
     return Answer(
         id=id,
         source=cast(Source, row.source),

@@ -130,7 +130,10 @@ class Caller:
         return failure.retry
 
     def _rest(self, seconds: float, failure: AttemptError) -> None:
-        self._down_until, self._last_failure = max(self._down_until, time.monotonic() + seconds), failure.detail
+        self._down_until, self._last_failure = (
+            max(self._down_until, time.monotonic() + seconds),
+            failure.detail,
+        )
 
     def _release(self, hold: totals.Hold) -> None:
         with self._log.write() as connection:

@@ -132,7 +132,9 @@ def _described(name: str, value: Any) -> tuple[str, list[tuple[str, Any]]]:
         return "", _pairs(value)
     description, below = fields.pop("description", ""), fields.pop("subclasses", None) or []
     if fields or not isinstance(description, str):
-        raise SortgateError(f'"{name}" may have a `description`, which is text, and `subclasses`, and no more.')
+        raise SortgateError(
+            f'"{name}" may have a `description`, which is text, and `subclasses`, and no more.'
+        )
     return " ".join(description.split()), _pairs(below)
 
 

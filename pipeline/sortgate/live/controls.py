@@ -35,7 +35,9 @@ def stop(home: Home, log: Log) -> Version:
 def previous(service: Service) -> Version | None:
     """The latest that served before the one in service; or, if none is, the one that was stopped."""
     current = service.find(State.SERVING)
-    earlier = [v for v in service.versions if v.state in SERVED and (not current or v.number < current.number)]
+    earlier = [
+        v for v in service.versions if v.state in SERVED and (not current or v.number < current.number)
+    ]
     return earlier[-1] if earlier else None
 
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sortgate.certify.trial import TRIAL_AUDIT_RATE
@@ -28,7 +28,7 @@ from sortgate.live.log.requests import Reply, Request
 from sortgate.live.log.schema import OPEN, Call
 from sortgate.live.log.versions import Service, State, Version
 from sortgate.live.settings import LiveSettings
-from sortgate.live.teacher import checked, open_teacher
+from sortgate.live.teacher import open_teacher
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.decision import UNKNOWN, Decision
 from sortgate.runtime.gate import Gate
@@ -67,7 +67,9 @@ def audit_rate(service: Service, settings: LiveSettings) -> float:
 
 
 class Dispatcher:
-    def __init__(self, home: Home, function: Callable[[str], Any] | None = None, seed: int | None = None) -> None:
+    def __init__(
+        self, home: Home, function: Callable[[str], Any] | None = None, seed: int | None = None
+    ) -> None:
         """`seed` fixes the coin, for a replay. Live traffic must not be able to foresee it."""
         teacher = open_teacher(home, function)
         self.home, self.log = home, home.open_log()
@@ -95,26 +97,17 @@ class Dispatcher:
             for arrival, key in zip(arrivals, keys, strict=True)
         ]
 
-    def hand_back(self, request_id: int, answer: Any) -> Answer:
-        with self.log.read() as connection:
-            row = requests.read_request(connection, request_id)
-        if not row.call:
-            raise SortgateError(f"Request {request_id} was not for the teacher, so it takes no answer.")
-        if row.question != self.home.question:
-            raise SortgateError(f"Request {request_id} was for another teacher, prompt or list of classes.")
-        text, detail = row.text or "", None
-        if row.call in OPEN and row.text is not None:
-            reply = replace(checked(answer, self.home.classes, text), usd=self.home.settings.teacher.prices.of(0, 0))
-            row, detail = requests.settle(self.log, row.id, reply), reply.detail
-        return answer_of(row, str(row.id), text, self.home.classes.kind, detail)
-
     def gate_of(self, version: Version | None) -> Gate | None:
         """None if its bundle does not open, which is tried again after a while."""
         if not version:
             return None
         with self._opening:
             last = self._opened
-            if last and last.number == version.number and (last.gate or time.time() - last.at < _REOPEN_SECONDS):
+            if (
+                last
+                and last.number == version.number
+                and (last.gate or time.time() - last.at < _REOPEN_SECONDS)
+            ):
                 return last.gate
             try:
                 gate = Gate(open_bundle(shelf.certified(self.home, version)))
@@ -146,7 +139,9 @@ class Dispatcher:
             )
             for arrival, key in new
         ]
-        readable = [(row, arrival.document) for row, (arrival, _) in zip(rows, new, strict=True) if not row.reasons]
+        readable = [
+            (row, arrival.document) for row, (arrival, _) in zip(rows, new, strict=True) if not row.reasons
+        ]
         decisions = gate.predict(document for _, document in readable) if gate else []
         for (row, _), decision in zip(readable, decisions, strict=bool(gate)):
             row.accepted, row.confidence = decision.route == "accept", float(decision.confidence)
@@ -192,7 +187,9 @@ class Dispatcher:
                     answer.set_exception(error)
                 else:
                     settled, reply = call.result()
-                    answer.set_result(answer_of(settled, str(document.id), document.text, kind, _detail(reply, arrival)))
+                    answer.set_result(
+                        answer_of(settled, str(document.id), document.text, kind, _detail(reply, arrival))
+                    )
 
         self.caller.ask(row).add_done_callback(replied)
         return answer

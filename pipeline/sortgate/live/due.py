@@ -39,7 +39,9 @@ def readiness(connection: Connection, home: Home, service: Service) -> Readiness
     """After an alarm, only the answers since the change count, so learning starts small again."""
     settings, since = home.settings.learn, service.changed_at
     alarm = service.last_alarm.number if service.last_alarm else 0
-    trained = [v for v in service.versions if v.question == service.question and v.trained_rows and v.number > alarm]
+    trained = [
+        v for v in service.versions if v.question == service.question and v.trained_rows and v.number > alarm
+    ]
     last = trained[-1] if trained else None
     grown = math.ceil(settings.growth * last.trained_rows) if last else settings.first_rows
     needed = max(grown, settings.first_rows // 2)
@@ -76,7 +78,12 @@ def lock(home: Home) -> FileLock:
 
 
 def _fixes(connection: Connection, last: Version) -> int:
-    given = labels.c.queue == FIX, labels.c.answer.is_not(None), ~labels.c.withdrawn, labels.c.id > last.last_label
+    given = (
+        labels.c.queue == FIX,
+        labels.c.answer.is_not(None),
+        ~labels.c.withdrawn,
+        labels.c.id > last.last_label,
+    )
     return connection.scalar(select(func.count()).where(*given)) or 0
 
 

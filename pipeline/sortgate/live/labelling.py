@@ -68,7 +68,12 @@ def schema(classes: Classes) -> dict[str, Any]:
     """A type and its subclass are one string, so that no server can pair them wrongly."""
 
     def closed(**properties: Any) -> dict[str, Any]:
-        return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": [*properties],
+            "additionalProperties": False,
+        }
 
     label = {"type": "string", "enum": [choice.name for choice in classes.choices]}
     if classes.kind == "classify":
@@ -133,7 +138,9 @@ def _occurrences(quote: str, before: str, text: str) -> list[tuple[int, int]]:
         around = text[max(position - 1, 0) : position + 1]
         return position in edges or (around.lower() == around.upper() and not around.isdigit())
 
-    found = [m.span(1) for m in pattern.finditer(text) if on_edge(m.start(), starts) and on_edge(m.end(1), ends)]
+    found = [
+        m.span(1) for m in pattern.finditer(text) if on_edge(m.start(), starts) and on_edge(m.end(1), ends)
+    ]
     if not found:
         raise InvalidReplyError("A span's text does not stand in the input.")
     found = [(s, e) for s, e in found if s in starts and e in ends] or found

@@ -13,7 +13,8 @@ from filelock import Timeout
 
 from sortgate.certify.trial import TrialPlan, plan_trial, score
 from sortgate.certify.walk import Sample
-from sortgate.live import due, shelf, snapshot as snapshots
+from sortgate.live import due, shelf
+from sortgate.live import snapshot as snapshots
 from sortgate.live.home import Home
 from sortgate.live.log import versions
 from sortgate.live.log.database import Log
@@ -54,14 +55,16 @@ def learn(home: Home, log: Log, workshop: Workshop, force: bool = False) -> Iter
             service = versions.read_service(connection, home.question)
             ready = due.readiness(connection, home, service)
             if why_not := ready.obstacle if force else ready.why_not:
-                yield f"Nothing to train. {why_not}"
+                yield from [f"Nothing to train. {why_not}"] * (not version)
                 return
             labelled = bool(task and task.params.dataset.split.certification)
             snapshot = snapshots.take(connection, home, service, withhold=labelled)
         yield _train(home, log, workshop, service, snapshot, labelled)
 
 
-def _train(home: Home, log: Log, workshop: Workshop, service: Service, snapshot: Snapshot, labelled: bool) -> str:
+def _train(
+    home: Home, log: Log, workshop: Workshop, service: Service, snapshot: Snapshot, labelled: bool
+) -> str:
     version = Version(
         number=service.next_number,
         state=State.UNTRIED,
@@ -79,10 +82,14 @@ def _train(home: Home, log: Log, workshop: Workshop, service: Service, snapshot:
     trained = f"It trained on {len(snapshot.rows):,} answers."
     if not (plan := _plan(home, service, task, snapshot)):
         rival = "beat the gate" if service.gate else "pass"
-        return _enter(home, log, service, version, f"{trained} Validation gives it too little chance to {rival}.")
+        return _enter(
+            home, log, service, version, f"{trained} Validation gives it too little chance to {rival}."
+        )
     location = shelf.shelve(home, task.paths.bundle)
     version = replace(version, state=State.ON_TRIAL, plan=asdict(plan), location=location)
-    return _enter(home, log, service, version, f"{trained} Trial {plan.trial.number} takes {plan.rows:,} audits.")
+    return _enter(
+        home, log, service, version, f"{trained} Trial {plan.trial.number} takes {plan.rows:,} audits."
+    )
 
 
 def _too_little(home: Home, snapshot: Snapshot, labelled: bool) -> str | None:
@@ -102,8 +109,10 @@ def _plan(home: Home, service: Service, task: Task, snapshot: Snapshot) -> Trial
         lost = round(len(sample.scores) * len(outcomes) / len(snapshot.validating))
         scores = [score(outcome.assessment) for outcome in outcomes]
         wrong = [not outcome.correct or outcome.sublabel_correct is False for outcome in outcomes]
-        sample = Sample(np.array([*scores, *sample.scores[:lost]]), np.array([*wrong, *sample.wrong[:lost]], bool))
-    recorded = [c.trial.number for c in task.params.sweep.trials.values() if c.trial]  # The log may be a new one.
+        sample = Sample(
+            np.array([*scores, *sample.scores[:lost]]), np.array([*wrong, *sample.wrong[:lost]], bool)
+        )
+    recorded = [c["trial"]["number"] for c in task.params.sweep.trials.values()]  # The log may be a new one.
     return plan_trial(
         sample,
         max([service.trials, *recorded]) + 1,
@@ -123,7 +132,9 @@ def _enter(home: Home, log: Log, before: Service, version: Version, note: str) -
             return "An alarm came during the training, so this version is dropped."
         for old in now.versions:
             if old.state in (State.ON_TRIAL, State.WAITING):
-                versions.move(connection, old, State.ABANDONED, "The teacher, prompt or classes have changed.")
+                versions.move(
+                    connection, old, State.ABANDONED, "The teacher, prompt or classes have changed."
+                )
         versions.create(connection, version, note)
     shelf.clear_out(home, _service(home, log))
     return f"Version {version.number} is {'on trial' if version.plan else 'not put on trial'}. {note}"

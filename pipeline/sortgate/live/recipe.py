@@ -28,14 +28,18 @@ def pin_snapshot(home: Home, snapshot: Snapshot) -> Task:
     path = home.folder.relative_to(home.workspace) / "snapshot.parquet"
     pinned = task and task.params.sources.get(SNAPSHOT_SOURCE)
     if pinned and pinned.path != path.as_posix():
-        raise SortgateError(f'{home.task} has a source "{SNAPSHOT_SOURCE}" of its own. Rename it in params.yaml.')
+        raise SortgateError(
+            f'{home.task} has a source "{SNAPSHOT_SOURCE}" of its own. Rename it in params.yaml.'
+        )
     snapshots.write(snapshot, path, columns, home.classes.kind)
     pin, files = Pin(path=path.as_posix(), sha256=sha256_file(path)), {}
     if task:
         params = starting.load_params(text)
         section = params["tasks"][home.task]
         section["sources"][SNAPSHOT_SOURCE] = pin.model_dump(exclude_defaults=True)
-        section["dataset"]["train_only"] = [*dict.fromkeys([*task.params.dataset.train_only, SNAPSHOT_SOURCE])]
+        section["dataset"]["train_only"] = [
+            *dict.fromkeys([*task.params.dataset.train_only, SNAPSHOT_SOURCE])
+        ]
         files[str(PARAMS)] = starting.dump_params(params)
     else:
         files[str(PARAMS)] = starting.with_task(text, _first_params(home, snapshot, pin, columns))
@@ -66,12 +70,16 @@ def _first_params(home: Home, snapshot: Snapshot, pin: Pin, columns: ColumnSetti
     preset = home.settings.learn.preset or shape.preset(kind)
     if preset not in starting.presets():
         raise SortgateError(f"Set learn.preset in live.yaml to one of: {', '.join(starting.presets())}.")
-    rendered = starting.render(kind, preset, shape, name=home.task, pin=pin, columns=columns, risk_budget=budget)
+    rendered = starting.render(
+        kind, preset, shape, name=home.task, pin=pin, columns=columns, risk_budget=budget
+    )
     params = starting.load_params(rendered)
     section: Any = params["tasks"][home.task]
     section["sources"] = {SNAPSHOT_SOURCE: pin.model_dump(exclude_defaults=True)}
     dataset, finetune = section["dataset"], section["finetune"]
-    dataset.insert(1, "train_only", [SNAPSHOT_SOURCE], "`sortgate learn` pins this source, and trials certify.")
+    dataset.insert(
+        1, "train_only", [SNAPSHOT_SOURCE], "`sortgate learn` pins this source, and trials certify."
+    )
     validation = 0 if finetune.get("probe") else 0.3
     dataset["split"].update(train=1 - validation, validation=validation, certification=0, test=0)
     if kind == "tag":

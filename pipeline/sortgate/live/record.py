@@ -10,11 +10,11 @@ from sortgate.live.log.versions import Version
 from sortgate.live.recipe import PARAMS
 from sortgate.project import registry
 from sortgate.project.runs import Run
-from sortgate.project.tools import dvc, git, has_identity, succeeds
-from sortgate.project.workspace.scaffold import STAND_IN, written
+from sortgate.project.tools import dvc, git, identity, succeeds
+from sortgate.project.workspace.scaffold import written
 from sortgate.project.workspace.starting import dump_params, load_params
 from sortgate.runtime.bundle import MANIFEST, model_digest
-from sortgate.task import Paths, Task
+from sortgate.task import Paths, Task, load_tasks
 
 
 class DvcWorkshop:
@@ -30,7 +30,8 @@ class DvcWorkshop:
             params = load_params(PARAMS.read_text("utf-8"))
             params["tasks"][home.task]["sweep"]["trials"] = {version.model: asdict(version.claims)}
             with written(Path(), {str(PARAMS): dump_params(params)}):
-                message = f"Put version {version.number} of {home.task} into service"
+                load_tasks()
+            message = f"Put version {version.number} of {home.task} into service"
             commit = _reproduce(home.task, message)
             tag = tag_in_production(home.task, commit, message, version.number)
         with log.write() as connection:
@@ -59,5 +60,5 @@ def _reproduce(task: str, message: str) -> str:
     names = [str(name) for name in own if Path(str(name)).exists()]
     git("add", "--", *names)
     if not succeeds("diff", "--cached", "--quiet", "--", *names):
-        git(*() if has_identity() else STAND_IN, "commit", "--only", "--message", message, "--", *names)
+        git(*identity(), "commit", "--only", "--message", message, "--", *names)
     return git("rev-parse", "HEAD")

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from sortgate.live.answer import Answer
 from sortgate.live.dispatch import Arrival, Dispatcher, Due
+from sortgate.live.handback import hand_back
 from sortgate.live.home import open_home
 from sortgate.live.tending import Tender
 from sortgate.runtime.gate import as_documents, chunks
@@ -43,7 +44,7 @@ class Router:
 
         An answer is a class's name, a (type, subclass) pair, or a list of spans. Only the first one counts.
         """
-        return self._dispatcher.hand_back(request_id, answer)
+        return hand_back(self._dispatcher.home, self._dispatcher.log, request_id, answer)
 
     def close(self) -> None:
         """Ends a trial that is ready, and drops the calls that nobody waits for."""

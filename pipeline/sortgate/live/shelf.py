@@ -60,7 +60,9 @@ def certified(home: Home, version: Version) -> Path:
 
 def clear_out(home: Home, service: Service) -> None:
     """Of the models that can never serve."""
-    wanted = {_built(home, v.model) for v in service.versions if v.state in (*SERVED, State.ON_TRIAL, State.WAITING)}
+    wanted = {
+        _built(home, v.model) for v in service.versions if v.state in (*SERVED, State.ON_TRIAL, State.WAITING)
+    }
     for folder in set((home.folder / "versions").glob("built-*")) - wanted:
         shutil.rmtree(folder, ignore_errors=True)
 

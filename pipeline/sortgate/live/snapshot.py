@@ -59,7 +59,9 @@ def take(connection: Connection, home: Home, service: Service, *, withhold: bool
     if withhold:
         audits = audits[: min(int(_WITHHELD_SHARE * len(audits)), _WITHHELD_ROWS)]
     drawn = {row.digest for row in audits}
-    rows = sorted((row for row in by_text.values() if not withhold or row.digest not in drawn), key=lambda r: r.id)
+    rows = sorted(
+        (row for row in by_text.values() if not withhold or row.digest not in drawn), key=lambda r: r.id
+    )
     lost = requests.c.call.in_([Call.INVALID, Call.REFUSED]), requests.c.question == service.question
     among = requests.c.audited, requests.c.id.between(audits[-1].id if audits else last + 1, last)
     return Snapshot(
@@ -79,7 +81,9 @@ def write(snapshot: Snapshot, path: Path, columns: ColumnSettings, kind: str) ->
     records = [
         {field: record[field] for field in fields}
         for row in snapshot.rows
-        for record in _records(row, row.id in snapshot.validating, copies=2 if 0 < snapshot.since < row.id else 1)
+        for record in _records(
+            row, row.id in snapshot.validating, copies=2 if 0 < snapshot.since < row.id else 1
+        )
     ]
     span = pa.struct({"start": pa.int64(), "end": pa.int64(), "label": pa.string()})
     schema = pa.schema({field: pa.list_(span) if field == "spans" else pa.string() for field in fields})
@@ -106,7 +110,12 @@ def _records(row: Request, validates: bool, copies: int) -> Iterator[dict[str, o
 def _corrected(connection: Connection, home: Home, last_label: int) -> Iterator[Request]:
     """The latest first, each with the person's label in place of the teacher's."""
     query = select(requests, labels.c.answer.label("label")).join(labels, labels.c.request == requests.c.id)
-    standing = labels.c.queue == FIX, ~labels.c.withdrawn, labels.c.answer.is_not(None), labels.c.id <= last_label
+    standing = (
+        labels.c.queue == FIX,
+        ~labels.c.withdrawn,
+        labels.c.answer.is_not(None),
+        labels.c.id <= last_label,
+    )
     known = {choice.label for choice in home.classes.choices}
     for found in connection.execute(query.where(*standing).order_by(labels.c.id.desc())).mappings():
         row = Request(**{name: found[name] for name in requests.columns.keys()})  # noqa: SIM118

@@ -31,7 +31,7 @@ _IGNORED = f"""\
 """
 
 
-def check_start(classes: Path | None, teacher: str | None, *, labelled: bool) -> None:
+def check_start(classes: Path | None, teacher: str | None) -> None:
     """Before anything is written."""
     if not teacher or not teacher.strip():
         raise SortgateError("--classes needs --teacher: a model's name, python:MODULE:FUNCTION, or none.")
@@ -42,7 +42,12 @@ def check_start(classes: Path | None, teacher: str | None, *, labelled: bool) ->
 
 
 def start(
-    folder: Path, file: Path | None, teacher: str, name: str | None, preset: str | None, risk_budget: float | None
+    folder: Path,
+    file: Path | None,
+    teacher: str,
+    name: str | None,
+    preset: str | None,
+    risk_budget: float | None,
 ) -> str:
     """Returns what to tell the user."""
     check_options(preset, risk_budget)
@@ -65,17 +70,21 @@ def start(
     if preset and classes.kind not in starting.presets()[preset]:
         raise SortgateError(f"The {preset} preset is not for a {classes.kind} task. Leave out --preset.")
 
-    files = _files(name, classes, teacher, preset, risk_budget or 0.05)
+    files = task_files(name, classes, teacher, preset, risk_budget or 0.05)
     if exists:
         with scaffold.written(folder, files):
             done = f"Gave {name} a teacher, in {folder / LIVE / name}, which is yours to commit."
     else:
         check_vacant(folder)
         files |= {"params.yaml": starting.without_tasks(), **definition.generated_files([])}
-        scaffold.create(folder, files | missing_attributes(folder, []), f"Start a sortgate workspace for {name}")
+        scaffold.create(
+            folder, files | missing_attributes(folder, []), f"Start a sortgate workspace for {name}"
+        )
         done = f"Made the workspace {folder}. The settings, classes and prompt are in {Path(LIVE, name)}."
     things = "span labels" if classes.kind == "tag" else "classes"
-    return "\n".join([f"{name}: {len(classes.choices):,} {things}. {done} Next:", *_next_steps(folder, teacher)])
+    return "\n".join(
+        [f"{name}: {len(classes.choices):,} {things}. {done} Next:", *_next_steps(folder, teacher)]
+    )
 
 
 def _default_name(folder: Path) -> str:
@@ -83,9 +92,13 @@ def _default_name(folder: Path) -> str:
     return name if name[:1].isalpha() else "task"
 
 
-def _files(name: str, classes: Classes, teacher: str, preset: str | None, budget: float) -> dict[str, str]:
+def task_files(
+    name: str, classes: Classes, teacher: str, preset: str | None, budget: float
+) -> dict[str, str]:
     templates = resources.files(__package__) / "templates"
-    template = jinja2.Template(templates.joinpath("live.yaml.jinja").read_text("utf-8"), keep_trailing_newline=True)
+    template = jinja2.Template(
+        templates.joinpath("live.yaml.jinja").read_text("utf-8"), keep_trailing_newline=True
+    )
     plain = re.fullmatch(r"[A-Za-z][\w./:-]*\w", teacher) and teacher.lower() not in ("null", "true", "false")
     model = NO_TEACHER if teacher.lower() == NO_TEACHER else teacher if plain else json.dumps(teacher)
     own = {
@@ -94,7 +107,9 @@ def _files(name: str, classes: Classes, teacher: str, preset: str | None, budget
         PROMPT: templates.joinpath(f"{classes.kind}.prompt.jinja").read_text("utf-8"),
         ".gitignore": _IGNORED,
     }
-    return {f"{LIVE}/{name}/{file}": text for file, text in own.items()} | {f"{LIVE}/.gitignore": "/learn.lock\n"}
+    return {f"{LIVE}/{name}/{file}": text for file, text in own.items()} | {
+        f"{LIVE}/.gitignore": "/learn.lock\n"
+    }
 
 
 def _trained_classes(folder: Path, task: Task) -> Classes:
@@ -108,7 +123,9 @@ def _trained_classes(folder: Path, task: Task) -> Classes:
             rows = read_cleaned(sources, task.params, lambda _: None).rows
     pairs = {(span.label, "") for row in rows for span in row.spans or ()}
     pairs |= {(row.label, sublabel) for row in rows if row.label for sublabel in ("", row.sublabel or "")}
-    return Classes(task.params.kind, tuple(Choice(label, sublabel or None) for label, sublabel in sorted(pairs)))
+    return Classes(
+        task.params.kind, tuple(Choice(label, sublabel or None) for label, sublabel in sorted(pairs))
+    )
 
 
 def _fitting(given: Classes | None, trained: Classes, name: str) -> Classes:

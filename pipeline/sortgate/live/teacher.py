@@ -104,7 +104,9 @@ class ChatTeacher:
             detail = "The server's reply is no chat completion. Check OPENAI_BASE_URL."
             raise AttemptError(detail, maybe_billed=True) from error
         match body.get("usage"):
-            case {"prompt_tokens": int(read), "completion_tokens": int(written)} if 0 <= read + written < 2**31:
+            case {"prompt_tokens": int(read), "completion_tokens": int(written)} if (
+                0 <= read + written < 2**31
+            ):
                 usd = self._settings.prices.of(read, written)
                 return replace(reply, truncated=truncated, input_tokens=read, output_tokens=written, usd=usd)
         return replace(reply, truncated=truncated, usd=self.most_usd(title, text))
@@ -125,9 +127,16 @@ class ChatTeacher:
             )
             return response.content
         except openai.APIStatusError as error:
-            status, said = error.status_code, error.body.get("message") if isinstance(error.body, dict) else ""
+            status, said = (
+                error.status_code,
+                error.body.get("message") if isinstance(error.body, dict) else "",
+            )
             # A refusal of the key may quote a part of it.
-            said = "Check OPENAI_API_KEY." if status == 401 else str(said or "").replace(self._key or "\0", "***")
+            said = (
+                "Check OPENAI_API_KEY."
+                if status == 401
+                else str(said or "").replace(self._key or "\0", "***")
+            )
             raise AttemptError(
                 f"The server answered {status}. {said[:300]}".strip(),
                 retry=status in (408, 409, 429) or status >= 500,
@@ -136,7 +145,9 @@ class ChatTeacher:
             ) from error
         except openai.APIConnectionError as error:
             cause = type(error.__cause__).__name__
-            detail = f"The connection to {self._client.base_url.host} failed ({cause}). Check OPENAI_BASE_URL."
+            detail = (
+                f"The connection to {self._client.base_url.host} failed ({cause}). Check OPENAI_BASE_URL."
+            )
             raise AttemptError(detail, maybe_billed=cause != "ConnectError") from error
 
     def _read(self, reply: dict[str, Any], finish: str | None, message: str) -> Reply:
@@ -173,7 +184,11 @@ class FunctionTeacher:
     """It is given the whole text. A plain function runs in a thread, which a timeout cannot stop."""
 
     def __init__(self, home: Home, function: Callable[[str], Any]) -> None:
-        self._function, self._classes, self._usd = function, home.classes, home.settings.teacher.prices.of(0, 0)
+        self._function, self._classes, self._usd = (
+            function,
+            home.classes,
+            home.settings.teacher.prices.of(0, 0),
+        )
         self._threads = ThreadPoolExecutor(home.settings.teacher.concurrency, "sortgate-teacher")
 
     def most_usd(self, title: str, text: str) -> float:

@@ -8,6 +8,8 @@ import threading
 import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from importlib.util import find_spec
+from typing import Self
 
 from sortgate.errors import SortgateError
 from sortgate.live import due
@@ -24,19 +26,35 @@ _logger = logging.getLogger("sortgate")
 
 
 class Tender:
-    """Closing it closes its dispatcher."""
+    """`with` starts it and closes it, and its dispatcher too."""
 
     def __init__(self, dispatcher: Dispatcher, learn: bool = False) -> None:
         self._dispatcher, self._home, self._learns = dispatcher, dispatcher.home, learn
+        if learn and not find_spec("torch"):
+            dispatcher.close()
+            raise SortgateError(
+                '--learn needs the "train" extra. Install sortgate again, as "sortgate[train]".'
+            )
         self._retries: list[Future] = []
         self._learning: subprocess.Popen[bytes] | None = None
         self._learn_after = self._prune_after = 0.0
+        self.learning_log, self.learning_failed = self._home.folder / "learn.log", False
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sortgate-tending", daemon=True)
 
     @property
     def learning(self) -> bool:
         return bool(self._learning and self._learning.poll() is None)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, failure: type | None, *_: object) -> None:
+        self.close(finish=not failure)
+
+    def will_learn(self) -> bool:
+        return self.learning or due.has_work(self._home, self._dispatcher.log)
 
     def start(self) -> None:
         self._thread.start()
@@ -82,6 +100,7 @@ class Tender:
                 self._learn()
         if self._learning:
             self._learning.wait()
+            self._reap()
 
     def _run(self) -> None:
         said = None
@@ -99,13 +118,10 @@ class Tender:
         """In a process of its own, since training would hold up answers, and needs torch."""
         if self.learning:
             return
-        if self._learning and self._learning.returncode:
-            self._learn_after = time.monotonic() + _AFTER_FAILURE_SECONDS
-            _logger.error("Learning failed; see %s. It is tried again later.", self._home.folder / "learn.log")
-        self._learning = None
+        self._reap()
         if time.monotonic() < self._learn_after or not due.has_work(self._home, self._dispatcher.log):
             return
-        with (self._home.folder / "learn.log").open("ab") as output:
+        with self.learning_log.open("ab") as output:
             self._learning = subprocess.Popen(
                 [sys.executable, "-P", "-m", "sortgate", "learn", "--task", self._home.task],
                 cwd=self._home.workspace,
@@ -115,3 +131,10 @@ class Tender:
             )
         with suppress(AttributeError, OSError):  # Windows has no such priority.
             os.setpriority(os.PRIO_PROCESS, self._learning.pid, _NICENESS)
+
+    def _reap(self) -> None:
+        if self._learning:
+            self.learning_failed, self._learning = bool(self._learning.returncode), None
+            if self.learning_failed:
+                self._learn_after = time.monotonic() + _AFTER_FAILURE_SECONDS
+                _logger.error("Learning failed; see %s.", self.learning_log)

@@ -52,7 +52,9 @@ def conclude(home: Home, log: Log) -> Version | None:
         return None
     with log.read() as connection:
         audits = list(find(connection, _of_trial(candidate)))
-    certificate = judge_trial(candidate.trial_plan, sample_of(open_bundle(shelf.built(home, candidate)), audits))
+    certificate = judge_trial(
+        candidate.trial_plan, sample_of(open_bundle(shelf.built(home, candidate)), audits)
+    )
     judged, claim = replace(candidate, certificate=asdict(certificate)), certificate.answer
     rival = _accepted_by(home, service.gate, audits) if service.gate else 0
     note = f"It accepted {claim.accepted:,} of {claim.rows:,} audits, and differed on {claim.errors:,}."

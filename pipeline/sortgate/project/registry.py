@@ -7,7 +7,7 @@ import time
 import unicodedata
 
 from sortgate.project.runs import Run
-from sortgate.project.tools import git
+from sortgate.project.tools import git, identity
 from sortgate.task import Paths
 
 _UNTAGGABLE = re.compile(r"[^A-Za-z0-9_./-]|^-|(^|/)\.|\.\.|\.lock/")
@@ -22,7 +22,7 @@ def in_production(task: str) -> Run | None:
     return next((version for version in versions(task) if version.commit == commit), assignments[-1])
 
 
-def plan_tags(task: str, run: Run) -> dict[str, str]:
+def plan_tags(task: str, run: Run, least_major: int = 1) -> dict[str, str]:
     """The tags that put the run's model in prod, with their commits. A model keeps its first version."""
     bundle, earlier = Paths(task).bundle, versions(task)
     counters = [int(tag.name.rpartition("#")[2]) for tag in _tags(task, r"[@#].*#\d+")]
@@ -30,12 +30,13 @@ def plan_tags(task: str, run: Run) -> dict[str, str]:
     if known := next((version for version in earlier if version.digest(bundle) == run.digest(bundle)), None):
         return {assignment: str(known.commit)}
     major = max((int(version.name.rpartition("@v")[2].partition(".")[0]) for version in earlier), default=0)
-    return dict.fromkeys((f"{artifact(task)}@v{major + 1}.0.0", assignment), str(run.commit))
+    name = f"{artifact(task)}@v{max(major + 1, least_major)}.0.0"
+    return dict.fromkeys((name, assignment), str(run.commit))
 
 
 def create_tag(name: str, commit: str, message: str) -> None:
     time.sleep(1 - time.time() % 1)  # GTO orders tags by their time, in whole seconds.
-    git("tag", "--annotate", "--message", message, name, commit)
+    git(*identity(), "tag", "--annotate", "--message", message, name, commit)
 
 
 def versions(task: str) -> list[Run]:

@@ -31,6 +31,11 @@ def has_identity(folder: Path = Path()) -> bool:
     return succeeds("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT", folder=folder)
 
 
+def identity(folder: Path = Path()) -> tuple[str, ...]:
+    """Options that let git commit and tag where nobody has told it a name, as on a server."""
+    return () if has_identity(folder) else ("-c", "user.name=sortgate", "-c", "user.email=sortgate@localhost")
+
+
 def _run(arguments: tuple[str, ...], folder: Path, stdin: str) -> subprocess.CompletedProcess[str]:
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     try:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from sortgate.errors import SortgateError
 from sortgate.live.labelling import Labelling
@@ -95,7 +95,11 @@ def admit(log: Log, rows: Sequence[Request], service: Service) -> None:
         first = versions.last_request(connection) + 1
         connection.execute(about.update().values(last_request=first + len(rows) - 1))
         now = versions.read_service(connection, service.question)
-        if (candidate := now.candidate) and service.candidate and candidate.number == service.candidate.number:
+        if (
+            (candidate := now.candidate)
+            and service.candidate
+            and candidate.number == service.candidate.number
+        ):
             plan = candidate.trial_plan
             enrolled = [row for row in rows if row.audited and row.call][: plan.rows - candidate.trial_audits]
             versions.update(connection, candidate.number, trial_audits=candidate.trial_audits + len(enrolled))
@@ -124,7 +128,7 @@ def settle(log: Log, request_id: int, reply: Reply, hold: totals.Hold | None = N
             hold.release(connection)
         if reply.call not in (*OPEN, Call.CACHED):
             cost = {name: vars(reply)[name] for name in ("input_tokens", "output_tokens", "usd")}
-            totals.add(connection, hold.day if hold else totals.day_of(time.time()), None, cost | {"calls": 1})
+            totals.add(connection, hold.day if hold else totals.today(), None, cost | {"calls": 1})
         if before.call not in OPEN:
             return before
         after = _replied(before, reply)
@@ -145,7 +149,9 @@ def change(connection: Connection, before: Request, after: Request) -> None:
 def reopen(log: Log, row: Request, title: str, text: str) -> None:
     """For an input that is asked again, after a failure."""
     with log.write() as connection:
-        connection.execute(_UPDATE.where(requests.c.call.in_(OPEN)), {"which": row.id, "title": title, "text": text})
+        connection.execute(
+            _UPDATE.where(requests.c.call.in_(OPEN)), {"which": row.id, "title": title, "text": text}
+        )
 
 
 def claim_retries(log: Log, question: str, limit: int) -> list[Request]:
@@ -159,6 +165,11 @@ def claim_retries(log: Log, question: str, limit: int) -> list[Request]:
         lease = {"retry_at": time.time() + _LEASE_SECONDS}
         connection.execute(requests.update().where(requests.c.id.in_(row.id for row in rows)), lease)
     return rows
+
+
+def count_owed(connection: Connection, question: str) -> int:
+    owed = requests.c.retry_at.is_not(None), requests.c.question == question
+    return connection.scalar(select(func.count()).where(*owed)) or 0
 
 
 def read_request(connection: Connection, request_id: int) -> Request:

@@ -23,6 +23,10 @@ def day_of(moment: float) -> int:
     return int(moment // DAY_SECONDS)
 
 
+def today() -> int:
+    return day_of(time.time())
+
+
 def add(connection: Connection, day: int, version: int | None, counts: Mapping[str, float]) -> None:
     place = {"day": day, "version": version or 0}
     if rows := [place | {"name": name, "value": value} for name, value in counts.items() if value]:
@@ -58,7 +62,7 @@ class Hold:
 
 def hold(log: Log, usd: float, daily_usd: float | None, daily_calls: int | None) -> Hold | None:
     """None if the call could pass a cap."""
-    day = day_of(time.time())
+    day = today()
     with log.write() as connection:
         spent = read(connection, day=day, version=0)
         if daily_usd is not None and spent["usd"] + spent["held_usd"] + usd > daily_usd + 1e-9:

@@ -59,9 +59,15 @@ def export(log: Log, path: Path) -> int:
         import pyarrow.parquet as pq
 
     types = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), str: pa.string()}
-    kept = [column for column in requests.columns if column.name not in ("key", "digest", "retry_at", "rejections")]
+    kept = [
+        column
+        for column in requests.columns
+        if column.name not in ("key", "digest", "retry_at", "rejections")
+    ]
     schema = pa.schema({column.name: types[column.type.python_type] for column in kept})
-    schema = schema.set(0, pa.field("request_id", pa.int64())).set(1, pa.field("time", pa.timestamp("ms", "UTC")))
+    schema = schema.set(0, pa.field("request_id", pa.int64())).set(
+        1, pa.field("time", pa.timestamp("ms", "UTC"))
+    )
 
     def steps() -> Iterator[list[tuple]]:
         with log.read() as connection:

@@ -45,24 +45,19 @@ def init(
     encoding: str | None = None,
 ) -> str:
     """Returns what to tell the user."""
-    if risk_budget is not None and not 0 < risk_budget < 1:
-        raise SortgateError(
-            f"--risk-budget is a share between 0 and 1, such as 0.05 for 5%, not {risk_budget:g}."
-        )
-    if preset and preset not in starting.presets():
-        raise SortgateError(f'There is no preset "{preset}". Choose from: {", ".join(starting.presets())}.')
+    check_options(preset, risk_budget)
     if data:
         pin = pin_source(data, folder, encoding)
     elif corpus := known_corpora().get(preset or ""):
         pin, data, name = corpus.PIN, corpus.PIN.hub, name or preset
     else:
         raise SortgateError("Name your labelled data with --from DATA.")
-    name = _valid_name(name or default_name(pin))
+    name = valid_name(name or default_name(pin))
     scaffold.recover(folder)
     if adding := definition.is_workspace(folder):
         _check_new_task(folder, name)
     else:
-        _check_vacant(folder)
+        check_vacant(folder)
     _check_outputs(folder, name, pin)
 
     with fetched(pin, folder, data) as source:
@@ -113,6 +108,15 @@ def init(
     return "\n".join([summary, "", f"{done} Next:", *_next_steps(folder, name, adding)])
 
 
+def check_options(preset: str | None, risk_budget: float | None) -> None:
+    if risk_budget is not None and not 0 < risk_budget < 1:
+        raise SortgateError(
+            f"--risk-budget is a share between 0 and 1, such as 0.05 for 5%, not {risk_budget:g}."
+        )
+    if preset and preset not in starting.presets():
+        raise SortgateError(f'There is no preset "{preset}". Choose from: {", ".join(starting.presets())}.')
+
+
 def _with_encoding(params: str, name: str, encoding: str) -> str:
     loaded = starting.load_params(params)
     loaded["tasks"][name]["dataset"].insert(1, "encodings", {"data": encoding})
@@ -124,7 +128,7 @@ def _task_params(params: str, name: str) -> TaskParams:
     return Kind(section["kind"]).params.model_validate(section)
 
 
-def _valid_name(name: str) -> str:
+def valid_name(name: str) -> str:
     try:
         return TypeAdapter(Name).validate_python(name)
     except ValidationError as error:
@@ -150,7 +154,7 @@ def _check_outputs(folder: Path, name: str, pin: Pin) -> None:
             )
 
 
-def _check_vacant(folder: Path) -> None:
+def check_vacant(folder: Path) -> None:
     for name in ("params.yaml", *definition.generated_files([])):
         if (folder / name).exists():
             raise SortgateError(

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sortgate.errors import SortgateError
 from sortgate.export.publish import without_login
-from sortgate.project.tools import git, has_identity, succeeds
+from sortgate.project.tools import git, identity, succeeds
 
 # What `dvc init` writes, less its analytics. Running it would also stage files in the user's index.
 _SUPPORT = {
@@ -21,7 +21,6 @@ _SUPPORT = {
     ".dvcignore": "__pycache__\n",
     ".gitignore": "/.venv/\n/dvc_plots/\n",
 }
-_STAND_IN = ("-c", "user.name=sortgate", "-c", "user.email=sortgate@localhost")
 WORKFLOW = ".github/workflows/sortgate.yaml"
 _JOURNAL = ".sortgate-init"
 """What `create` is about to write. It is there only until the commit."""
@@ -73,8 +72,7 @@ def create(folder: Path, files: Mapping[str, str], message: str) -> Path:
             run("init")
         undo.callback(works, "rm", "--cached", "--force", "--ignore-unmatch", "--", *files)
         run("add", "--force", "--", *files)
-        identity = () if has_identity(folder) else _STAND_IN
-        run(*identity, "commit", "--only", "--message", message, "--", *files)
+        run(*identity(folder), "commit", "--only", "--message", message, "--", *files)
         undo.pop_all()
     (folder / _JOURNAL).unlink()
     return Path(run("rev-parse", "--show-toplevel"))

@@ -68,6 +68,13 @@ def render(
     )
 
 
+def without_tasks() -> str:
+    """The params.yaml of a workspace that has no labels yet."""
+    template = (_PRESETS / "params.yaml.jinja").read_text("utf-8")
+    shared = template.partition("#}\n")[2].partition("\ntasks:")[0]
+    return f"{shared}\ntasks: {{}}\n"
+
+
 def with_task(params: str, addition: str) -> str:
     """Add the tasks of one params.yaml to another, keeping the comments of both."""
     merged, tasks = load_params(params), load_params(addition)["tasks"]

@@ -1,0 +1,108 @@
+"""`sortgate route`."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sortgate.cli.common import TaskOption, column_option, say
+from sortgate.cli.predict import EncodingOption, InputsArgument, OutputOption, StdinFormatOption, input_paths
+from sortgate.errors import needs
+from sortgate.runtime.records import Form
+
+if TYPE_CHECKING:
+    from sortgate.live.answer import Answer
+
+LearnOption = Annotated[bool, typer.Option("--learn", help="Run `sortgate learn` whenever it is due.")]
+
+
+def route(
+    inputs: InputsArgument = None,
+    output: OutputOption = None,
+    learn: LearnOption = False,
+    task: TaskOption = None,
+    stdin_format: StdinFormatOption = None,
+    text_column: Annotated[str | None, column_option("The text.")] = None,
+    title_column: Annotated[str | None, column_option("A title, which the teacher reads too.")] = None,
+    id_column: Annotated[str | None, column_option("Names each answer.")] = None,
+    encoding: EncodingOption = None,
+) -> None:
+    """Answer each input, by the gate or else the teacher. Run it again to go on where it stopped."""
+    with needs("live", "sortgate route"):
+        from sortgate.cli.batch import STDIN, InputFeed, check_output
+        from sortgate.inputs.reader import bundle_columns
+        from sortgate.live import backlog
+        from sortgate.live.dispatch import Dispatcher
+        from sortgate.live.home import open_home
+        from sortgate.live.tending import Tender
+        from sortgate.runtime.model import form_of
+
+    paths, home = input_paths(inputs, stdin_format), open_home(task=task)
+    given = {"text": text_column, "id": id_column} | ({} if title_column else {"title": None})
+    columns = bundle_columns(home.pipeline_bundle, given, encoding=encoding)
+    columns = replace(columns, title=title_column or columns.title)
+    feed = InputFeed(paths, columns, stdin_format.value if stdin_format else None, form_of(home.classes.kind))
+    check_output(output, feed, home.pipeline_bundle)
+
+    tally = _Tally()
+    with Tender(dispatcher := Dispatcher(home), learn) as tender:
+        if STDIN in paths:
+            answers = backlog.as_they_come(dispatcher, feed, feed.would_wait)
+        else:
+            answers = backlog.shuffled(dispatcher, feed)
+        _write(tally.count(answers), output, feed.form)
+        tally.report(output)
+        feed.report_failures()
+        if learn and tender.will_learn():
+            say(f"Every answer is written. Waiting for the training; see {tender.learning_log}.")
+    if feed.failures or tally.owed or tender.learning_failed:
+        raise typer.Exit(1)
+
+
+def _write(answers: Iterable[list["Answer"]], output: Path | None, form: Form) -> None:
+    from sortgate.cli.output import answer_fields, write_file, write_jsonl
+
+    if output:
+        write_file(output, answers, answer_fields(form))
+    elif sys.stdout.isatty():
+        from sortgate.cli.terminal import show_answers
+
+        show_answers(answers, form)
+    else:
+        write_jsonl(sys.stdout.buffer, answers, answer_fields(form))
+
+
+@dataclass
+class _Tally:
+    sources: Counter[str] = field(default_factory=Counter)
+    unanswered: Counter[str] = field(default_factory=Counter)
+    """By the last reason."""
+    owed: Counter[str | None] = field(default_factory=Counter)
+    """Those that another run may answer, by detail."""
+
+    def count(self, chunks: Iterable[list["Answer"]]) -> Iterator[list["Answer"]]:
+        from sortgate.live.answer import WORTH_ANOTHER_TRY
+
+        for answers in chunks:
+            self.sources.update(answer.source for answer in answers)
+            missing = [answer for answer in answers if answer.source == "none"]
+            self.unanswered.update(answer.reasons[-1] for answer in missing)
+            self.owed.update(answer.detail for answer in missing if answer.reasons[-1] in WORTH_ANOTHER_TRY)
+            yield answers
+
+    def report(self, output: Path | None) -> None:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in self.unanswered.most_common())
+        if self.sources.total() != 1 or output:
+            say(
+                f"{self.sources['gate']:,} answered by the gate, {self.sources['teacher']:,} by the teacher, "
+                f"{self.sources['none']:,} by neither{f' ({reasons})' if reasons else ''}."
+                f"{f' Wrote {output}.' if output else ''}"
+            )
+        for detail, _ in self.owed.most_common(1):
+            say(
+                f"error: {detail} The same command will ask for only the {self.owed.total():,} that are missing."
+            )
