@@ -55,6 +55,8 @@ def replay(
         print(page.headline(result))
         if "accuracy" in figures:
             print(
-                f"By the labels, {figures['accuracy']:.1%} of answers are right, and {figures['teacher_accuracy']:.1%} of the teacher's."
+                "{accuracy:.1%} of answers are right, and {teacher_accuracy:.1%} of the LLM's.".format(
+                    **figures
+                )
             )
     say(f"Wrote {output}.")

@@ -103,6 +103,4 @@ class _Tally:
                 f"{f' Wrote {output}.' if output else ''}"
             )
         for detail, _ in self.owed.most_common(1):
-            say(
-                f"error: {detail} The same command will ask for only the {self.owed.total():,} that are missing."
-            )
+            say(f"error: {detail} Run it again to ask for the {self.owed.total():,} that are missing.")

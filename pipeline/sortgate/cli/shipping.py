@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sortgate.cli.common import DataOption, Page, cell, say, warn
+from sortgate.cli.common import DataOption, Page, TaskOption, cell, say, warn
 from sortgate.errors import SortgateError, needs
 
 if TYPE_CHECKING:
@@ -60,20 +60,35 @@ def promote(
         _show(Page(markdown=False), results)
     if failed := [f"{result.task} {result.check}" for result in results if not result.passed]:
         raise SortgateError(f"{arm} was not promoted, and nothing changed. It fails: {', '.join(failed)}.")
-    _announce(f"Promoted {arm}", promote(run))
+    _announce(f"Promoted {arm}", shipment := promote(run))
+    _put_in_service(shipment)
 
 
 def rollback(
     revision: Annotated[
-        str, typer.Argument(metavar="REV", help="A version, as in TASK@v1.0.0, or a commit.")
-    ],
+        str | None,
+        typer.Argument(
+            metavar="[REV]",
+            help="A version, as in TASK@v1.0.0, or a commit. With a teacher, also a number from `status`, "
+            "or nothing for the version before.",
+        ),
+    ] = None,
+    task: TaskOption = None,
 ) -> None:
-    """Commit an earlier run's params, lock and metrics again, and put its model back in prod."""
+    """Put an earlier model back in prod: a live gate's version, or a run with its params and lock."""
+    if revision is None or _has_teacher():
+        with needs("live", "sortgate rollback"):
+            from sortgate.live.shipping import roll_back_live
+
+        if said := roll_back_live(revision, task):
+            print(said)
+            return
     with needs("experiments", "sortgate rollback"):
         from sortgate.project.promote import roll_back
         from sortgate.project.runs import find_run
 
-    _announce(f"Rolled back to {revision}", roll_back(find_run(revision)))
+    _announce(f"Rolled back to {revision}", shipment := roll_back(find_run(str(revision))))
+    _put_in_service(shipment)
 
 
 def publish(
@@ -88,6 +103,18 @@ def publish(
     pinned = publish(folder, location)
     say("Published; every file read back with its sha256.")
     print(pinned)
+
+
+def _has_teacher() -> bool:
+    return any(Path().glob("live/*/live.yaml"))
+
+
+def _put_in_service(shipment: "Shipment") -> None:
+    if _has_teacher():
+        from sortgate.live.shipping import follow
+
+        for line in follow(shipment.tags):
+            print(line)
 
 
 def _show(page: Page, results: list["Result"]) -> None:

@@ -1,4 +1,4 @@
-"""Decisions or answers as a table on a terminal. The columns have fixed shares, so that each chunk lines up."""
+"""Decisions or answers as a table on a terminal. The columns are fixed, so that each chunk lines up."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING

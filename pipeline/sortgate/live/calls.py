@@ -74,7 +74,7 @@ class Caller:
                 del self._flying[request.digest]
 
     async def _in_turn(self, request: Request) -> Settled:
-        """The slot is held until the reply is logged, so a kill loses no more replies than there are slots."""
+        """The slot is held until the reply is logged, so a kill loses at most one reply a slot."""
         queued_under = self._log_error
         async with self._slots:
             if self._log_error is not queued_under and self._log_error:

@@ -1,4 +1,4 @@
-"""What a person may do to the gate: approve, stop, roll back, or put in one that people's labels certified."""
+"""What a person may do to the gate: approve, stop, roll back, or put in one that labels certified."""
 
 from dataclasses import asdict
 
@@ -46,7 +46,7 @@ def check_return(service: Service, version: Version) -> None:
         raise SortgateError(f"Version {version.number} has never been in service, so it cannot return to it.")
     if (alarm := service.last_alarm) and version.number <= alarm.number:
         raise SortgateError(
-            f"Version {version.number} was certified before the last alarm, on traffic that has changed since. "
+            f"Version {version.number} was certified before the last alarm, on other traffic. "
             "Run `sortgate learn` for a new one."
         )
     _require_same_question(service, version)

@@ -64,5 +64,5 @@ def _answer(cells: Mapping[str, Any], kind: str) -> Any:
     if kind != "tag":
         return [cell_text(cells.get(name)).strip() for name in ("label", "sublabel")]
     with suppress(TypeError, ValueError, RecursionError):
-        return json.loads(cells["spans"] if "spans" in cells else "")
+        return json.loads(cells.get("spans", ""))
     return cells.get("spans")

@@ -1,4 +1,4 @@
-"""A task's folder under live/: its settings, classes and prompt, which together are the teacher's question."""
+"""A task's folder under live/: its settings, classes and prompt, which make up the teacher's question."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""A task's live.yaml. It is apart from params.yaml, since no stage reads it and no rollback should undo it."""
+"""A task's live.yaml. It is not in params.yaml: no stage reads it, and no rollback should undo it."""
 
 from typing import Annotated, Any, Self
 

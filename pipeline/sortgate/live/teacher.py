@@ -70,7 +70,7 @@ def _message(title: str, text: str, classes: Classes) -> str:
 
 
 class ChatTeacher:
-    """The prompt is the system's message and the input is the user's, so no text is ever part of a template."""
+    """The prompt is the system's message and the input is the user's, so no input is in a template."""
 
     def __init__(self, home: Home) -> None:
         with needs("teacher", "Calling an LLM"):

@@ -29,7 +29,8 @@ def spent(status: Status) -> str:
     made += f", of {tokens:,} tokens" * bool(tokens)
     if cost.usd is None or cost.usd_saved is None:
         return f"{made}, and {cost.calls_saved:,} were saved. Set teacher.prices in live.yaml to count money."
-    return f"{made}, for {dollars(cost.usd)}. {cost.calls_saved:,} were saved, or about {dollars(cost.usd_saved)}."
+    saved = f"{cost.calls_saved:,} were saved, or about {dollars(cost.usd_saved)}"
+    return f"{made}, for {dollars(cost.usd)}. {saved}."
 
 
 def audited(status: Status) -> str:

@@ -1,1 +1,1 @@
-"""The log: every request, the gate's versions, people's labels, and running totals, in SQLite or PostgreSQL."""
+"""The log: requests, versions, people's labels and running totals, in SQLite or PostgreSQL."""

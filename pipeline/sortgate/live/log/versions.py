@@ -37,7 +37,7 @@ class Version:
     number: int
     state: str
     question: str
-    """The one that its trial put to the teacher; or, if people certified it, the one that its monitor reads."""
+    """That of its trial; or, if people certified it, that of its monitor's audits."""
     model: str
     """Its `model_digest`."""
     location: str | None = None

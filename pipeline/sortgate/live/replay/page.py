@@ -20,11 +20,11 @@ _WINDOW_ROWS, _POINTS, _LEAST_ANSWERS = 500, 250, 100
 def headline(replay: Replay) -> str:
     figures = replay.figures()
     if figures["disagreement"] is None:
-        return f"No version answered any of these {figures['rows']:,} rows. More rows or a looser budget may help."
+        return f"The gate answered none of {figures['rows']:,} rows. More rows or a looser budget may help."
     return (
-        f"The gate would have saved {figures['saved']:.0%} of {figures['rows']:,} calls, and by the end accepts "
-        f"{figures['final_coverage']:.0%}. It differed from the teacher on {figures['disagreement']:.1%} of its "
-        f"answers, with a budget of {percent(replay.risk_budget)}."
+        f"The gate would have saved {figures['saved']:.0%} of {figures['rows']:,} calls, and by the end "
+        f"accepts {figures['final_coverage']:.0%}. It differed from the LLM on {figures['disagreement']:.1%} "
+        f"of its answers, with a budget of {percent(replay.risk_budget)}."
     )
 
 

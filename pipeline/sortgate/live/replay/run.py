@@ -1,4 +1,4 @@
-"""Run a replay in a temporary workspace. Training takes no time in it: no rows pass while a model is built."""
+"""Run a replay in a temporary workspace. No rows pass while a model is trained."""
 
 import io
 import runpy
