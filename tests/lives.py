@@ -21,7 +21,7 @@ from sortgate.runtime.bundle import model_digest
 from sortgate.runtime.certificate import Trial
 from sortgate.runtime.records import Document
 
-CLASSES = {"contract": {"lease": "", "supply": ""}, "invoice": "A bill", "letter": ""}
+TYPES = {"contract": {"lease": "", "supply": ""}, "invoice": "A bill", "letter": ""}
 SPANS = {"spans": ["number", "street", "city"]}
 
 
@@ -34,7 +34,7 @@ def truth(text):
     return f"contract / {name}" if name in ("lease", "supply") else name
 
 
-def make_home(folder: Path, classes=CLASSES, model="none", **settings) -> Home:
+def make_home(folder: Path, classes=TYPES, model="none", **settings) -> Home:
     """`settings` are those of live.yaml; the keys under `teacher` and `learn` are added to the usual ones."""
     for name, text in task_files("t", classes_from(classes), model, None, 0.05).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
