@@ -68,7 +68,7 @@ def _is_joined(label: str, known: set[str]) -> bool:
     if len(parts) < 2 or not all(map(str.strip, parts)):
         return False
     classes = [_key(part) in known for part in parts]
-    return all(classes) or (any(classes) and bool(re.search(r"\S#[^\s\d]", label)))
+    return all(classes) or (any(classes) and bool(re.search(r"\S#[^\s\d]|[|;]", label)))
 
 
 @cache

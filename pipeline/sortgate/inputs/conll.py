@@ -6,7 +6,7 @@ The first lines settle the layout for the whole file: which field is the token, 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice
 from statistics import mode
 from typing import BinaryIO
 
@@ -106,6 +106,7 @@ def _layout(head: list[str]) -> _Layout:
     if _mostly(len(f) > 1 and (" " not in f[-1] or bool(_TAG.fullmatch(f[-1]))) for f in tabbed):
         split = tabbed
     width = mode([len(f) for f in split if "O" in f] or [min(map(len, split))])
+    width = 4 if all(fields[1:3] == ["-X-", "_"] for fields in split) else width  # Label Studio's.
     table = [_padded(fields, width) for fields in map(_Layout(width=width).fields, lines)]
     numbered = width > 1 and all(_is_numbered(sentence) for sentence in sentences)
 
@@ -125,7 +126,16 @@ def _layout(head: list[str]) -> _Layout:
     elif tag is None and not numbered and any(_TAG.fullmatch(cell) for cell in columns[-1]):
         tag, width = max(width, 2) - 1, max(width, 2)
     numbered &= tag != 1
-    return _Layout(int(numbered or tag == 0), tag, width, style, numbered)
+    first = int(numbered or tag == 0)
+    words = (i for i, column in enumerate(columns) if first <= i != tag and not _locates(column, sentences))
+    return _Layout(next(words, first), tag, width, style, numbered)
+
+
+def _locates(column: tuple[str, ...], sentences: list[list[str]]) -> bool:
+    """Whether it holds numbers, offsets, or the id of each sentence, and so no tokens."""
+    cells = iter(column)
+    constant = all(len(set(islice(cells, len(sentence)))) == 1 for sentence in sentences)
+    return len(column) > len(sentences) and (constant or all(map(_WORD_NUMBER.fullmatch, column)))
 
 
 def _padded(fields: list[str], width: int) -> list[str]:

@@ -6,6 +6,7 @@ an annotation that was rejected, skipped or outvoted stays as a row that is `lef
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -24,6 +25,7 @@ BOOKKEEPING = frozenset(
 """The tools' own columns, which hold neither the text nor its label."""
 MARKS = frozenset(("id", "annotation_id", "answer", "_input_hash", "_view_id"))
 """The columns that say which annotations count."""
+_SPAN_KEYS = ("start", "end", "label", "labels")
 _PRODIGY_ANSWERS = {"accept": "", "reject": "rejected in Prodigy", "ignore": "ignored in Prodigy"}
 
 
@@ -144,7 +146,7 @@ def _one_annotation_each(table: Table, columns: Columns) -> Iterator[TableRow]:
             texts[id, *_spelt(row, columns, "text")].append(index)
     for indexes in (indexes for indexes in texts.values() if len(indexes) > 1):
         answers = {index: _answer(rows[index], columns) for index in indexes}
-        votes = Counter(answers.values())
+        votes = Counter(answers[index] for index in indexes if not _is_blank(rows[index], columns))
         used = max(indexes, key=lambda i: (rows[i].cells.get("ground_truth") is True, votes[answers[i]]))
         for index in set(indexes) - {used}:
             verdict = "agrees" if answers[index] == answers[used] else "disagrees with the one used"
@@ -160,6 +162,8 @@ def _judged(row: TableRow, tool: str, columns: Columns) -> TableRow:
         left_out = _PRODIGY_ANSWERS.get(answer or "accept", "not accepted in Prodigy")
         if columns.spans and cells.get("_view_id") == "ner":
             left_out = left_out or "a yes to one suggested span, which leaves the others unmarked"
+        if any(span.get("answer", "accept") != "accept" for span in _spans(row, columns)):
+            left_out = left_out or "one of its spans was rejected or ignored in Prodigy"
     else:
         annotated = bool(cell_text(cells.get("annotation_id")))
         left_out = "skipped in Label Studio" if cells.get("was_cancelled") is True else ""
@@ -175,15 +179,17 @@ def _spelt(row: TableRow, columns: Columns, field: str) -> list[str]:
 
 def _answer(row: TableRow, columns: Columns) -> str:
     """Equal for two annotations that say the same, in whatever order their spans were drawn."""
-    answer = _spelt(row, columns, "label") + _spelt(row, columns, "sublabel")
+    spans = [str([span.get(key) for key in _SPAN_KEYS]) for span in _spans(row, columns)]
+    return str(_spelt(row, columns, "label") + _spelt(row, columns, "sublabel") + sorted(spans))
+
+
+def _spans(row: TableRow, columns: Columns) -> Iterator[dict[str, Any]]:
     for name in columns.names().get("spans", ()):
-        try:
-            spans = structure(row.cells.get(column_key(name)))
-        except InputError:
-            spans = None
-        answer += sorted(
-            str([span.get(key) for key in ("start", "end", "label", "labels")])
-            for span in (spans if isinstance(spans, list) else ())
-            if isinstance(span, dict)
-        )
-    return str(answer)
+        with suppress(InputError):  # The row's record will say so.
+            if isinstance(spans := structure(row.cells.get(column_key(name))), list):
+                yield from (span for span in spans if isinstance(span, dict))
+
+
+def _is_blank(row: TableRow, columns: Columns) -> bool:
+    """An annotator may submit a text with no class chosen."""
+    return not columns.spans and set(_spelt(row, columns, "label")) <= {"None", "", "[]"}
