@@ -1,6 +1,7 @@
 """What a document yields, and what its formats share: decoding, a bounded text, and what makes a scan."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sortgate.inputs import limits
@@ -11,6 +12,7 @@ from sortgate.inputs.signatures import binary_format
 _MOST_BYTES_PER_CHAR = 4
 _SCAN_SHARE = 0.25
 _STAMP_CHARS = 300
+_PAGE_SQUARE_INCHES, _LOGO_SQUARE_INCHES = 97, 10
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,13 @@ def plain_content(data: bytes, encoding: str | None) -> Content:
 def is_scan(body_chars: int, pictured_pages: float) -> bool:
     """Whether pictures fill much of a page, with no more text on them than a stamp has."""
     return pictured_pages >= _SCAN_SHARE and body_chars < _STAMP_CHARS * pictured_pages
+
+
+def check_not_scanned(body_chars: int, picture_square_inches: Sequence[float]) -> None:
+    """Of a document that has no fixed pages. Logos and signatures are too small to count."""
+    pages = sum(area / _PAGE_SQUARE_INCHES for area in picture_square_inches if area > _LOGO_SQUARE_INCHES)
+    if (picture_square_inches and not body_chars) or is_scan(body_chars, pages):
+        raise scanned("The document holds pictures, with no text or only a stamp or a footer.")
 
 
 def scanned(what: str) -> InputError:

@@ -4,35 +4,20 @@ Metadata is left out, an HTML <title> and the names of attachments included: it 
 and a file's name often gives away its label.
 """
 
-import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from sortgate.inputs import limits
-from sortgate.inputs.content import Content, plain_content, scanned
+from sortgate.inputs.content import Content, plain_content
 from sortgate.inputs.hypertext import html_content
 from sortgate.inputs.mail import mail_content
 from sortgate.inputs.office import docx_content, odt_content, pptx_content
 from sortgate.inputs.pdf import pdf_content
-from sortgate.inputs.records import InputError, check_limit, require
+from sortgate.inputs.records import InputError, check_limit
+from sortgate.inputs.rtf import rtf_content
 from sortgate.inputs.signatures import UNREAD_DOCUMENTS
 
 _MOST_NESTED = 2
-
-
-def _rtf_content(data: bytes, encoding: str | None) -> Content:
-    striprtf = require("striprtf.striprtf", "RTF")
-    check_limit(len(data), limits.MAX_RTF_BYTES, "bytes")
-    if not data.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{\\rtf"):
-        raise InputError("The file is not RTF. Give it the suffix of its format.")
-    page = re.search(rb"\\ansicpg(\d+)", data[:1000])
-    markup = data.decode(f"cp{int(page[1]) or 1252}" if page else "cp1252", "replace")
-    # striprtf would add each link's hidden address to the text, by a search that takes cubic time.
-    text = striprtf.rtf_to_text(markup.replace("\\fldinst{", "\\fldinst {"))
-    if not text.strip() and "\\pict" in markup:
-        raise scanned("The document holds pictures and no text.")
-    # RTF spells an emoji as the two halves of a surrogate pair.
-    return Content(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip())
 
 
 def _docx_content(data: bytes, encoding: str | None, depth: int = 0) -> Content:
@@ -54,7 +39,7 @@ _EXTRACTORS: dict[str, Callable[[bytes, str | None], Content]] = {
     **dict.fromkeys([".odt", ".odp"], odt_content),
     **dict.fromkeys([".pptx", ".pptm", ".ppsx"], pptx_content),
     ".pdf": pdf_content,
-    ".rtf": _rtf_content,
+    ".rtf": rtf_content,
 }
 DOCUMENT_SUFFIXES = frozenset((*_EXTRACTORS, *UNREAD_DOCUMENTS, ".mbox"))
 

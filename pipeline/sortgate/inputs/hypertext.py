@@ -8,13 +8,15 @@ from typing import Any
 from sortgate.inputs import limits
 from sortgate.inputs.content import Content, TextBuffer, decode
 from sortgate.inputs.records import check_limit, require
-from sortgate.inputs.styles import Look, StyleSheet
+from sortgate.inputs.styles import Look, StyleSheet, is_for_screen
 
 _BLOCK = re.compile(
     "address|article|aside|blockquote|br|button|caption|dd|div|dt|figcaption|footer|h[1-6]|header|hr|legend"
     "|li|main|nav|option|p|pre|section|summary|td|th"
 )
-_NEVER_SHOWN = re.compile("script|style|template|title|datalist|noembed|noframes|rp|xml|ix:header|ix:hidden")
+_NEVER_SHOWN = re.compile(
+    "script|style|template|title|desc|datalist|iframe|noembed|noframes|rp|xml|ix:header|ix:hidden"
+)
 _EMPTY = ("embed", "source", "track", "wbr")
 """They hold nothing, but libxml2 would put what follows inside them."""
 _PIECE = re.compile(r".{1,65536}\s*", re.DOTALL)
@@ -59,7 +61,7 @@ class _Styles:
         self._css, self._inside = TextBuffer(), False
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
-        self._inside = tag == "style" and attributes.get("media", "all").lower() in ("", "all", "screen")
+        self._inside = tag == "style" and is_for_screen(attributes.get("media", ""))
 
     def end(self, tag: str) -> None:
         self._inside = False

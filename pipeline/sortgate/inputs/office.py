@@ -4,23 +4,25 @@ Elements are known by their local names, which the strict and the transitional f
 """
 
 import io
+import math
 import posixpath
+import re
+from array import array
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from sortgate.inputs import limits
 from sortgate.inputs.archives import chunks, open_zip
-from sortgate.inputs.content import Content, TextBuffer, is_scan, scanned
+from sortgate.inputs.content import Content, TextBuffer, check_not_scanned
 from sortgate.inputs.records import InputError, check_limit, require
 
 Embedded = Callable[[str, bytes], str]
 """From the name and the bytes of a document inside another, to its text."""
 
 _MARGINS = ("header", "footer", "footnotes", "endnotes")
-_PAGE_AREA = 7_560_000 * 10_692_000
-"""A4, in the units that OOXML measures pictures in."""
-_LARGE_PICTURE = 0.1
+_PER_INCH = {"": 914_400, "in": 1, "cm": 2.54, "mm": 25.4, "pt": 72, "pc": 6, "px": 96}
+_LENGTH = re.compile(rf"\s*(\d+\.?\d*)({'|'.join(_PER_INCH)})\s*")
 _MOST_LINKS = 200_000
 _OFF = ("0", "false", "off")
 
@@ -83,6 +85,12 @@ def _attribute(attributes: Mapping[str, str], name: str) -> str:
     return next((value for key, value in attributes.items() if key.endswith(f"}}{name}")), "")
 
 
+def _square_inches(*sides: str) -> float:
+    """OOXML gives lengths with no unit, and OpenDocument and Word's older drawings with one."""
+    lengths = (_LENGTH.fullmatch(side[:50]) for side in sides)
+    return math.prod(float(found[1]) / _PER_INCH[found[2]] if found else 0 for found in lengths)
+
+
 class _Target:
     """Takes a parser's events, less those within an element for which `opened` returned False."""
 
@@ -142,7 +150,7 @@ class _OfficeText(_Target):
         super().__init__()
         self.text, self._chunk_text = TextBuffer(), chunk_text
         self._in_text = self._hidden = False
-        self.written, self.pictures, self.pictured_pages, self._frame = 0, 0, 0.0, 0.0
+        self.written, self.pictures, self._frame = 0, array("d"), 0.0
 
     def opened(self, name: str, attributes: Mapping[str, str]) -> bool:
         self._in_text = name == "t"
@@ -153,10 +161,12 @@ class _OfficeText(_Target):
         elif name == "altChunk":
             self._write(f"\n{self._chunk_text(_attribute(attributes, 'id'))}")
         elif name == "extent":
-            self._frame = float(attributes.get("cx", 0)) * float(attributes.get("cy", 0)) / _PAGE_AREA
+            self._frame = _square_inches(attributes.get("cx", ""), attributes.get("cy", ""))
+        elif name == "shape":
+            style = dict(re.findall(r"(?<![\w-])(width|height):([^;]*)", attributes.get("style", "")[:1000]))
+            self._frame = _square_inches(style.get("width", ""), style.get("height", ""))
         elif name in ("blip", "imagedata"):
-            self.pictures += 1
-            self.pictured_pages += self._frame * (self._frame > _LARGE_PICTURE)
+            self.pictures.append(self._frame)
             self._frame = 0.0
         return name not in self._UNREAD and not (name == "sld" and attributes.get("show") in _OFF)
 
@@ -172,10 +182,6 @@ class _OfficeText(_Target):
         self.text.write(text)
         self.written += len(text.strip())
 
-    def check_not_scanned(self) -> None:
-        if (self.pictures and not self.written) or is_scan(self.written, self.pictured_pages):
-            raise scanned("The document holds pictures, with no text or only a stamp or a footer.")
-
 
 class _OpenDocumentText(_Target):
     _UNREAD = frozenset(("tracked-changes", "annotation", "title", "desc", "binary-data", "note-citation"))
@@ -183,14 +189,18 @@ class _OpenDocumentText(_Target):
 
     def __init__(self) -> None:
         super().__init__()
-        self.text, self._paragraphs, self.pictures = TextBuffer(), 0, 0
+        self.text, self._paragraphs, self.pictures, self._frame = TextBuffer(), 0, array("d"), 0.0
 
     def opened(self, name: str, attributes: Mapping[str, str]) -> bool:
         if name in self._UNREAD or (name == "section" and _attribute(attributes, "display") == "none"):
             return False
         self.text.write(self._MARKS.get(name, ""))
         self._paragraphs += name in ("p", "h")
-        self.pictures += name == "image"
+        if name == "frame":
+            self._frame = _square_inches(_attribute(attributes, "width"), _attribute(attributes, "height"))
+        elif name == "image":
+            self.pictures.append(self._frame)
+            self._frame = 0.0
         return True
 
     def closed(self, name: str) -> None:
@@ -207,7 +217,7 @@ def docx_content(data: bytes, embedded: Embedded) -> Content:
     links = package.links(main := package.main_part("word/"))
     reader = _OfficeText(lambda id: embedded(links[id][1], package.read(links[id][1])))
     package.parse(main, reader)
-    reader.check_not_scanned()
+    check_not_scanned(reader.written, reader.pictures)
     for kind, part in links.values():
         if kind in _MARGINS:
             package.parse(part, reader)
@@ -222,7 +232,7 @@ def pptx_content(data: bytes, encoding: str | None = None) -> Content:
     for slide in slides.attributes:
         if link := links.get(_attribute(slide, "id")):  # Sections list the slides again, with no link.
             package.parse(link[1], reader)
-    reader.check_not_scanned()
+    check_not_scanned(reader.written, reader.pictures)
     return Content(reader.text.take().strip())
 
 
@@ -232,8 +242,7 @@ def odt_content(data: bytes, encoding: str | None = None) -> Content:
     if package.has("META-INF/manifest.xml") and b"encryption-data" in package.read("META-INF/manifest.xml"):
         raise InputError("The file has a password. Save it again with none.", "encrypted")
     package.parse("content.xml", body)
-    if not (text := body.text.take().strip()) and body.pictures:
-        raise scanned("The document holds pictures and no text.")
+    check_not_scanned(len(text := body.text.take().strip()), body.pictures)
     if package.has("styles.xml"):
         package.parse("styles.xml", margins)
     return Content((text + margins.text.take()).strip())
