@@ -90,7 +90,7 @@ def _records(folder: Path, columns: inputs.Columns, tell: Tell) -> Iterator[inpu
         if record.is_document and columns.labelled and not record.label and not record.problem:
             remarks["Read as one unlabelled text, being no table and in no type's folder"].append(name)
         elif record.doubt:
-            remarks["Read as one text each, though they look like tables"].append(name)
+            remarks["Read as one text each, though they look like tables or mailboxes"].append(name)
         elif record.note:
             remarks["Read without their attachments or scanned pages"].append(name)
         yield record

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from sortgate.inputs.table import Table
 SEPARATORS = ",;\t|"
 _QUOTE_REMEDY = 'Put the whole cell in quotes, and double each quote inside it ("").'
 _MOST_LINES_COMPARED = 1000
+_NAME = re.compile(r" ?[^\W\d][\w.-]*")
 
 
 def open_csv(stream: BinaryIO, name: str, columns: Columns, separators: str = SEPARATORS) -> Table:
@@ -40,9 +42,13 @@ def tabular_header(lines: list[str], columns: Columns) -> list[str] | None:
     alone = cells == [columns.text] and best.header.index == 0
     if best.header.matches and (len(cells) > 1 or alone) and regular > len(body) / 2:
         return cells
+    if sum(bool(cell.strip()) for cell in cells) < 2:  # As in "Dear Sir,".
+        return None
+    if regular == len(body) > best.spaced and not best.header.index and all(map(_NAME.fullmatch, cells)):
+        return cells
     # A letter's lines may all hold a comma, but with a space after it.
     prose = best.separator != "\t" and any(cell.startswith(" ") for cell in cells)
-    return cells if len(cells) > 1 and not prose and regular >= max(0.9 * len(best.head) - 3, 2) else None
+    return cells if not prose and regular >= max(0.9 * len(best.head) - 3, 2) else None
 
 
 class _QuoteError(InputError):

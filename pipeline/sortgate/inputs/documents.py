@@ -1,8 +1,10 @@
 """One record for each file, or each mail in an mbox. Bad content is a `problem`, never an exception."""
 
+import io
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +15,7 @@ from sortgate.inputs.mail import MBOX_START, split_mbox
 from sortgate.inputs.records import InputError, Record, check_limit, reading
 
 _TABULAR = "It looks like a table, and was read as one text. For one decision a row, name its text column."
+_MAILS = "It holds several mails, and was read as one text. For one decision each, give it the suffix .mbox."
 
 
 def read_documents(path: Path, id: str, encoding: str | None) -> Iterator[Record]:
@@ -65,5 +68,11 @@ def _filled(record: Record, data: bytes, suffix: str, encoding: str | None) -> R
             content = extract(data, suffix, encoding)
     except InputError as error:
         return replace(record, problem=error.problem)
-    doubtful = suffix not in DOCUMENT_SUFFIXES and looks_tabular(content.text)
-    return replace(record, text=content.text, note=content.note, doubt=_TABULAR * doubtful)
+    return replace(record, text=content.text, note=content.note, doubt=_doubt(data, suffix, content.text))
+
+
+def _doubt(data: bytes, suffix: str, text: str) -> str:
+    if MBOX_START.match(data[:300]) and len(list(islice(split_mbox(io.BytesIO(data)), 2))) > 1:
+        return _MAILS
+    unmarked = suffix not in DOCUMENT_SUFFIXES or data.startswith(text[:10].encode(errors="replace"))
+    return _TABULAR if unmarked and looks_tabular(text) else ""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +19,7 @@ from sortgate.inputs.excel import open_xls, open_xlsx
 from sortgate.inputs.exports import as_exported
 from sortgate.inputs.extract import DOCUMENT_SUFFIXES
 from sortgate.inputs.json_rows import open_json, open_jsonl
+from sortgate.inputs.json_values import is_cut_short
 from sortgate.inputs.parquet import open_parquet
 from sortgate.inputs.records import Columns, InputError, reading
 from sortgate.inputs.signatures import COMPOUND_FILE, UNREAD_TABLES, ZIP
@@ -38,7 +40,8 @@ OPENERS: dict[str, Opener] = {
 _TABLE_SUFFIXES = {*OPENERS, *PACKED_SUFFIXES, *UNREAD_TABLES}
 _HEAD_BYTES = 1 << 15
 _HEAD_LINES = 200
-_JSON_ARRAY = re.compile(r'\s*\[\s*(\{\s*["}]|"([^"\\\n]|\\.)*"\s*(,\s*"|\]\s*$)|\]\s*$)')
+_JSON_ROWS = re.compile(r"""\s*\[\s*(\{\s*["'}]|\[\s*["']|"([^"\\\n]|\\.)*"\s*,\s*")""")
+_RULE = re.compile(r"[ :|]*--[ :|+-]*\r?\n?")
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
 
 
@@ -102,22 +105,38 @@ def _by_content(head: bytes, columns: Columns, any_header: bool) -> Opener | Non
         return open_parquet if head.startswith(b"PAR1") else None
     lines = io.StringIO(text, newline="").readlines()
     lines = lines[: min(len(lines) - (len(head) == _HEAD_BYTES), _HEAD_LINES)]  # The last may be cut short.
-    if _JSON_ARRAY.match(text):
+    if _is_json_array(text, cut=len(head) == _HEAD_BYTES):
         return open_json
     if _JSON_OBJECT.match(text):
         first, _, rest = text.lstrip().partition("\n")
         if _is_json(first) and rest.strip():
             return open_jsonl
         keys = {column_key(key) for key in re.findall(r'"([^"\n]{1,100})"\s*[:,\]]', text)}
-        several = re.search(r"^\}?\s*\{|\}\s*\{", rest, re.MULTILINE) or re.search(r"\[\s*\{", text)
+        several = re.search(r"^\}?\s*\{|\}\s*\{", rest, re.MULTILINE) or re.search(r'\[\s*[{\["]', text)
         return open_json if keys.intersection(text_keys(columns)) or (any_header and several) else None
     if text.startswith("__label__"):
         return partial(_refuse, "is in fastText's format, which is not read. Export it as JSON Lines or CSV.")
     header = tabular_header(lines, replace(columns, label=columns.label or "label")) or []
+    underlined = (line.rstrip("\r\n") for line, below in pairwise(lines) if _RULE.fullmatch(below))
+    if len(header) > 1 and "|".join(header) in underlined:
+        return partial(_refuse, "is a table drawn as in Markdown. Save it as CSV.") if any_header else None
     named = {"label", *text_keys(columns)}.intersection(map(column_key, header))
     if named.isdisjoint(text_keys(columns)) and is_conll(lines):
         return open_conll
     return open_csv if named or (header and any_header) else None
+
+
+def _is_json_array(text: str, cut: bool) -> bool:
+    """Prose may start with a bracket too, as "[1] See the note" does."""
+    if not text.lstrip().startswith("[") or _JSON_ROWS.match(text):
+        return text.lstrip().startswith("[")
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        return cut and is_cut_short(error)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _is_json(line: str) -> bool:

@@ -39,6 +39,9 @@ def _unwrapped(item: JsonValue, columns: Columns) -> Iterator[JsonValue]:
             lists = [c for c in value.values() if isinstance(c, list) and c and isinstance(c[0], dict)]
             if isinstance(text, dict) and all(isinstance(cell, dict) for cell in value.values()):
                 rows = [{key: cell.get(index) for key, cell in value.items()} for index in text]
+            elif isinstance(text, list):
+                fields = {key: c for key, c in value.items() if isinstance(c, list) and len(c) == len(text)}
+                rows = [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
             elif text is None and len(lists) == 1 and _has_text(lists[0][0], columns):
                 rows = lists[0]
     if rows is None or item.problem:

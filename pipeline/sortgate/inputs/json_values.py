@@ -56,6 +56,11 @@ def array_values(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[
                     raise cursor.fault("Expecting ',' or ']'", 0)
 
 
+def is_cut_short(error: json.JSONDecodeError) -> bool:
+    """Whether more text could mend it."""
+    return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - _LONGEST_CUT_TOKEN
+
+
 def _check_values(text: str, subject: str) -> None:
     if len(text) > limits.MAX_ROW_VALUES:
         check_limit(sum(map(text.count, ",[{")), limits.MAX_ROW_VALUES, "commas and brackets", subject)
@@ -87,9 +92,8 @@ class _Cursor:
             try:
                 value, end = self._decode(self._buffer, self._at)
             except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or error.pos > len(error.doc) - _LONGEST_CUT_TOKEN
                 below = error.doc.count("\n", self._at, error.pos)
-                if not cut or not self._read():
+                if not is_cut_short(error) or not self._read():
                     raise self.fault(error.msg, below) from error
             else:
                 if end < len(self._buffer) or not self._read():

@@ -8,19 +8,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.errors import HeaderParseError
 from email.message import Message
-from itertools import count
+from itertools import chain, count, pairwise
 from typing import Any, BinaryIO
 
 from sortgate.errors import SortgateError
 from sortgate.inputs import limits
 from sortgate.inputs.archives import CHUNK_BYTES
-from sortgate.inputs.charsets import codec
+from sortgate.inputs.charsets import ENCODING_REMEDY, codec
 from sortgate.inputs.content import Content, TextBuffer, decode, plain_content
 from sortgate.inputs.hypertext import html_content, visible_text
 from sortgate.inputs.records import InputError, check_limit, some
 from sortgate.inputs.signatures import binary_format
 
 MBOX_START = re.compile(rb"From \S+ .*\d:\d\d.*\d{4}")
+_UNDATED_START = re.compile(rb"From (-|\S+@.*|MAILER-DAEMON.*)?\s*")
+_HEADER = re.compile(rb"[\w-]{1,100}:")
+_ASCII = ("us-ascii", "ascii", "ansi_x3.4-1968")
 _ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 _ENCODED_WORDS = re.compile(r"(=\?[^?\s]+\?[bq]\?[^?]*\?=(\s+(?==\?))?)+", re.IGNORECASE)
 _SAME_WORDS = 0.7
@@ -54,8 +57,8 @@ def mail_content(data: bytes, encoding: str | None = None) -> Content:
 def split_mbox(stream: BinaryIO) -> Iterator[bytes]:
     """Each mail, cut short if it is over the limit. `mailbox.mbox` would hold a mail of any size."""
     mail, starts_line, started = bytearray(), True, False
-    for line in iter(lambda: stream.readline(CHUNK_BYTES), b""):
-        if starts_line and MBOX_START.match(line[:300].removeprefix(b"\xef\xbb\xbf")):
+    for line, below in pairwise(chain(iter(lambda: stream.readline(CHUNK_BYTES), b""), [b""])):
+        if starts_line and _parts_mails(line[:300].removeprefix(b"\xef\xbb\xbf"), below):
             if started or mail.strip():
                 yield bytes(mail)
             mail, started = bytearray(), True
@@ -64,6 +67,11 @@ def split_mbox(stream: BinaryIO) -> Iterator[bytes]:
         starts_line = line.endswith(b"\n")
     if started or mail.strip():
         yield bytes(mail)
+
+
+def _parts_mails(line: bytes, below: bytes) -> bool:
+    """Some writers leave out the date, and some do not escape a body's line that starts with "From"."""
+    return bool(MBOX_START.match(line) or (_UNDATED_START.fullmatch(line) and _HEADER.match(below)))
 
 
 def _parse(data: bytes) -> Message:
@@ -109,14 +117,24 @@ class _Mail:
                 else:
                     yield from self.texts(child)
         elif kind in ("text/plain", "text/html"):
-            data = part.get_payload(decode=True)
-            if charset := part.get_content_charset():
-                text = decode(data, charset, "The mail")
-                yield visible_text(text) if kind == "text/html" else text
-            else:
-                yield (html_content if kind == "text/html" else plain_content)(data, self._encoding).text
+            yield self._body(part.get_payload(decode=True), part.get_content_charset(), kind == "text/html")
         else:
             self.attachments.append(_name(part))
+
+    def _body(self, data: bytes, charset: str | None, is_html: bool) -> str:
+        """ASCII is every mail's default, so to declare it says nothing of a byte outside it."""
+        if charset and charset not in _ASCII:
+            text = decode(data, charset, "The mail")
+            return visible_text(text) if is_html else text
+        try:
+            return (html_content if is_html else plain_content)(data, self._encoding).text
+        except InputError as error:
+            if ENCODING_REMEDY not in str(error):
+                raise
+            raise InputError(
+                f"The mail declares {f'the charset {charset}' if charset else 'no charset'}, and its text is "
+                f"not {self._encoding or 'UTF-8'}. {ENCODING_REMEDY}"
+            ) from error
 
     def _alternative(self, options: list[Message]) -> str:
         """The first form, which is the plain one, unless it does not say what a later one says."""

@@ -92,7 +92,7 @@ class Record:
     note: str = ""
     """What the text leaves out, such as a mail's attachments."""
     doubt: str = ""
-    """Why a file that was read as one document may be a table."""
+    """Why a file that was read as one document may hold several."""
     left_out: str = ""
     """Why its annotation must not be used. Such a record has no label and no spans."""
 

@@ -20,6 +20,8 @@ def _by_suffix(formats: dict[str, tuple[str, str]]) -> dict[str, str]:
 UNREAD_DOCUMENTS = _by_suffix(
     {
         "msg oft": ("an Outlook message (.msg)", "Save it as .eml."),
+        "emlx": ("an Apple Mail message (.emlx)", "Save it as .eml."),
+        "fodt": ("a flat OpenDocument text (.fodt)", "Save it as .odt."),
         "doc dot": ("a Word 97-2003 document (.doc)", "Save it as .docx."),
         "ppt pps": ("a PowerPoint 97-2003 presentation (.ppt)", "Save it as .pptx."),
         "pages key": ("an Apple Pages or Keynote document", "Export it as PDF."),
@@ -42,6 +44,7 @@ UNREAD_TABLES = _by_suffix(
         "spacy": ("a spaCy DocBin", "Export it as JSON Lines, with text and spans."),
         "pst ost olm": ("an Outlook mailbox", "Export it as .mbox, or as .eml files."),
         "zst zstd": ("compressed with Zstandard", "Decompress it, or use gzip."),
+        "lz4 br snappy": ("compressed with LZ4, Brotli or Snappy", "Decompress it, or use gzip."),
         "tar tgz": ("a tar archive", _UNPACK),
         "7z": ("a 7-Zip archive", _UNPACK),
         "rar": ("a RAR archive", _UNPACK),
