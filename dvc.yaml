@@ -138,6 +138,7 @@ stages:
         - pipeline/sortgate/training/encoder.py
         - pipeline/sortgate/training/loop.py
         - pipeline/sortgate/training/objectives
+        - pipeline/sortgate/training/pinned.py
         - pipeline/sortgate/training/pretrain.py
         - pipeline/sortgate/training/settings.py
       params:
@@ -183,6 +184,7 @@ stages:
         - pipeline/sortgate/training/objectives/base.py
         - pipeline/sortgate/training/objectives/masking.py
         - pipeline/sortgate/training/objectives/mlm.py
+        - pipeline/sortgate/training/pinned.py
         - pipeline/sortgate/training/settings.py
       params:
         - epochs
@@ -220,6 +222,7 @@ stages:
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
         - pipeline/sortgate/training/encoder.py
+        - pipeline/sortgate/training/pinned.py
         - pipeline/sortgate/training/settings.py
       params:
         - tasks.${key}.graph
@@ -330,6 +333,7 @@ stages:
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
         - pipeline/sortgate/training/encoder.py
+        - pipeline/sortgate/training/pinned.py
         - pipeline/sortgate/training/settings.py
       params:
         - tasks.${key}.sweep

@@ -17,6 +17,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.distributed._tools.mem_tracker import MemTracker
 from transformers import AutoModel, ModernBertConfig
+from transformers.initialization import no_init_weights
 
 from benchmarks.peers.timing import apart
 from benchmarks.processes import cost
@@ -44,7 +45,7 @@ def export(path: Path, layers: int, by_head: bool) -> None:
 
 
 def training_gigabytes(layers: int, tokens: int, checkpointing: bool) -> float:
-    with FakeTensorMode(allow_non_fake_inputs=True):
+    with FakeTensorMode(allow_non_fake_inputs=True), no_init_weights():
         model = network(layers).train()
         prepare_for_training(model.encoder, 0, tokens, checkpointing)
         optimiser, tracker = torch.optim.AdamW(model.parameters()), MemTracker()

@@ -1,5 +1,5 @@
 import pytest
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoConfig, PreTrainedTokenizerFast
 
 from classifiers import make_tokenizer
 from sortgate.errors import SortgateError
@@ -50,3 +50,18 @@ def test_copied_tokenizer_keeps_its_ids_and_loses_its_truncation_and_padding(tmp
     copy_tokenizer(tmp_path / "encoder", tmp_path / "copy")
     assert FrozenTokenizer(tmp_path / "copy/tokenizer.json").encode(texts) == expected
     assert read_json(tmp_path / "copy/special_ids.json") == read_json(tmp_path / "original/special_ids.json")
+
+
+@pytest.mark.parametrize("architecture", ["bert", "roberta", "modernbert", "deberta-v2", "t5"])
+def test_encoder_without_tokenizer_files_is_refused_not_read_as_unknown_tokens(tmp_path, architecture):
+    AutoConfig.for_model(architecture).save_pretrained(tmp_path)
+    with pytest.raises(SortgateError, match=r"no tokenizer .*`tokenizer\.save_pretrained`"):
+        copy_tokenizer(tmp_path, tmp_path / "copy")
+    assert not (tmp_path / "copy").exists()
+
+
+def test_vocabulary_file_alone_is_a_tokenizer(tmp_path):
+    AutoConfig.for_model("bert").save_pretrained(tmp_path)
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nroof\nleak\n")
+    copy_tokenizer(tmp_path, tmp_path / "copy")
+    assert FrozenTokenizer(tmp_path / "copy/tokenizer.json").encode(["Roof leak"]) == [[5, 6]]

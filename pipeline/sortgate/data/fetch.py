@@ -25,6 +25,7 @@ pooch.get_logger().setLevel("WARNING")
 RepoType = Literal["dataset", "model"]
 
 _MODEL_FILES = ("config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt", "*.model")
+_PICKLED_WEIGHTS = ("pytorch_model*.bin*",)
 
 
 class _HubBar(tqdm):
@@ -132,7 +133,16 @@ def _snapshot(repo: str, pin: Pin, key: str, repo_type: RepoType) -> dict[str, P
             f'{key} follows the floating revision "{pin.revision or "main"}". '
             f"Set {key}.revision in params.yaml to {_current_commit(repo, pin.revision, repo_type)}."
         )
-    patterns = list(pin.files or (_MODEL_FILES if repo_type == "model" else ["*"]))
+    if pin.files or repo_type == "dataset":
+        return _hub_files(repo, pin, key, repo_type, pin.files or ("*",))
+    files = _hub_files(repo, pin, key, repo_type, _MODEL_FILES)
+    if any(name.endswith(".safetensors") for name in files):
+        return files
+    return files | _hub_files(repo, pin, key, repo_type, _PICKLED_WEIGHTS)
+
+
+def _hub_files(repo: str, pin: Pin, key: str, repo_type: RepoType, globs: tuple[str, ...]) -> dict[str, Path]:
+    patterns = list(globs)
     try:
         folder = huggingface_hub.snapshot_download(
             repo, repo_type=repo_type, revision=pin.revision, allow_patterns=patterns, tqdm_class=_HubBar

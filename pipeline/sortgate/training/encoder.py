@@ -3,7 +3,9 @@
 An encoder's config records the tokenizer that it belongs to.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +13,29 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from torch import nn
-from transformers import AutoConfig, AutoModel, BertConfig, PreTrainedModel
+from transformers import AutoModel, BertConfig, PretrainedConfig, PreTrainedModel
 
 from sortgate.errors import SortgateError
 from sortgate.runtime.files import read_json, write_json
 from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.training.pinned import keep_layers, loading_explained, pinned_config, pinned_encoder
 from sortgate.training.settings import EncoderSettings
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 _EAGER_UP_TO_TOKENS = 512
+_MAX_WEIGHT_BYTES = 2**31 - 2**25
+"""The limit of an ONNX file, less room for the heads and the graph itself."""
 
 
 def initial_encoder(
     settings: EncoderSettings, pinned: Path, tokenizer: FrozenTokenizer, max_tokens: int
 ) -> PreTrainedModel:
     if settings.pin:
-        encoder = _pretrained(pinned, settings.layers, max_tokens)
+        with loading_explained():
+            _require_exportable(config := pinned_config(pinned, settings.layers))
+            encoder = pinned_encoder(pinned, config, tokenizer, max_tokens)
     else:
         assert settings.layers
         assert settings.width
@@ -46,6 +53,7 @@ def new_bert(layers: int, width: int, vocabulary_size: int, max_tokens: int) -> 
         intermediate_size=4 * width,
         max_position_embeddings=max_tokens,
     )
+    _require_exportable(config)
     return AutoModel.from_config(config)
 
 
@@ -86,34 +94,21 @@ def attention_mask(sequences: Sequence[Sequence[int]], device: torch.device | No
     return pad([[1] * len(sequence) for sequence in sequences], device=device)
 
 
-def _pretrained(folder: Path, layers: int | None, max_tokens: int) -> PreTrainedModel:
-    try:
-        config = AutoConfig.from_pretrained(folder)
-        if layers and layers > config.num_hidden_layers:
-            raise SortgateError(
-                f"encoder.layers is {layers}, but the encoder has {config.num_hidden_layers}."
-            )
-        config.num_hidden_layers = layers or config.num_hidden_layers
-        if getattr(config, "layer_types", None):
-            config.layer_types = config.layer_types[: config.num_hidden_layers]
-        encoder, loading = AutoModel.from_pretrained(
-            folder, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True
-        )
-    except (OSError, ValueError, RuntimeError) as error:
-        raise SortgateError(f"The pinned encoder cannot be loaded: {error}") from error
-    if missing := sorted(key for key in loading["missing_keys"] if not key.startswith("pooler.")):
+def _require_exportable(config: PretrainedConfig) -> None:
+    """From the shapes alone, so before any weight is read or trained."""
+
+    def weight_bytes(layers: int) -> int:
+        keep_layers(shorter := deepcopy(config), layers)
+        with torch.device("meta"):
+            return 4 * AutoModel.from_config(shorter, trust_remote_code=False).num_parameters()
+
+    if (size := weight_bytes(depth := config.num_hidden_layers)) > _MAX_WEIGHT_BYTES:
+        most = bisect_right(range(1, depth), _MAX_WEIGHT_BYTES, key=weight_bytes)
+        fewer = f"Set encoder.layers to {most} or fewer, or choose" if most else "Choose"
         raise SortgateError(
-            f"The pinned encoder's weights lack {len(missing)} tensors that its config asks for, "
-            f"such as {missing[0]}. Pin a complete checkpoint."
+            f"The encoder has {size / 1e9:.2f} GB of fp32 weights, and an ONNX file holds "
+            f"{_MAX_WEIGHT_BYTES / 1e9:.2f} GB. {fewer} a smaller encoder."
         )
-    # RoBERTa and its kin number their positions from after the padding id.
-    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
-    reserved = 0 if getattr(table, "padding_idx", None) is None else table.padding_idx + 1  # type: ignore[union-attr]
-    if max_tokens > (limit := getattr(config, "max_position_embeddings", max_tokens) - reserved):
-        raise SortgateError(
-            f"The task's `inputs` ask for {max_tokens} tokens, but the encoder reads {limit}."
-        )
-    return encoder
 
 
 class Network(nn.Module):

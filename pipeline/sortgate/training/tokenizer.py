@@ -12,18 +12,23 @@ from sortgate.runtime.files import write_json
 from sortgate.training.settings import TokenizerSettings
 
 _SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+_NO_TOKENIZER = (
+    "The pinned encoder has no tokenizer that can read text. Save its tokenizer into the same folder, with "
+    "`tokenizer.save_pretrained`, and run `sortgate pin`. For the Hub, name its files in encoder.pin.files."
+)
 
 
 def copy_tokenizer(encoder: Path, folder: Path) -> None:
     from transformers import AutoTokenizer  # Slow to import, and only needed here.
 
     try:
-        pretrained = AutoTokenizer.from_pretrained(encoder)
+        pretrained = AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
         tokenizer = pretrained.backend_tokenizer
-    except (OSError, ValueError, AttributeError) as error:
-        raise SortgateError(
-            f"The pinned encoder has no tokenizer that `tokenizers` can run: {error}"
-        ) from error
+    except Exception as error:  # `tokenizers` raises no narrower one.
+        raise SortgateError(f"{_NO_TOKENIZER}\nLoading it failed with: {error}") from error
+    # Without the files, transformers makes one up, of the special tokens and at most a mark for a space.
+    if len(tokenizer.get_vocab(with_added_tokens=False).keys() - pretrained.all_special_tokens) <= 1:
+        raise SortgateError(_NO_TOKENIZER)
     _save(tokenizer, folder, mask=pretrained.mask_token_id, unknown=pretrained.unk_token_id)
 
 

@@ -243,6 +243,12 @@ def test_hub_model_comes_without_its_pickles(get, hub):
     assert list(files) == ["config.json", "model.safetensors", "tokenizer.json"]
 
 
+def test_hub_model_without_safetensors_comes_with_its_pickled_weights(get, hub, tmp_path):
+    (tmp_path / "snapshot/model.safetensors").unlink()
+    files = get("model", hub="acme/encoder", revision=COMMIT)
+    assert list(files) == ["config.json", "pytorch_model.bin", "tokenizer.json"]
+
+
 def test_hub_pattern_that_matches_nothing_is_refused(get, hub):
     with pytest.raises(SortgateError, match=f"no file to take. Correct {KEY}.files"):
         get(hub="acme/claims", revision=COMMIT, files=["*.csv"])
