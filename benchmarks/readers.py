@@ -58,7 +58,13 @@ def docx(unit: str, scale: float) -> bytes:
     )
 
 
-def xlsx(strings: int = 0, cells: int = 0, styles: int = 0) -> bytes:
+def odt(unit: str, scale: float) -> bytes:
+    return zipped(
+        {"content.xml": repeated(unit, scale * limits.MAX_DOCX_UNPACKED_BYTES, "<body>", "</body>")}
+    )
+
+
+def xlsx(strings: int = 0, cells: int = 0, styles: int = 0, string: str = "ab") -> bytes:
     """One row of text, in a workbook with so many unused strings, cells beside it, or styles."""
     import openpyxl
 
@@ -67,15 +73,21 @@ def xlsx(strings: int = 0, cells: int = 0, styles: int = 0) -> bytes:
     book.active.append(["The pipe burst."])
     book.save(out)
     with zipfile.ZipFile(out) as archive:
-        parts: dict[str, Iterable[bytes]] = {name: [archive.read(name)] for name in archive.namelist()}
-        for name, end, unit, count in (
-            ("xl/sharedStrings.xml", "</sst>", "<si><t>ab</t></si>", strings),
-            ("xl/worksheets/sheet1.xml", "</row></sheetData>", "<c><v>1</v></c>", cells),
-            ("xl/styles.xml", "</cellXfs>", '<xf numFmtId="0"/>', styles),
-        ):
-            head, _, tail = archive.read(name).decode().partition(end)
-            parts[name] = repeated(unit, len(unit) * count, head, end + tail)
-    return zipped(parts)
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    parts["xl/sharedStrings.xml"] = f'<sst xmlns="{_OOXML}/spreadsheetml/2006/main"></sst>'
+    listed = (
+        f'<Override PartName="/xl/sharedStrings.xml" ContentType="{openpyxl.xml.constants.SHARED_STRINGS}"/>'
+    )
+    grown: dict[str, Iterable[bytes]] = {name: [xml.encode()] for name, xml in parts.items()}
+    for name, end, unit, count in (
+        ("[Content_Types].xml", "</Types>", listed, 1),
+        ("xl/sharedStrings.xml", "</sst>", f"<si><t>{string}</t></si>", strings),
+        ("xl/worksheets/sheet1.xml", "</row></sheetData>", "<c><v>1</v></c>", cells),
+        ("xl/styles.xml", "</cellXfs>", '<xf numFmtId="0"/>', styles),
+    ):
+        head, _, tail = parts[name].partition(end)
+        grown[name] = repeated(unit, len(unit.encode()) * count, head, end + tail)
+    return zipped(grown)
 
 
 def pdf(unit: str, scale: float) -> bytes:
@@ -119,21 +131,28 @@ def xls(scale: float) -> bytes:
 # One emoji makes Python store each character of a text in four bytes.
 FILES: dict[str, Callable[[float], bytes]] = {
     "words.txt": lambda s: plain("ab ", s * limits.MAX_TEXT_CHARS, "😀"),
-    "tags.html": lambda s: plain("<p>a", s * limits.MAX_HTML_BYTES / 2, "😀"),
+    "tags.html": lambda s: plain("<p>ab ab ab", s * 11 * limits.MAX_HTML_TAGS, "😀"),
+    "unclosed.html": lambda s: plain('<i class="a b">', s * 15 * limits.MAX_HTML_DEPTH),
     "styles.html": lambda s: plain("a{b:c}", s * limits.MAX_STYLE_CHARS, "<style>", "</style>a"),
-    "groups.rtf": lambda s: plain("{", s * limits.MAX_RTF_BYTES, "{\\rtf1 a"),
+    "groups.rtf": lambda s: plain("{", s * limits.MAX_RTF_GROUPS, "{\\rtf1 a"),
+    "words.rtf": lambda s: plain("ab ", s * limits.MAX_RTF_BYTES, "{\\rtf1 \\u-10179?\\u-8704?"),
     "lines.eml": lambda s: plain("abcdefgh\n", s * 9 * limits.MAX_MAIL_LINES, "Subject: a\n\n😀"),
     "attachment.eml": lambda s: plain(
         "A" * 76 + "\n", s * limits.MAX_MAIL_BYTES, "Subject: a\nContent-Type: application/pdf\n\n"
     ),
     "paragraphs.docx": lambda s: docx("<w:p><w:r><w:t>ab </w:t></w:r></w:p>", s),
+    "paragraphs.odt": lambda s: odt('<p style-name="P1">ab </p>', s),
     "drawing.pdf": lambda s: pdf("q Q ", s),
     "strings.xlsx": lambda s: xlsx(strings=int(s * 3_300_000)),
+    "texts.xlsx": lambda s: xlsx(strings=int(s * 14_000), string="😀" + "a" * 10_000),
     "cells.xlsx": lambda s: xlsx(cells=int(s * 120_000)),
     "styles.xlsx": lambda s: xlsx(styles=int(s * 420_000)),
     "numbers.xls": xls,
     "page.parquet": parquet,
     "cell.csv.gz": lambda s: gzip.compress(plain("ab ", s * limits.MAX_TEXT_CHARS, "text\n😀"), 1),
+    "rows.csv.gz": lambda s: (
+        gzip.compress(b"text\n") + gzip.compress(plain("ab ", s * limits.MAX_TEXT_CHARS, "😀", "\n"), 1) * 20
+    ),
     "cells.csv": lambda s: plain(",ab", s * 3 * limits.MAX_ROW_VALUES, "text,b\n"),
     "objects.jsonl": lambda s: plain("{},", s * 1.5 * limits.MAX_ROW_VALUES, '{"text":"a","b":[', "1]}"),
     "cell.json": lambda s: plain("ab ", s * limits.MAX_TEXT_CHARS, '[{"text":"😀', '"}]'),

@@ -88,7 +88,9 @@ def is_conll(head: list[str]) -> bool:
     if len(tags) < max(_MOSTLY * len(pairs), 2):
         return False
     if layout.style == "plain":
-        return tags.count("O") > max(len(tags) / 2, 2)
+        return tags.count("O") > max(len(tags) / 4, 2) and _mostly(" " not in tag for tag in tags)
+    if len(tags) < 4 and all(len(tag) == 1 for tag in tags):  # As in "Plan B".
+        return False
     return any(tag[:2] == "B-" for tag in tags) or ("O" in tags and tags[0] == pairs[0][1])
 
 

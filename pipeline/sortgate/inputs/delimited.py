@@ -120,12 +120,14 @@ def _rows(
     source = _Source(lines, separator, name)
     # Without `strict`, an unclosed quote swallows the rows below it in silence.
     reader = csv.reader(source, delimiter=separator, skipinitialspace=spaced, strict=True)
+    last_blank: list[GridRow] = []  # Blank rows show as a gap in the numbers, unless no row follows.
     for number in count(1):
         source.start_row()
         first_line = source.first_line
         try:
             cells = next(reader)
         except StopIteration:
+            yield from last_blank
             return
         except csv.Error as error:
             if separator != "\t" or reader.line_num > first_line:
@@ -143,7 +145,10 @@ def _rows(
             )
             problem = Problem("unreadable", detail, fails_run=True)
         if (row := GridRow(number, cells, problem)).filled or (len(cells) == 1 and '"' in text):
+            last_blank = []
             yield row
+        elif len(cells) > 1:
+            last_blank = [row]
 
 
 def _swallows_rows(text: str, separator: str, width: int) -> bool:

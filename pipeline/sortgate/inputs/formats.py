@@ -101,7 +101,7 @@ def _opener(suffix: str, head: bytes, columns: Columns) -> Opener | None:
 
 def _by_content(head: bytes, columns: Columns, any_header: bool) -> Opener | None:
     text = head.decode(codec(columns.encoding or "utf-8", head), "replace")
-    if head.startswith(b"PAR1\x15") or "\0" in text[:100]:
+    if head.startswith(b"PAR1\x15") or ("\0" in text[:100] and not text.startswith(("[", "{"))):
         return open_parquet if head.startswith(b"PAR1") else None
     lines = io.StringIO(text, newline="").readlines()
     lines = lines[: min(len(lines) - (len(head) == _HEAD_BYTES), _HEAD_LINES)]  # The last may be cut short.

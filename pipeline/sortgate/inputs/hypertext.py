@@ -36,6 +36,7 @@ def html_content(data: bytes, encoding: str | None) -> Content:
 
 def visible_text(html: str) -> str:
     check_limit(len(html), limits.MAX_HTML_BYTES, "characters of HTML")
+    check_limit(html.count("<"), limits.MAX_HTML_TAGS, "tags")
     css = _parse(html, _Styles()) if re.search("(?i)<style", html) else ""
     text = _parse(html, _VisibleText(StyleSheet(css)))
     # A piece at a time, since a list of all the words would take many times their memory.

@@ -123,6 +123,8 @@ def labelled_records(
     left_out = defaultdict(list)
     try:
         for record in read(data, bundle_columns(bundle, names, ("text", truth[0]), encoding)):
+            if record.problem and record.problem.fails_run:  # A verdict on what is left could mislead.
+                raise InputError(record.fault, record.problem.reason)
             if record.left_out:
                 left_out[record.left_out].append(record.id)
             elif record.doubt:

@@ -96,6 +96,12 @@ class Record:
     left_out: str = ""
     """Why its annotation must not be used. Such a record has no label and no spans."""
 
+    @property
+    def fault(self) -> str:
+        """Its problem, after where it stands."""
+        detail = self.problem.detail if self.problem else ""
+        return detail if detail.startswith(self.where) else f"{self.where}: {detail}"
+
 
 class InputError(SortgateError):
     """A row, document or table cannot be read. A batch turns this into a record and goes on."""

@@ -14,6 +14,7 @@ _MOST_PICTURES, _PICTURE_CHARS = 5000, 3000
 def rtf_content(data: bytes, encoding: str | None) -> Content:
     striprtf = require("striprtf.striprtf", "RTF")
     check_limit(len(data), limits.MAX_RTF_BYTES, "bytes")
+    check_limit(data.count(b"{"), limits.MAX_RTF_GROUPS, "groups")
     if not data.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{\\rtf"):
         raise InputError("The file is not RTF. Give it the suffix of its format.")
     page = re.search(rb"\\ansicpg(\d+)", data[:1000])

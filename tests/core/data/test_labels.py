@@ -1,6 +1,7 @@
 import pytest
 
-from sortgate.data.labels import LabelRules, merged_spellings, unify_spellings
+from sortgate.data.labels import LabelRules, merged_spellings, refuse_joined, unify_spellings
+from sortgate.errors import SortgateError
 
 RULES = LabelRules(merge={"lgpl": ["lgpl-*"], "gpl": ["*gpl*"], "memo": ["Memo [draft]"]}, drop=["gpl-0*"])
 
@@ -32,3 +33,14 @@ def test_spellings_take_the_commonest_form_and_are_listed():
 
 def test_tie_between_spellings_does_not_depend_on_their_order():
     assert unify_spellings(["memo", "Memo"]) == unify_spellings(["Memo", "memo"])
+
+
+@pytest.mark.parametrize("label", ["fire#theft", "Fire, theft", "fire#urgent", "fire; urgent", "urgent|fire"])
+def test_several_classes_in_one_cell_are_refused(label):
+    with pytest.raises(SortgateError, match=r"in row 7\. .*multi-label"):
+        refuse_joined([("7", label)], {"fire", "theft", label})
+
+
+@pytest.mark.parametrize("label", ["C#", "fire #12", "fire, other", "a|b"])
+def test_a_name_may_hold_a_separator(label):
+    refuse_joined([("7", label)], {"C", "fire", label})

@@ -96,6 +96,34 @@ def test_pdf_that_opens_without_a_password_gives_every_page(tmp_path, password):
     assert read_one(tmp_path, "a.pdf", pdf(WORDS, WORDS, password=password)).text == "Claim paid\nClaim paid"
 
 
+def lines(count, height, mode=0):
+    return b"BT /F1 2 Tf %d Tr 9 %d Td %s ET" % (mode, height, b"(The claim is paid in full. ) Tj " * count)
+
+
+FULL_PAGE = b"q 200 0 0 200 0 0 cm " + PICTURE + b" "
+
+
+@pytest.mark.parametrize(
+    ("page", "reason"),
+    [
+        (FULL_PAGE + lines(2, 100), "scanned"),
+        (FULL_PAGE + lines(30, 5), "scanned"),
+        (FULL_PAGE + lines(2, 100, mode=3), None),
+        (FULL_PAGE + lines(30, 100), None),
+        (b"q 20 0 0 20 0 0 cm " + PICTURE + b" " + lines(1, 100), None),
+    ],
+    ids=["stamp", "long footer", "OCR", "letterhead", "logo"],
+)
+def test_pdf_is_a_scan_if_its_only_text_is_a_stamp_or_a_footer(tmp_path, page, reason):
+    problem = read_one(tmp_path, "a.pdf", pdf(page, page)).problem
+    assert (problem and problem.reason) == reason
+
+
+def test_a_few_scanned_pages_are_named(tmp_path):
+    record = read_one(tmp_path, "a.pdf", pdf(WORDS, FULL_PAGE, WORDS))
+    assert (record.problem, record.note) == (None, "Scanned pages were not read: 2.")
+
+
 BAD = {
     "photo.png": (b"\x89PNG\r\n", "unreadable"),
     "zeros": (b"ab\0\0", "unreadable"),
@@ -123,10 +151,20 @@ def test_bad_document_is_a_record_with_its_reason(tmp_path, name):
         ("MAX_DOCUMENT_BYTES", "a.txt"),
         ("MAX_TEXT_CHARS", "a.txt"),
         ("MAX_PDF_PAGES", "a.pdf"),
+        ("MAX_PDF_OBJECTS", "a.pdf"),
+        ("MAX_PDF_STREAM_BYTES", "a.pdf"),
+        ("MAX_PDF_UNPACKED_BYTES", "a.pdf"),
+        ("MAX_HTML_BYTES", "a.html"),
+        ("MAX_HTML_DEPTH", "a.html"),
+        ("MAX_HTML_TAGS", "a.html"),
+        ("MAX_RTF_BYTES", "a.rtf"),
+        ("MAX_RTF_GROUPS", "a.rtf"),
         ("MAX_DOCX_UNPACKED_BYTES", "a.docx"),
     ],
 )
 def test_document_over_a_limit_is_oversized(tmp_path, monkeypatch, limit, name):
     monkeypatch.setattr(limits, limit, 1)
-    data = saved(docx.Document()) if name == "a.docx" else pdf(WORDS, WORDS) if name == "a.pdf" else b"ab"
+    data = (
+        saved(docx.Document()) if name == "a.docx" else pdf(WORDS, WORDS) if name == "a.pdf" else b"<p>{{<p>"
+    )
     assert read_one(tmp_path, name, data).problem.reason == "oversized"
