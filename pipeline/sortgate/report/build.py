@@ -19,6 +19,11 @@ from sortgate.runtime.certificate import Certificate
 if TYPE_CHECKING:
     from sortgate.kinds import MeasuresStep
 
+_UNTESTED = (
+    "There is no test split, so these figures are from validation, on which the model was tuned. Where the "
+    "labels are a teacher's, they show agreement with it, not accuracy."
+)
+
 
 @dataclass(frozen=True)
 class QualityCheck:
@@ -68,6 +73,8 @@ class Report:
     artefacts: Artefacts
     settings: ReportSettings
     test: dict[str, Figure]
+    measured_on: str = "test"
+    """The split behind `test`: validation, if a task that learns from its log has no other."""
     validation: dict[str, Figure]
     headlines: Sequence[str]
     """The figures, beyond those of every kind, that go into the metrics."""
@@ -93,16 +100,17 @@ def build_report(
     on_test = {figure.name: figure for figure in (*measures.figures(test), *checked)}
     on_validation = [*measures.figures(validation), *(on_test[check.name] for check in guiding)]
     details = measures.details(test, settings.quote_inputs)
-    certificate = artefacts.certificate
+    certificate, untested = artefacts.certificate, test is validation
     return Report(
         artefacts=artefacts,
         settings=settings,
         test=on_test,
+        measured_on="validation" if untested else "test",
         validation={figure.name: figure for figure in on_validation},
         headlines=[*measures.HEADLINES, *(figure.name for figure in checked)],
         checks=run_quality_checks(settings.gates, on_validation, certificate),
         supported_budget=supported_budget(answer_sample(validation.model.outcomes), certificate.answer.rows),
-        warnings=[*_warnings(on_test, certificate), *details.warnings],
+        warnings=[*_warnings(on_test, certificate), *[_UNTESTED] * untested, *details.warnings],
         reliability=reliability(test.model.confidence, test.model.correct),
         confusion=sorted(details.confusion),
         tables=[
@@ -122,7 +130,8 @@ def _warnings(test: dict[str, Figure], certificate: Certificate) -> Iterator[str
         yield f"No subclass is certified, so every subclass stays unknown. {failure}"
     for things, claim in (("Answers", certificate.answer), ("Subclasses", certificate.sublabel)):
         yield from [f"{things}: {claim.missed}"] if claim and claim.missed else []
-    if (risk := test["risk"].model) and risk.value > (budget := certificate.answer.bound):
+    budget = certificate.answer.bound
+    if not certificate.trial and (risk := test["risk"].model) and risk.value > budget:
         if risk.low > budget:
             yield "The error on test is clearly over the bound. Is test drawn like the certification split?"
         else:

@@ -74,9 +74,9 @@ def _cell(value: object, signed: bool = False) -> str:
 
 def charts(report: Report) -> dict[str, str]:
     """By caption."""
-    return {
-        "Risk against coverage, on the certification split": _svg(_risk_coverage, report),
-        "Reliability on test; a dot's area is its rows": _svg(_reliability, report),
+    certified = {"Risk against coverage, on the certification split": _svg(_risk_coverage, report)}
+    return (certified if report.artefacts.risk_coverage["model"] else {}) | {
+        f"Reliability on {report.measured_on}; a dot's area is its rows": _svg(_reliability, report),
         "The encoder alone on validation, by epoch": _svg(_learning, report),
     }
 
@@ -87,7 +87,7 @@ def _risk_coverage(axes: Axes, report: Report) -> None:
         axes.plot([p["coverage"] for p in curve], [p["risk"] for p in curve], color=colour, label=name)
     answer = report.artefacts.certificate.answer
     axes.axhline(answer.risk_budget, color=_LIMIT, linestyle="--", linewidth=1, label="budget")
-    if not answer.failure:
+    if not answer.failure and not report.artefacts.certificate.trial:
         point = answer.accepted / answer.rows, answer.errors / answer.accepted
         axes.plot(*point, "o", color=_MODEL, label="certified")
     axes.set(xlabel="accepted", ylabel="wrong, of those accepted", xlim=(0, 1), ylim=(0, None))
