@@ -13,9 +13,10 @@ from sortgate.live.classes import classes_from
 from sortgate.live.dispatch import Arrival, Dispatcher
 from sortgate.live.handback import hand_back
 from sortgate.live.home import Home, open_home
-from sortgate.live.log import versions
+from sortgate.live.log import requests, versions
 from sortgate.live.log.versions import State, Version
 from sortgate.live.start import task_files
+from sortgate.live.status import Status, read_status
 from sortgate.live.trials import conclude
 from sortgate.runtime.bundle import model_digest
 from sortgate.runtime.certificate import Trial
@@ -86,3 +87,13 @@ def put_in_service(home: Home, bundle: Path, texts) -> None:
             if answer.ask_teacher:
                 hand_back(home, dispatcher.log, answer.request_id, truth(text))
         assert conclude(home, dispatcher.log).state in (State.SERVING, State.WAITING)
+
+
+def logged(home: Home) -> list[requests.Request]:
+    with closing(home.open_log()) as log, log.read() as connection:
+        return list(requests.find(connection))
+
+
+def status_of(home: Home) -> Status:
+    with closing(home.open_log()) as log:
+        return read_status(home, log)
