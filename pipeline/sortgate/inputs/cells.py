@@ -12,7 +12,9 @@ from sortgate.inputs.records import InputError, check_limit
 ONE_LABEL = "A task takes one label a row, and cannot be multi-label."
 _LABEL_KEYS = ("choices", "taxonomy", "label")
 _SPELT_LABELS = re.compile(r"""\s*(\[\s*(["'{\]]|\d+\s*,)|\{\s*["']|\(\s*["'].*,.*\)\s*$)""")
-_SPELT_SPANS = re.compile(r"""\s*[\[(]\s*(array\()?([\[(]\s*[^,]+,[^,]+,|\{.*["'](start|begin))""", re.DOTALL)
+_SPELT_SPANS = re.compile(
+    r"""\s*[\[(]\s*(array\()?([\[(]\s*[^,]+,[^,]+,|\{.*["'](start|begin|text["']\s*:))""", re.DOTALL
+)
 
 
 def structure(cell: object) -> object:
@@ -37,7 +39,7 @@ def holds_spans(cell: object) -> bool:
         case [[_, _, _, *_], *_]:
             return True
         case [dict() as first, *_]:
-            return any(str(key).startswith(("start", "begin")) for key in first)
+            return "text" in first or any(str(key).startswith(("start", "begin")) for key in first)
     return False
 
 

@@ -1,12 +1,14 @@
 """A table of past answers, as the traffic of a replay."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sortgate.data.labels import refuse_joined
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns, Record, read
+from sortgate.inputs.cells import holds_spans
 from sortgate.inputs.reader import COLUMN_REMEDY, first_table
 from sortgate.inputs.records import MissingColumnError, Tell, some
 from sortgate.inputs.table import column_key
@@ -16,6 +18,7 @@ from sortgate.runtime.records import Document
 from sortgate.runtime.text import normalise
 
 MAX_ROWS, MAX_CLASSES = 1_000_000, 2000
+_ROWS_TO_PEEK = 1000
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,17 @@ def read_stream(
     if label_column:
         truths = _records(path, replace(columns, **{field: label_column}), lambda _: None)  # type: ignore[arg-type]
 
-    kept, left_out = [], dict[str, list[str]]()
+    kept, remarks = [], defaultdict(list)
     for record, truth in zip(records, truths, strict=True):
+        place = record.where.removeprefix(f"{path} ")
         if fault := _fault(record):
-            left_out.setdefault(fault, []).append(record.where.removeprefix(f"{path} "))
-        else:
-            kept.append((record, truth if label_column else None))
-    for fault, places in left_out.items():
-        tell(f"Left out {len(places):,} of the rows ({fault}): {some(places)}.")
+            remarks["Left out", fault].append(place)
+            continue
+        kept.append((record, truth if label_column else None))
+        if truth.problem:
+            remarks["Did not score", _fault(truth)].append(place)
+    for (done, fault), places in remarks.items():
+        tell(f"{done} {len(places):,} of the rows ({fault}): {some(places)}.")
     classes = _classes([record for record, _ in kept], field, answer_column)
     rows = [
         PastAnswer(Document(record.text, record.title, record.id), _given(record), _truth(truth, classes))
@@ -59,13 +65,8 @@ def read_stream(
 
 
 def _holds_spans(path: Path, columns: Columns, name: str) -> bool:
-    table = first_table(path, replace(columns, label=name), rows=200)
-    for cell in (row.cells.get(column_key(name)) for row in (table.rows if table else ())):
-        if isinstance(cell, list) and cell and isinstance(cell[0], dict | list):
-            return True
-        if isinstance(cell, str) and "".join(cell[:20].split()).startswith(("[{", "[[")):
-            return True
-    return False
+    table = first_table(path, replace(columns, label=name), _ROWS_TO_PEEK)
+    return any(holds_spans(row.cells.get(column_key(name))) for row in (table.rows if table else ()))
 
 
 def _records(path: Path, columns: Columns, tell: Tell) -> list[Record]:
@@ -77,7 +78,7 @@ def _records(path: Path, columns: Columns, tell: Tell) -> list[Record]:
                     f"{path} is no table. Give one with a column of texts and one of answers."
                 )
             if record.problem and record.problem.fails_run:
-                raise SortgateError(f"{record.where}: {record.problem.detail}")
+                raise SortgateError(record.fault)
             records.append(record)
             if len(records) > MAX_ROWS:
                 raise SortgateError(f"{path} has more than {MAX_ROWS:,} rows. Replay a part of it.")
@@ -89,6 +90,8 @@ def _records(path: Path, columns: Columns, tell: Tell) -> list[Record]:
 def _fault(record: Record) -> str | None:
     if record.problem:
         return record.problem.detail.rstrip(".")
+    if record.left_out:
+        return record.left_out
     if not record.text.strip():
         return "no text"
     return None if spelling(record.label) or record.spans is not None else "no answer"
@@ -113,6 +116,7 @@ def _classes(records: list[Record], field: str, column: str) -> Classes:
         )
     if len(spelt) < (1 if field == "spans" else 2):
         raise SortgateError(f'The column "{column}" holds fewer than two different answers. Name another.')
+    refuse_joined(((record.id, record.label) for record in records), spelt.values())
     return Classes("tag" if field == "spans" else "classify", tuple(map(Choice, sorted(spelt.values()))))
 
 
