@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
 
@@ -49,6 +49,16 @@ def merged_spellings(spellings: dict[str, str]) -> dict[str, list[str]]:
         if spelling != label:
             others[label].append(spelling)
     return dict(sorted(others.items()))
+
+
+def lookalikes(labels: Iterable[str]) -> Iterator[str]:
+    """A sentence for each set of labels that differ only in a full stop, quotes or the like around them."""
+    families = defaultdict(list)
+    for label in sorted(set(labels)):
+        families[_key(label).strip(".,;:!\"'`*")].append(f'"{label}"')
+    for family in families.values():
+        if len(family) > 1:
+            yield f"{' and '.join(family)} are read as different classes. If they are one, spell them alike."
 
 
 def refuse_joined(labels: Iterable[tuple[str, str]], classes: Collection[str]) -> None:

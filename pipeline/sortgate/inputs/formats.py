@@ -43,6 +43,7 @@ _HEAD_LINES = 200
 _JSON_ROWS = re.compile(r"""\s*\[\s*(\{\s*["'}]|\[\s*["']|"([^"\\\n]|\\.)*"\s*,\s*")""")
 _RULE = re.compile(r"[ :|]*--[ :|+-]*\r?\n?")
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
+_FENCES_AND_COMMENTS = re.compile(r"(\s*(```|//|#).*\n)*")
 
 
 def is_table(path: Path, columns: Columns | None = None, *, any_header: bool = False) -> bool:
@@ -52,13 +53,16 @@ def is_table(path: Path, columns: Columns | None = None, *, any_header: bool = F
     with suppress(OSError):  # As a document, it will be a record that says so.
         if path.is_file():
             with path.open("rb") as stream:
-                return _by_content(stream.read(_HEAD_BYTES), columns or Columns(), any_header) is not None
+                head, columns = stream.read(_HEAD_BYTES), columns or Columns()
+            return _is_json_rows(suffix, head, columns) or _by_content(head, columns, any_header) is not None
     return False
 
 
 def looks_tabular(text: str) -> bool:
     """Of a text that was read as one document."""
-    return _by_content(text[:_HEAD_BYTES].encode(errors="replace"), Columns(), any_header=True) is not None
+    bare = _FENCES_AND_COMMENTS.sub("", text[:_HEAD_BYTES], count=1)
+    heads = (each.encode(errors="replace") for each in {text[:_HEAD_BYTES], bare})
+    return any(_by_content(head, Columns(), any_header=True) for head in heads)
 
 
 @contextmanager
@@ -94,13 +98,24 @@ def _opener(suffix: str, head: bytes, columns: Columns) -> Opener | None:
     if declared is open_xls:  # Many programs export text under this suffix, since Excel opens it.
         return open_xlsx if head.startswith(ZIP) else open_tsv
     found = _by_content(head, columns, any_header=True)
+    if found is None and _is_json_rows(suffix, head, columns):
+        return open_json
     if declared is open_jsonl:
         return open_json if found is open_json and head.lstrip(b"\xef\xbb\xbf \r\n")[:1] != b"{" else declared
     return found if declared is None or found not in (None, open_csv) else declared
 
 
+def _decoded(head: bytes, columns: Columns) -> str:
+    return head.decode(codec(columns.encoding or "utf-8", head), "replace")
+
+
+def _is_json_rows(suffix: str, head: bytes, columns: Columns) -> bool:
+    """Only a lone object can be a document. What stands before an array is then named as a fault."""
+    return suffix == ".json" and _decoded(head, columns).lstrip()[:1] not in ("{", "")
+
+
 def _by_content(head: bytes, columns: Columns, any_header: bool) -> Opener | None:
-    text = head.decode(codec(columns.encoding or "utf-8", head), "replace")
+    text = _decoded(head, columns)
     if head.startswith(b"PAR1\x15") or ("\0" in text[:100] and not text.startswith(("[", "{"))):
         return open_parquet if head.startswith(b"PAR1") else None
     lines = io.StringIO(text, newline="").readlines()

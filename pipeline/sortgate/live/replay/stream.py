@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sortgate.data.labels import refuse_joined
+from sortgate.data.labels import lookalikes, refuse_joined
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns, Record, read
 from sortgate.inputs.cells import holds_spans
@@ -57,6 +57,8 @@ def read_stream(
     for (done, fault), places in remarks.items():
         tell(f"{done} {len(places):,} of the rows ({fault}): {some(places)}.")
     classes = _classes([record for record, _ in kept], field, answer_column)
+    for sentence in lookalikes(choice.label for choice in classes.choices):
+        tell(sentence)
     rows = [
         PastAnswer(Document(record.text, record.title, record.id), _given(record), _truth(truth, classes))
         for record, truth in kept

@@ -10,6 +10,7 @@ import numpy as np
 from sortgate.certify.binomial import EXACT
 from sortgate.certify.settings import SweepSettings
 from sortgate.certify.walk import BUDGETS
+from sortgate.data.labels import lookalikes
 from sortgate.data.rows import HELD_OUT, SPLITS, UNLABELLED, Row
 from sortgate.errors import printable
 from sortgate.inputs.records import some
@@ -119,6 +120,7 @@ def notes(survey: Survey) -> Iterator[str]:
     groups = Counter(label for label, _ in {(label, r.group) for r in survey.rows for label in _labels(r)})
     if few := sorted(label for label, count in groups.items() if count < _FEW_GROUPS):
         yield f"Under {_FEW_GROUPS} distinct rows, too few to learn or to measure: {some(few)}. Add more."
+    yield from lookalikes(groups)
     for label, spellings in survey.account["merged_spellings"].items():
         yield f'Read as "{label}": {some(spellings)}.'
     if blank := survey.account["extra_rows"].get(UNLABELLED):
