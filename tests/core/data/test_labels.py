@@ -1,6 +1,6 @@
 import pytest
 
-from sortgate.data.labels import LabelRules, merged_spellings, refuse_joined, unify_spellings
+from sortgate.data.labels import LabelRules, lookalikes, merged_spellings, refuse_joined, unify_spellings
 from sortgate.errors import SortgateError
 
 RULES = LabelRules(merge={"lgpl": ["lgpl-*"], "gpl": ["*gpl*"], "memo": ["Memo [draft]"]}, drop=["gpl-0*"])
@@ -44,3 +44,8 @@ def test_several_classes_in_one_cell_are_refused(label):
 @pytest.mark.parametrize("label", ["C#", "fire #12", "fire, other", "a|b"])
 def test_a_name_may_hold_a_separator(label):
     refuse_joined([("7", label)], {"C", "fire", label})
+
+
+def test_labels_that_differ_in_a_full_stop_are_pointed_out():
+    [sentence] = lookalikes(["billing", "Billing.", "C", "C#", "C++", "1.1", "11"])
+    assert sentence.startswith('"Billing." and "billing" are read as different classes')

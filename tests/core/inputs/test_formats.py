@@ -48,6 +48,12 @@ def test_array_that_has_no_texts_is_an_error_and_no_document(tmp_path, content):
         records(tmp_path, "a.txt", content)
 
 
+@pytest.mark.parametrize("above", ["```json\n", "// Exported in May\n", "var rows = "])
+def test_text_before_an_array_is_an_error_and_no_document(tmp_path, above):
+    with pytest.raises(SortgateError, match="line 1 is not JSON"):
+        records(tmp_path, "a.json", above + '[{"text": "a"}, {"text": "b"}]')
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -55,6 +61,7 @@ def test_array_that_has_no_texts_is_an_error_and_no_document(tmp_path, content):
         ("a.dat", "ref, body\n1, The pipe burst\n2, It froze\n"),
         ("a.md", "| id | text |\n|---|---|\n| 1 | a |\n"),
         ("a.html", "id,text\n1,a b\n2,c d\n"),
+        ("a.txt", '```json\n[{"text": "a"}, {"text": "b"}]\n```\n'),
         ("a.json", '{"bodies": ["a", "b"]}'),
         ("a.eml", "From a@b.example Mon Jan  1 00:00:00 2024\nSubject: a\n\nx\n\n" * 2),
     ],
