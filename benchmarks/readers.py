@@ -9,6 +9,7 @@ import argparse
 import gzip
 import io
 import json
+import os
 import sys
 import zipfile
 import zlib
@@ -169,7 +170,8 @@ def measure(bundle: Path, path: Path, scale: float) -> tuple[float, str]:
         pool.submit(write, path, scale).result()
     with path.with_name("decisions").open("w+") as out:
         command = ["sh", "-c", '"$@" 2>/dev/null; [ $? -le 1 ]', "sh", *SORTGATE, "predict", bundle, path]
-        seconds, peak = cost(command, stdout=out)
+        before, (_, peak), after = os.times(), cost(command, stdout=out), os.times()
+        seconds = after.children_user + after.children_system - before.children_user - before.children_system
         out.seek(0)
         last = json.loads(out.readlines()[-1])
     outcome = ", ".join(last["reasons"]) or last["route"]
@@ -181,7 +183,7 @@ def main() -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("names", nargs="*", default=list(FILES), metavar="NAME", help=", ".join(FILES))
     arguments, peaks = parser.parse_args(), []
-    print("| file | side | MB on disk | peak MB | seconds | last decision |\n|---|---|---|---|---|---|")
+    print("| file | side | MB on disk | peak MB | CPU seconds | last decision |\n|---|---|---|---|---|---|")
     for name in arguments.names:
         for side, scale in (("within", WITHIN), ("beyond", BEYOND)):
             with TemporaryDirectory() as scratch:
