@@ -2,7 +2,12 @@ PYTHON ?= python3
 # DVC runs each stage with the `python` on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro check test lint install docs bench
+# The tests that need no extra.
+BASE_TESTS = tests/test_base.py tests/test_released.py::test_bundle_of_a_release_gives_the_decisions_that_it_gave \
+	$(addprefix tests/core/,inputs/test_conll.py inputs/test_reader.py runtime/test_decision.py \
+	runtime/test_text.py runtime/test_windows.py)
+
+.PHONY: repro check test lowest lint install docs bench
 
 repro: install .git ## Build every task. To build one: make repro TARGET=report@licenses
 	.venv/bin/python -m sortgate.task
@@ -13,6 +18,13 @@ check: install .git ## Whether dvc.lock is in step with the code and params, and
 
 test: lint ## Tests that share a DVC run stay in one process.
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadgroup
+
+lowest: ## The base install's tests, in .venv-lowest, at the lowest versions that pyproject.toml allows.
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(PYTHON) -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	print('\n'.join(project['dependencies']).replace('>=', '=='))" > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet --disable-pip-version-check -c .venv-lowest/constraints.txt . hypothesis pytest
+	.venv-lowest/bin/pytest $(BASE_TESTS)
 
 lint: install
 	.venv/bin/ruff check .
