@@ -1,4 +1,4 @@
-"""The memory that the modernbert preset needs for full windows, on ModernBERT-base's shape with random weights.
+"""The memory that the modernbert preset needs for full windows, on its encoder's shape with random weights.
 
 python -m benchmarks.window [--layers 22] [--tokens 8192] [graph] [training]
 

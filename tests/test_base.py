@@ -1,4 +1,4 @@
-"""The commands of the base install. These need no extra, so `make lowest` runs them on its oldest libraries."""
+"""The base install's commands. They need no extra, so `make lowest` runs them on its oldest libraries."""
 
 import csv
 import json
