@@ -1,8 +1,10 @@
 """A workspace's files survive a kill and a full disk."""
 
 import errno
+import itertools
+import multiprocessing
+import os
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,27 +17,25 @@ from sortgate.project.workspace import scaffold
 from sortgate.project.workspace.init import init
 
 FILES = {"params.yaml": "ours", "data/claims/.gitignore": "/*", "dvc.yaml": "ours too"}
-# Killed just before the given rename or call of git.
-DOOMED = f"""
-import os, signal, sys
-from pathlib import Path
-from sortgate.project.workspace import scaffold
-left = int(sys.argv[1])
-def count(event, arguments):
-    global left
-    left -= event in ("os.rename", "subprocess.Popen")
-    if left < 0:
-        os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(lambda event, arguments: event == "os.kill" or count(event, arguments))
-scaffold.create(Path("ws"), {FILES}, "Start")
-"""
 WORKSPACE = Path("ws")
 
 
 def killed_at(step):
-    code = subprocess.run([sys.executable, "-c", DOOMED, str(step)]).returncode
-    assert code in (0, -signal.SIGKILL)
-    return bool(code)
+    """Just before that rename or call of git. It forks, as a new Python for each step would take a minute."""
+    steps = itertools.count()
+
+    def watch(event, _):
+        if event in ("os.rename", "subprocess.Popen") and next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def create():
+        sys.addaudithook(watch)
+        scaffold.create(WORKSPACE, FILES, "Start")
+
+    (process := multiprocessing.get_context("fork").Process(target=create)).start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return bool(process.exitcode)
 
 
 @pytest.mark.parametrize("inside_a_repository", [False, True])
