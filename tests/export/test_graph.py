@@ -1,3 +1,4 @@
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -65,12 +66,14 @@ def test_graph_holds_no_path_of_the_machine_that_built_it(exported):
         assert bytes(Path(package.__file__).parent) not in content
 
 
-def test_modernbert_matches_beyond_its_local_attention_window(tmp_path):
-    network = Classifier(foreign("modernbert", num_hidden_layers=2), HEADS)
+def test_modernbert_takes_a_head_at_a_time_and_matches_beyond_its_local_attention_window(tmp_path):
+    network = Classifier(foreign("modernbert", num_hidden_layers=2, max_position_embeddings=8192), HEADS)
     for weights in network.encoder.layers.parameters():  # At their initial size, attention hardly shows.
         torch.nn.init.normal_(weights, std=0.3)
-    export_graph(network, HEADS, tmp_path / "model.onnx")
-    check_parity(network, Graph(tmp_path / "model.onnx"), SEQUENCES)
+    export_graph(deepcopy(network), HEADS, path := tmp_path / "model.onnx")  # It changes the attention.
+    check_parity(network.eval(), Graph(path), SEQUENCES)
+    softmaxes = sum(node.op_type == "Softmax" for node in onnx.load(path).graph.node)
+    assert softmaxes == 2 * network.encoder.config.num_attention_heads
 
 
 def test_graph_has_the_same_size_and_shape_whatever_the_objective(exported, tmp_path):

@@ -196,6 +196,7 @@ def test_the_modernbert_preset_is_the_reference_recipe_on_any_data(claims):
             8,
             2e-5,
         )
+        assert task.finetune.gradient_checkpointing
 
 
 def test_a_second_task_keeps_the_user_s_edits(claims):
