@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Service:
+class AppPlan:
     """All that a worker needs to build the app. It is pickled, so it names things and holds none open."""
 
     bundle: str
@@ -48,10 +48,10 @@ def serve(
 
         import_module("sortgate.serve.app")
 
-    service = Service(bundle=bundle, token=_token())
+    plan = AppPlan(bundle=bundle, token=_token())
     with listen(host, port) as listener:
         address = url(listener)
-        run_workers(service.app, listener, workers, lambda: say(f"Serving on {address}"))
+        run_workers(plan.app, listener, workers, lambda: say(f"Serving on {address}"))
 
 
 def _token() -> str | None:

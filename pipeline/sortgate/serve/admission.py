@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Claim:
+class Reservation:
     """One request's part of the room."""
 
     held: Counter[Lane]
@@ -63,7 +63,7 @@ class Claim:
 
 
 @dataclass
-class Reply:
+class Delivery:
     """Sends an answer, and returns only when the client has taken it."""
 
     _send: Send
@@ -93,7 +93,7 @@ class Admission:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        upload, reply = Upload(receive), Reply(send)
+        upload, reply = Upload(receive), Delivery(send)
         try:
             self._authorise(scope)
             if scope["method"] in ("GET", "HEAD"):
@@ -128,24 +128,24 @@ class Admission:
                 {"WWW-Authenticate": "Bearer"},
             )
 
-    async def _admit(self, scope: Scope, upload: Upload, receive: Receive, reply: Reply) -> None:
-        claim, outline, body = Claim(self._held), Outline(), bytearray()
+    async def _admit(self, scope: Scope, upload: Upload, receive: Receive, reply: Delivery) -> None:
+        room, outline, body = Reservation(self._held), Outline(), bytearray()
         try:
-            claim.grow(int(Headers(scope=scope).get("content-length", 0)))
+            room.grow(int(Headers(scope=scope).get("content-length", 0)))
             while not upload.ended:
                 body += (piece := await upload.read())
-                claim.grow(len(body))
+                room.grow(len(body))
                 outline.check(piece)
             await self._handle(scope, body, receive, reply)
         finally:
-            self._uncollected_bytes += claim.size_bytes
-            claim.release()
+            self._uncollected_bytes += room.size_bytes
+            room.release()
             # An exception can leave a body in a reference cycle, and Python collects by count, not by size.
             if self._uncollected_bytes >= _COLLECT_BYTES:
                 self._uncollected_bytes = 0
                 asyncio.get_running_loop().call_soon(gc.collect)
 
-    async def _handle(self, scope: Scope, body: bytearray, receive: Receive, reply: Reply) -> None:
+    async def _handle(self, scope: Scope, body: bytearray, receive: Receive, reply: Delivery) -> None:
         delivered, closed = False, anyio.Event()
 
         async def replay() -> Message:
