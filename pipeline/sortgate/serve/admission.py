@@ -1,4 +1,4 @@
-"""What every request passes through, whatever its route: the token, room in a lane, and an end.
+"""What every request passes through, whatever its route: access, room in a lane, and an end.
 
 A request is held in bytes from its headers to the last byte of its answer. One that does not fit is refused
 at once. A handler is given the whole body, and is cancelled if its client leaves: work that must finish,
@@ -14,7 +14,6 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from secrets import compare_digest
 
 import anyio
 from starlette.datastructures import Headers
@@ -23,14 +22,12 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sortgate.serve.lanes import Lane, lane_for
-from sortgate.serve.schema import MAX_BODY_BYTES
+from sortgate.serve.access import Access
+from sortgate.serve.lanes import LEAST_BYTES, Lane, lane_for
+from sortgate.serve.schema import MAX_BODY_BYTES, RETRY
 from sortgate.serve.upload import Outline, Pace, Upload
 
-_OPEN_PATHS = ("/health", "/ready")
-_LEAST_BYTES = 32_000  # A connection and its tasks take memory too, however short the body.
 _COLLECT_BYTES = 16_000_000
-_RETRY = {"Retry-After": "1"}
 _CLIENT_LEFT = 499  # As nginx counts it. It is never sent.
 
 _log = logging.getLogger(__name__)
@@ -48,11 +45,11 @@ class Reservation:
             raise HTTPException(
                 413, f"The body has more than {MAX_BODY_BYTES:,} bytes. Send fewer texts at a time."
             )
-        size_bytes = max(size_bytes, self.size_bytes, _LEAST_BYTES)
+        size_bytes = max(size_bytes, self.size_bytes, LEAST_BYTES)
         self.release()
         if self.held[lane := lane_for(size_bytes)] + size_bytes > lane.room_bytes:
             raise HTTPException(
-                503, "Too many requests of this size are waiting. Try again, or escalate its texts.", _RETRY
+                503, "Too many requests of this size are waiting. Try again, or escalate its texts.", RETRY
             )
         self.held[lane] += size_bytes
         self.size_bytes = size_bytes
@@ -84,7 +81,7 @@ class Delivery:
 class Admission:
     app: ASGIApp
     count_error: Callable[[int], None]
-    token: str | None = field(default=None, repr=False)
+    access: Access
     _held: Counter[Lane] = field(default_factory=Counter)
     _uncollected_bytes: int = 0
     _parsing: Pace = field(default_factory=lambda: Pace(bytes_per_second=100e6))
@@ -95,7 +92,7 @@ class Admission:
             return await self.app(scope, receive, send)
         upload, reply = Upload(receive), Delivery(send)
         try:
-            self._authorise(scope)
+            self.access.check(scope)
             if scope["method"] in ("GET", "HEAD"):
                 return await self.app(scope, receive, reply.send)
             return await self._admit(scope, upload, receive, reply)
@@ -104,7 +101,7 @@ class Admission:
         except HTTPException as error:
             status, detail, headers = error.status_code, error.detail, error.headers
         except asyncio.CancelledError:  # By uvicorn, when the time for stopping has run out.
-            status, detail, headers = 503, "The server is stopping. Try again, or escalate its texts.", _RETRY
+            status, detail, headers = 503, "The server is stopping. Try again, or escalate its texts.", RETRY
             upload.ended = True
         except Exception as error:  # Its message may quote the text, so only its type and place are logged.
             _log.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
@@ -116,17 +113,6 @@ class Admission:
             refusal = Response(json.dumps({"detail": detail}), status, headers, "application/json")
             await _refuse(refusal, upload, self._discarding, send)
         return None
-
-    def _authorise(self, scope: Scope) -> None:
-        if self.token is None or scope["path"].removeprefix(scope.get("root_path", "")) in _OPEN_PATHS:
-            return
-        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not compare_digest(given.strip().encode(), self.token.encode()):
-            raise HTTPException(
-                401,
-                'The token is missing or wrong. Send SORTGATE_TOKEN as "Authorization: Bearer ...".',
-                {"WWW-Authenticate": "Bearer"},
-            )
 
     async def _admit(self, scope: Scope, upload: Upload, receive: Receive, reply: Delivery) -> None:
         room, outline, body = Reservation(self._held), Outline(), bytearray()

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from sortgate.serve.schema import MAX_BODY_BYTES
 
+LEAST_BYTES = 32_000
+"""What the shortest body counts as, since a connection and its tasks take memory too."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lane:

@@ -1,7 +1,6 @@
-"""A gate for async handlers."""
+"""The threads in which async handlers run a gate."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from anyio import CapacityLimiter, to_thread
 
@@ -15,11 +14,13 @@ class Predictor:
     def __init__(self) -> None:
         self._threads = {lane: CapacityLimiter(lane.threads) for lane in LANES}
 
+    def threads_for(self, documents: Sequence[Document]) -> CapacityLimiter:
+        return self._threads[lane_for(sum(len(d.text) + len(d.title) for d in documents))]
+
     async def predict(self, gate: Gate, documents: Sequence[Document]) -> list[Decision]:
         """As `gate.predict`, a chunk at a time: requests take turns, and a cancelled one stops."""
-        threads = self._threads[lane_for(sum(len(d.text) + len(d.title) for d in documents))]
-        named = (replace(d, id=str(position)) if d.id is None else d for position, d in enumerate(documents))
+        threads = self.threads_for(documents)
         decisions: list[Decision] = []
-        for chunk in chunks(named):
+        for chunk in chunks(documents):
             decisions += await to_thread.run_sync(gate.predict, chunk, limiter=threads)
         return decisions
