@@ -4,11 +4,13 @@ import os
 import re
 from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import BundleArgument, open_gate, say
+from sortgate.cli.common import TaskOption, open_gate, say
+from sortgate.cli.route import LearnOption
 from sortgate.errors import SortgateError, needs
 
 if TYPE_CHECKING:
@@ -19,36 +21,68 @@ if TYPE_CHECKING:
 class AppPlan:
     """All that a worker needs to build the app. It is pickled, so it names things and holds none open."""
 
-    bundle: str
+    bundle: str | None
+    task: str | None
+    learn: bool
     token: str | None = field(repr=False)
 
     def app(self) -> "FastAPI":
-        from sortgate.serve.app import create_app
+        if self.bundle is not None:
+            from sortgate.serve.app import create_app
 
-        gate, _ = open_gate(self.bundle)
-        return create_app(gate, token=self.token)
+            gate, _ = open_gate(self.bundle)
+            return create_app(gate, token=self.token)
+        with needs("live", "sortgate serve without a BUNDLE"):
+            from sortgate.live.home import open_home
+            from sortgate.serve.workspace import create_workspace_app
+
+        return create_workspace_app(open_home(task=self.task), learn=self.learn, token=self.token)
 
 
 def serve(
-    bundle: BundleArgument,
+    bundle: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[BUNDLE]",
+            help="A folder such as data/TASK/bundle, or LOCATION@REVISION. Without it, this workspace routes.",
+        ),
+    ] = None,
     host: Annotated[
         str,
         typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in. Set SORTGATE_TOKEN with it."),
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Processes, each with its own copy of the model.")] = 1,
+    task: TaskOption = None,
+    learn: LearnOption = False,
 ) -> None:
-    """Answer POST /predict over HTTP, with /health, /ready, /metrics and /openapi.json.
+    """Answer over HTTP: POST /predict for a bundle; in a workspace, POST /route and /answers too.
+
+    There are /health, /ready, /metrics and /openapi.json as well.
 
     If SORTGATE_TOKEN is set, all but /health and /ready need it as a bearer token.
     """
+    if bundle is not None and (learn or task is not None):
+        raise typer.BadParameter("--task and --learn are for a workspace. Leave them out, or the BUNDLE.")
     with needs("serve", "sortgate serve"):
+        from sortgate.serve.access import is_loopback
         from sortgate.serve.server import listen, url
         from sortgate.serve.workers import run_workers
 
         import_module("sortgate.serve.app")
 
-    plan = AppPlan(bundle=bundle, token=_token())
+    plan = AppPlan(bundle=bundle, task=task, learn=learn, token=_token())
+    if bundle is None:
+        if not Path("live").is_dir():
+            raise SortgateError(
+                "Give a BUNDLE, such as data/TASK/bundle, or go to a workspace that has a teacher. "
+                "`sortgate init --help` says how to make one."
+            )
+        if plan.token is None and not is_loopback(host):
+            raise SortgateError(
+                f'--host "{host}" is no loopback address, so others could spend on your teacher. Set '
+                "SORTGATE_TOKEN to what `openssl rand -hex 32` prints, or leave --host out."
+            )
     with listen(host, port) as listener:
         address = url(listener)
         run_workers(plan.app, listener, workers, lambda: say(f"Serving on {address}"))
