@@ -9,8 +9,7 @@ import time
 import tracemalloc
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, closing
-from http.client import HTTPConnection
+from contextlib import ExitStack
 from queue import Queue
 
 import anyio
@@ -18,18 +17,16 @@ import pytest
 from fastapi import Request, Response
 
 import sortgate
+from serve.loopback import PATIENCE, Loopback
 from sortgate.serve import server, upload
 from sortgate.serve.app import create_app
 from sortgate.serve.lanes import LANES
 from sortgate.serve.schema import MAX_BODY_BYTES
 
-JSON = {"content-type": "application/json"}
-PATIENCE = 60
 
-
-class Served:
+class Served(Loopback):
     def __init__(self, bundle, stack):
-        self.stack, self.events, self.finish = stack, Queue(), threading.Event()
+        self.events, self.finish = Queue(), threading.Event()
         self.gate = sortgate.load(bundle)
         app = create_app(self.gate)
 
@@ -49,36 +46,12 @@ class Served:
         async def echo(request: Request):
             return Response(await request.body())
 
-        listener = stack.enter_context(server.listen("127.0.0.1", 0))
-        self.port, self.server = listener.getsockname()[1], server.HttpServer(app)
-        thread = threading.Thread(target=self.server.run, args=[[listener]])
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(self.stop)
-        assert self.status("/health") == 200
-
-    def stop(self):
-        self.server.should_exit = True
-
-    def send(self, path, body=None, headers=JSON):
-        connection = HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
-        self.stack.enter_context(closing(connection))
-        connection.request("GET" if body is None else "POST", path, body, headers)
-        return connection
-
-    def status(self, *request):
-        return self.send(*request).getresponse().status
+        super().__init__(app, stack)
 
     def hold(self, size, chunked=False):
         connection = self.send("/wait", [b" " * size] if chunked else b" " * size)
         assert self.events.get(timeout=PATIENCE) == size
         return connection
-
-    def await_count(self, status):
-        deadline = time.monotonic() + PATIENCE
-        while f'status="{status}"' not in self.send("/metrics").getresponse().read().decode():
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
 
 
 @pytest.fixture

@@ -73,7 +73,9 @@ def serve(
 
     plan = AppPlan(bundle=bundle, task=task, learn=learn, token=_token())
     if bundle is None:
-        if not Path("live").is_dir():
+        if not Path(
+            "live"
+        ).is_dir():  # Before any extra is asked for, since the BUNDLE may be all that lacks.
             raise SortgateError(
                 "Give a BUNDLE, such as data/TASK/bundle, or go to a workspace that has a teacher. "
                 "`sortgate init --help` says how to make one."

@@ -46,7 +46,9 @@ class _OneBundle:
 
 def create_app(gate: Gate, *, token: str | None = None) -> FastAPI:
     counts = Metrics()
-    ready = Gauge("sortgate_ready", "1 if the bundle opened.", registry=counts.registry, multiprocess_mode="min")
+    ready = Gauge(
+        "sortgate_ready", "1 if the bundle opened.", registry=counts.registry, multiprocess_mode="min"
+    )
     ready.set(gate.error is None)
     return common_app(_OneBundle(gate), Access(token=token), counts, Predictor())
 

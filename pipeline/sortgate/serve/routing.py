@@ -36,8 +36,8 @@ class Routing:
 
     async def route(self, documents: Sequence[Document], body_bytes: int) -> list[Answer]:
         """One answer per document, in order."""
-        threads, concurrency = self._predictor.threads_for(documents), self._dispatcher.home.settings.teacher.concurrency
-        lane, held_bytes = lane_for(body_bytes), 0
+        concurrency = self._dispatcher.home.settings.teacher.concurrency
+        threads, lane, held_bytes = self._predictor.threads_for(documents), lane_for(body_bytes), 0
         answers: list[Answer | asyncio.Future[Answer]] = []
         calls: list[asyncio.Future[Answer]] = []
         try:
@@ -71,13 +71,16 @@ class Routing:
 
     def _gate_alone(self, documents: list[Document]) -> list[Due]:
         """What needs the teacher is logged as a failed call, so an audit among it is tried again later."""
+        self._dispatcher.gate_of(self._dispatcher.service().gate)  # Or each copy would open a new version.
         alone = copy.copy(self._dispatcher)
         alone.caller = None
         answers = alone.submit([*map(Arrival, documents)])
         for position, (answer, document) in enumerate(zip(answers, documents, strict=True)):
             if isinstance(answer, Answer) and answer.ask_teacher:
                 row = settle(alone.log, answer.request_id, _BUSY)
-                answers[position] = answer_of(row, answer.id, document.text, alone.home.classes.kind, _BUSY.detail)
+                answers[position] = answer_of(
+                    row, answer.id, document.text, alone.home.classes.kind, _BUSY.detail
+                )
         return answers
 
 

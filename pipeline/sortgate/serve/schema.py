@@ -26,7 +26,6 @@ class Text(BaseModel):
     id: str | StrictInt | None = Field(None, description='By default its position, from "0".')
 
 
-
 def _from_string(item: object) -> object:
     return {"text": item} if isinstance(item, str) else item
 
