@@ -68,7 +68,7 @@ def test_gate_still_answers_when_no_more_may_wait_and_an_audit_stays_owed(start,
     served = start()
     waiting = [served.route([text]) for text in odd(2)]
     until(lambda: len(served.asked) == 2)
-    until(lambda: answers(served.route([EASY]))[0]["source"] == "gate")
+    assert answers(served.route([EASY]))[0]["source"] == "gate"
     easy, turned_away = answers(served.route([EASY, *odd(1, 2)]))
     assert (easy["source"], turned_away["source"]) == ("gate", "none")
     assert (turned_away["reasons"][-1], turned_away["detail"][:8]) == ("teacher_failed", "Too many")

@@ -15,7 +15,7 @@ from sortgate.live.status import read_status
 from sortgate.serve import workspace
 from sortgate.serve.schema import MAX_TEXTS
 
-EASY, ODD = make_rows(1, 9)[0].text, "Please pay this invoice, or zebras will juggle"
+EASY, ODD = make_rows(1, 9)[0].text, "Pay this invoice, or zebras will juggle"
 
 
 @pytest.fixture
@@ -83,7 +83,8 @@ def test_predict_uses_the_version_in_service_and_logs_nothing(serve, gated):
 
 
 def test_version_that_does_not_open_leaves_all_to_the_teacher(serve, gated):
-    (gated.folder / "versions/1/model.onnx").write_bytes(b"damaged")
+    for copy in gated.folder.glob("versions/*/model.onnx"):
+        copy.write_bytes(b"damaged")
     client = serve(gated)
     [decision] = client.post("/predict", json={"texts": [EASY]}).json()["decisions"]
     assert (decision["reasons"], route(client, EASY)[0]["source"]) == (["bundle_unavailable"], "teacher")

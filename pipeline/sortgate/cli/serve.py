@@ -44,7 +44,7 @@ def serve(
         str | None,
         typer.Argument(
             metavar="[BUNDLE]",
-            help="A folder such as data/TASK/bundle, or LOCATION@REVISION. Without it, this workspace routes.",
+            help="A folder such as data/TASK/bundle, or LOCATION@REVISION. Leave it out to route.",
         ),
     ] = None,
     host: Annotated[

@@ -45,7 +45,7 @@ def _require_token(headers: Headers, token: str) -> None:
 
 
 def _refuse_web_pages(headers: Headers) -> None:
-    """A browser puts Origin on every POST. A page whose name was pointed at loopback has that name in Host."""
+    """A browser puts Origin on every POST. A page whose name points at loopback has that name in Host."""
     if "origin" in headers:
         raise HTTPException(
             403, "The request has an Origin header, as a web page's has. Drop it, or set SORTGATE_TOKEN."

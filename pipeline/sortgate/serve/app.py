@@ -104,7 +104,7 @@ def common_app(
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
-        """For Prometheus: counts by route and reason and, in a workspace, the figures of `sortgate status`."""
+        """For Prometheus: counts by route and reason and, in a workspace, what `sortgate status` shows."""
         return Response(counts.page() + await served.gauges(), media_type=CONTENT_TYPE_LATEST)
 
     return app

@@ -120,7 +120,7 @@ def create_workspace_app(home: Home, *, learn: bool = False, token: str | None =
         responses={**_REFUSALS, 409: {"model": Refusal, "description": _OWN_TEACHER}},
     )
     async def answers(body: AnswersRequest) -> Response:
-        """Log your LLM's answers to the texts that came back with ask_teacher. Only the first to each counts."""
+        """Log your LLM's answers to what came back with ask_teacher. Only the first to each counts."""
         if dispatcher.caller:
             raise HTTPException(409, f"{_OWN_TEACHER}. To call it yourself, set teacher.model to none.")
         with _logged():
