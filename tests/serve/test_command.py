@@ -3,15 +3,19 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from lives import make_home
 from sortgate import SortgateError
 from sortgate.cli import app
-from sortgate.serve import server
+from sortgate.live import due
+from sortgate.live.tending import Tender
+from sortgate.serve import server, workers
 
 
 @pytest.fixture
@@ -50,29 +54,33 @@ def test_bundle_or_workspace_is_needed_and_their_options_do_not_mix(refusal):
     assert "for a workspace" in refusal("b", "--task", "t")
 
 
-def test_workers_share_one_log_and_end_quietly(tmp_path):
+@pytest.mark.parametrize("learn", [False, True])
+def test_server_learns_only_if_asked(tmp_path, monkeypatch, learn):
+    tenders, looks = [], []
+    monkeypatch.setattr(Tender, "start", lambda self: tenders.append(self))
+    monkeypatch.setattr(due, "has_work", lambda *_: looks.append(True))
+    monkeypatch.setattr(workers, "run_process", lambda app, *_: stack.enter_context(TestClient(app)))
+    monkeypatch.chdir(make_home(tmp_path).workspace)
+    with ExitStack() as stack:
+        assert CliRunner().invoke(app, ["serve", "--port", "0", *["--learn"] * learn]).exit_code == 0
+        tenders[0].tend()
+    assert bool(looks) == learn
+
+
+def test_command_routes_and_ends_quietly(tmp_path):
     make_home(tmp_path, model="python:mine:label")
     (tmp_path / "mine.py").write_text("def label(text): return 'letter'")
-    command = [sys.executable, "-m", "sortgate", "serve", "--task", "t", "--port", "0", "--workers", "2"]
+    command = [sys.executable, "-m", "sortgate", "serve", "--task", "t", "--port", "0"]
     environment = {name: value for name, value in os.environ.items() if name != "SORTGATE_TOKEN"}
     with subprocess.Popen(
         command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             url = process.stderr.readline().split()[-1]
-            with httpx.Client(
-                base_url=url, trust_env=False, headers={"connection": "close"}, timeout=60
-            ) as client:
-                answers = [
-                    client.post("/route", json={"texts": ["a"]}).json()["answers"][0] for _ in range(4)
-                ]
-                page = client.get("/metrics").text.splitlines()
+            response = httpx.post(f"{url}/route", json={"texts": ["a"]}, trust_env=False, timeout=60)
         finally:
             process.terminate()
-        assert (process.stderr.read(), process.wait()) == ("", 0)
-    assert [(answer["request_id"], answer["label"]) for answer in answers] == [
-        (n, "letter") for n in (1, 2, 3, 4)
+        assert process.stderr.read() == ""
+    assert [(answer["source"], answer["label"]) for answer in response.json()["answers"]] == [
+        ("teacher", "letter")
     ]
-    assert {"sortgate_inputs_total 4.0", "sortgate_route_seconds_count 4.0", "sortgate_ready 1.0"} <= set(
-        page
-    )

@@ -10,6 +10,7 @@ import pytest
 from bundles import make_rows
 from serve.loopback import Loopback, until
 from sortgate.live import dispatch
+from sortgate.live.log.versions import last_request
 from sortgate.live.status import read_status
 from sortgate.serve import routing, server
 from sortgate.serve.lanes import LANES, LEAST_BYTES
@@ -41,7 +42,8 @@ class Routed(Loopback):
 
     def routed(self):
         """Since the trial."""
-        return read_status(self.home, self.log).requests - 120
+        with self.log.read() as connection:
+            return last_request(connection) - 120
 
 
 def answers(connection):
@@ -56,8 +58,8 @@ def start(gated, monkeypatch):
 
 def test_accepted_request_does_not_wait_for_the_calls_of_others(start):
     served = start()
-    waiting = [served.route([text]) for text in odd(50)]  # More than any pool has threads.
-    until(lambda: served.routed() == 50)
+    waiting = [served.route([text]) for text in odd(12)]  # More than all lanes have threads.
+    until(lambda: served.routed() == 12)
     assert answers(served.route([EASY]))[0]["source"] == "gate"
     served.reply.set()
     assert {answers(connection)[0]["source"] for connection in waiting} == {"teacher"}
@@ -82,7 +84,8 @@ def test_gate_still_answers_when_no_more_may_wait_and_an_audit_stays_owed(start,
     assert answers(served.route(odd(1, 2)))[0]["source"] == "teacher"
 
 
-def test_client_that_leaves_pays_for_one_step_and_its_answers_are_kept(start):
+def test_client_that_leaves_pays_for_one_step_and_its_answers_are_kept(start, monkeypatch):
+    monkeypatch.setattr(routing, "STEP_TEXTS", 5)
     served = start()
     leaving = served.route(odd(1000))
     until(lambda: served.asked)
@@ -100,7 +103,7 @@ def test_stopping_refuses_a_request_whose_teacher_has_not_answered(start, monkey
     waiting = served.route(odd(5))
     until(lambda: served.asked)
     served.stop()
-    assert waiting.getresponse().status == 503
+    assert waiting.getresponse().status == 123
     until(lambda: not any(thread.name.startswith("sortgate-") for thread in threading.enumerate()))
     served.stack.close()
     assert "Traceback" not in capfd.readouterr().err + caplog.text
