@@ -11,16 +11,19 @@ from sortgate.live.home import open_home
 
 @pytest.fixture(scope="session")
 def bundle(tmp_path_factory):
-    dataset = DatasetSettings.model_validate(
-        {"columns": {name: name for name in ("label", "sublabel", "title")}}
-    )
+    dataset = DatasetSettings.model_validate({"columns": {"label": "label", "title": "title"}})
     return build_bundle(tmp_path_factory.mktemp("served") / "bundle", dataset)
 
 
 @pytest.fixture(scope="session")
-def gated_workspace(tmp_path_factory, bundle):
+def untitled_bundle(tmp_path_factory):
+    return build_bundle(tmp_path_factory.mktemp("routed") / "bundle")
+
+
+@pytest.fixture(scope="session")
+def gated_workspace(tmp_path_factory, untitled_bundle):
     home = make_home(tmp_path_factory.mktemp("gated"), model="python:lives:truth", teacher={"concurrency": 2})
-    put_in_service(home, bundle, [row.text for row in make_rows(120, 20)])
+    put_in_service(home, untitled_bundle, [row.text for row in make_rows(120, 20)])
     return home.workspace
 
 

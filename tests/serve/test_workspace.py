@@ -90,11 +90,11 @@ def test_version_that_does_not_open_leaves_all_to_the_teacher(serve, gated):
     assert (decision["reasons"], route(client, EASY)[0]["source"]) == (["bundle_unavailable"], "teacher")
 
 
-def test_version_goes_into_service_while_requests_are_answered(serve, tmp_path, bundle, monkeypatch):
+def test_version_goes_into_service_while_requests_are_answered(serve, tmp_path, untitled_bundle, monkeypatch):
     monkeypatch.setattr(tending, "_ROUND_SECONDS", 0.1)
     client = serve(home := make_home(tmp_path, model="python:lives:truth"))
     with closing(home.open_log()) as log:
-        put_on_trial(home, log, bundle)
+        put_on_trial(home, log, untitled_bundle)
     answers = route(client, *(row.text for row in make_rows(120, 20)))
     until(lambda: answers.extend(route(client, EASY)) or answers[-1]["source"] == "gate")
     assert {answer["source"] for answer in answers[:-1]} == {"teacher"}
