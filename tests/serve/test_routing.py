@@ -103,7 +103,7 @@ def test_stopping_refuses_a_request_whose_teacher_has_not_answered(start, monkey
     waiting = served.route(odd(5))
     until(lambda: served.asked)
     served.stop()
-    assert waiting.getresponse().status == 123
+    assert waiting.getresponse().status == 503
     until(lambda: not any(thread.name.startswith("sortgate-") for thread in threading.enumerate()))
     served.stack.close()
     assert "Traceback" not in capfd.readouterr().err + caplog.text
