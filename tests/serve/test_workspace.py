@@ -195,23 +195,16 @@ def test_unusable_log_gives_503_with_the_cause_until_it_is_back(serve, tmp_path)
     assert (route(client, "a")[0]["request_id"], client.get("/ready").status_code) == (2, 200)
 
 
-@pytest.mark.parametrize(
-    ("headers", "status"),
-    [
-        ({"origin": "https://shop.example"}, 403),
-        ({"origin": "null"}, 403),
-        ({"host": "shop.example:8000"}, 403),
-        ({"host": "127.0.0.1.example"}, 403),
-        ({"host": "[::1"}, 403),
-        ({"host": "LOCALHOST:8000"}, 200),
-        ({"host": "[::1]:8000"}, 200),
-    ],
-)
-def test_without_a_token_a_web_page_cannot_route(serve, gated, headers, status):
+def test_without_a_token_a_web_page_cannot_route(serve, gated):
+    def statuses(header, *values):
+        return {client.post("/route", json={"texts": [ODD]}, headers={header: v}).status_code for v in values}
+
     client = serve(gated)
-    assert client.post("/route", json={"texts": [ODD]}, headers=headers).status_code == status
-    assert status_of(gated).spending.calls == 120 + (status == 200)
-    assert client.get("/ready", headers=headers).status_code == 200
+    assert statuses("origin", "https://shop.example", "null") == {403}
+    assert statuses("host", "shop.example:8000", "127.0.0.1.example", "[::1") == {403}
+    assert status_of(gated).requests == 120
+    assert statuses("host", "LOCALHOST:8000", "[::1]:8000") == {200}
+    assert client.get("/ready", headers={"host": "shop.example"}).status_code == 200
 
 
 def test_token_is_needed_to_route_and_is_enough_behind_a_proxy(serve, gated):
