@@ -9,6 +9,7 @@ from sortgate.cli import (
     evaluate,
     experiments,
     inspect,
+    labels,
     live,
     log,
     predict,
@@ -18,6 +19,7 @@ from sortgate.cli import (
     shipping,
     status,
     study,
+    watch,
     workspace,
 )
 from sortgate.errors import run_command
@@ -37,7 +39,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         workspace.upgrade,
         workspace.stage,
     ],
-    "In front of an LLM": [replay.replay, route.route, status.status, live.learn, live.approve, live.stop],
+    "In front of an LLM": [replay.replay, route.route, status.status, watch.watch, live.learn, live.approve, live.stop],
     "Try arms": [experiments.arms, experiments.compare, study.study],
     "Ship": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
 }
@@ -45,6 +47,7 @@ for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(log.app, name="log", rich_help_panel="In front of an LLM")
+app.add_typer(labels.app, name="labels", rich_help_panel="In front of an LLM")
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,124 @@
+"""The routes. Pages are rendered here; the script only posts what a person chose, and fetches the next."""
+
+import re
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from importlib import resources
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Body, FastAPI, Path, Query, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from sortgate.errors import SortgateError
+from sortgate.live import controls, shipping, wording
+from sortgate.live.home import CLASSES, PROMPT, SETTINGS, Home, open_home
+from sortgate.live.log import versions
+from sortgate.live.log.database import Log
+from sortgate.runtime.certificate import percent
+from sortgate.watch import labels
+from sortgate.watch.desk import read_desk
+from sortgate.watch.guard import guard
+from sortgate.watch.labels import Queue
+from sortgate.watch.overview import read_overview
+from sortgate.watch.sample import Sampler
+
+_FILES = {
+    "report.css": ("sortgate.report", "templates", "text/css"),
+    "watch.css": ("sortgate.watch", "static", "text/css"),
+    "icon.svg": ("sortgate.watch", "static", "image/svg+xml"),
+} | dict.fromkeys(("page.js", "desk.js", "spans.js"), ("sortgate.watch", "static", "text/javascript"))
+_MAX_ID = 2**63 - 1
+
+
+def create_app(home: Home, log: Log, token: str) -> FastAPI:
+    router, templates, sampler_of = APIRouter(prefix=f"/{token}"), _templates(), lru_cache(1)(Sampler)
+    opened = lru_cache(1)(lambda _: open_home(home.workspace, home.task))
+    with log.read() as connection:
+        sampler_of(home.question).pool(connection, ())  # The one pass over every row, before anyone waits.
+
+    def current() -> Home:
+        """The classes and the teacher may be edited while the page is open."""
+        paths = (home.folder / name for name in (SETTINGS, CLASSES, PROMPT))
+        return opened(tuple(path.is_file() and path.stat().st_mtime_ns for path in paths))
+
+    def render(name: str, context: dict[str, Any]) -> HTMLResponse:
+        return HTMLResponse(templates.get_template(f"{name}.html.jinja").render(context, task=home.task))
+
+    @router.get("/")
+    def overview() -> HTMLResponse:
+        now = current()
+        return render("overview", read_overview(now, log, sampler_of(now.question)))
+
+    @router.get("/static/{name}")
+    def static(name: str) -> Response:
+        if name not in _FILES:
+            return PlainTextResponse("There is no such file.", 404)
+        package, folder, media_type = _FILES[name]
+        return Response(resources.files(package).joinpath(folder, name).read_bytes(), media_type=media_type)
+
+    @router.get("/{queue}")
+    def desk(queue: Queue, undone: Annotated[int, Query(ge=0, le=_MAX_ID)] = 0) -> HTMLResponse:
+        now = current()
+        with log.read() as connection:
+            return render("desk", read_desk(connection, now, sampler_of(now.question), queue, undone))
+
+    @router.post("/{queue}/label/{request_id}", status_code=204)
+    def label(queue: Queue, request_id: int, answer: Annotated[str | list[Any], Body(embed=True)]) -> None:
+        save(queue, request_id, answer)
+
+    @router.post("/{queue}/skip/{request_id}", status_code=204)
+    def skip(queue: Queue, request_id: int) -> None:
+        save(queue, request_id, None)
+
+    def save(queue: Queue, request_id: int, answer: Any) -> None:
+        now = current()
+        with log.write() as connection:
+            labels.add(connection, queue, request_id, labels.validate(connection, now, request_id, answer))
+
+    @router.post("/{queue}/undo/{label_id}", status_code=204)
+    def undo(queue: Queue, label_id: Annotated[int, Path(ge=1, le=_MAX_ID)]) -> None:
+        with log.write() as connection:
+            labels.withdraw(connection, queue, label_id)
+
+    @router.post("/versions/{number}/{action}", response_class=PlainTextResponse)
+    def act(number: int, action: Literal["approve", "stop", "rollback"]) -> str:
+        return _act(current(), log, number, action)
+
+    app = FastAPI(openapi_url=None)
+    app.include_router(router)
+    app.middleware("http")(partial(guard, token))
+    app.exception_handler(SortgateError)(_explain)
+    return app
+
+
+def _act(home: Home, log: Log, number: int, action: str) -> str:
+    """Only on the version that the person saw when they confirmed."""
+    if action == "approve":
+        return f"Version {controls.approve(home, log, number).number} is in service."
+    if action == "rollback":
+        return shipping.roll_back(home, log, number)
+    with log.read() as connection:
+        if versions.read_service(connection, home.question).version(number).state != versions.State.SERVING:
+            raise SortgateError(f"Version {number} is no longer in service, so nothing was stopped.")
+    return f"Stopped version {controls.stop(home, log).number}. Everything goes to the teacher."
+
+
+def _explain(_: Request, error: Exception) -> Response:
+    return PlainTextResponse(str(error), 409)
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("sortgate.watch"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    templates.filters |= {
+        "number": "{:,}".format,
+        "share": lambda share: "–" if share is None else f"{share:.1%}",
+        "percent": percent,
+        "dollars": wording.dollars,
+        "moment": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}",
+        "commands": lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))),
+    }
+    return templates

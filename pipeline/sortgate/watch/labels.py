@@ -1,0 +1,86 @@
+"""People's labels in the log. They are only added or withdrawn, so no tab overwrites another's."""
+
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from sortgate.errors import SortgateError
+from sortgate.live.due import FIX
+from sortgate.live.home import Home
+from sortgate.live.labelling import InvalidReplyError, Labelling, check_reply
+from sortgate.live.log.requests import Request, read_request
+from sortgate.live.log.schema import labels, requests
+
+
+class Queue(StrEnum):
+    CHECK = "check"
+    """A random sample. Its labels measure, and never train."""
+    FIX = FIX
+    """Chosen rows. Its labels train, and never measure."""
+
+
+@dataclass(frozen=True)
+class GivenLabel:
+    id: int
+    answer: Labelling | None
+    """None: skipped."""
+    row: Request
+    """Without its text and title."""
+
+
+def validate(connection: Connection, home: Home, request_id: int, answer: Any) -> Labelling | None:
+    """`answer` is as `check_reply` takes it, or None for a skip."""
+    row = read_request(connection, request_id)
+    if row.text is None:
+        raise SortgateError(f"The log has no text of request {request_id}, so it takes no label.")
+    try:
+        return None if answer is None else check_reply(answer, home.classes, row.text)
+    except InvalidReplyError as error:
+        raise SortgateError(f"Request {request_id}: {error}") from error
+
+
+def add(connection: Connection, queue: Queue, request_id: int, answer: Labelling | None) -> None:
+    given = {"request": request_id, "queue": queue, "answer": answer and answer.dump()}
+    connection.execute(labels.insert(), given | {"time": time.time(), "withdrawn": False})
+
+
+def withdraw(connection: Connection, queue: Queue, label_id: int) -> None:
+    which = labels.c.id == label_id, labels.c.queue == queue
+    if not connection.execute(labels.update().where(*which).values(withdrawn=True)).rowcount:
+        raise SortgateError("That label is no longer in the log. Reload the page.")
+
+
+def withdrawn(connection: Connection, queue: Queue, label_id: int) -> GivenLabel | None:
+    return next(iter(_read(connection, queue, labels.c.id == label_id, labels.c.withdrawn)), None)
+
+
+def latest(connection: Connection, queue: Queue) -> GivenLabel | None:
+    """The one that an undo takes back."""
+    return next(iter(_read(connection, queue, ~labels.c.withdrawn, limit=1)), None)
+
+
+def standing(connection: Connection, queue: Queue) -> dict[int, GivenLabel]:
+    """By request. The latest label counts, and a skip never replaces a label."""
+    found: dict[int, GivenLabel] = {}
+    for label in _read(connection, queue, ~labels.c.withdrawn):
+        if label.row.id not in found or (label.answer and not found[label.row.id].answer):
+            found[label.row.id] = label
+    return found
+
+
+def _read(
+    connection: Connection, queue: Queue, *where: ColumnElement[bool], limit: int | None = None
+) -> list[GivenLabel]:
+    """The latest first."""
+    kept = [column for column in requests.columns if column.name not in ("text", "title")]
+    query = select(labels.c.id.label("label_id"), labels.c.answer.label("label"), *kept)
+    query = query.join_from(labels, requests, labels.c.request == requests.c.id)
+    query = query.where(labels.c.queue == queue, *where).order_by(labels.c.id.desc()).limit(limit)
+    names = [column.name for column in kept]
+    return [
+        GivenLabel(id, answer and Labelling.load(answer), Request(**dict(zip(names, row, strict=True))))
+        for id, answer, *row in connection.execute(query)
+    ]
