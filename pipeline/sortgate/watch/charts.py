@@ -14,6 +14,7 @@ _TURN_GAP, _TICK_GAP = 9, 20
 
 @dataclass(frozen=True)
 class Charts:
+    requests: int
     accepted: str
     spent: str
     unsaved: str
@@ -48,6 +49,7 @@ def draw(timeline: Timeline) -> Charts | None:
     names = _spaced([(x(turn.request), _name(turn)) for turn in by_urgency], _TURN_GAP)
     days = [(x(next(same).start), f"{day.day} {day:%b}") for day, same in groupby(stretches, lambda s: s.day)]
     return Charts(
+        requests=total,
         accepted=line((edge, s.accepted_share) for s in stretches for edge in (s.start, s.end)),
         spent=line([(0, 0), *((s.end, s.spent / top) for s in stretches)]),
         unsaved=line([(0, 0), *((s.end, (s.spent + s.saved) / top) for s in stretches)]),

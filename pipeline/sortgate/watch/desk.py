@@ -29,6 +29,7 @@ def read_desk(connection: Connection, home: Home, sampler: Sampler, queue: Queue
     request = again.row.id if again else next(iter(doubts), None)
     row = read_request(connection, request) if request else None
     offers = dict(_offers(row, checks.get(row.id))) if row and queue is Queue.FIX else {}
+    backers = {c: [who for who in offers if offers[who].name == c.name] for c in home.classes.choices}
     text = (row and row.text) or ""
     skipped = sum(label.answer is None for label in given.values())
     return {
@@ -40,6 +41,7 @@ def read_desk(connection: Connection, home: Home, sampler: Sampler, queue: Queue
         "words": split_words(text) if home.classes.kind == "tag" and len(text) <= _MOST_MARKED_CHARACTERS else [],
         "doubt": doubts.get(request or 0),
         "offers": offers,
+        "choices": sorted(backers.items(), key=lambda pair: not pair[1]),
         "draft": again.answer if again else next(iter(offers.values()), None),
         "last": labels.latest(connection, queue),
         "labelled": len(given) - skipped,

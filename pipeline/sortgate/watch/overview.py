@@ -11,7 +11,7 @@ from sortgate.live.log import totals, versions
 from sortgate.live.log.database import Log
 from sortgate.live.log.schema import Call
 from sortgate.live.log.versions import Service, State, Version
-from sortgate.live.status import Status, prefixed, read_status
+from sortgate.live.status import Status, disagreement, prefixed, read_status
 from sortgate.watch import accuracy, charts, labels
 from sortgate.watch.labels import Queue
 from sortgate.watch.sample import Sampler
@@ -37,7 +37,8 @@ def read_overview(home: Home, log: Log, sampler: Sampler) -> dict[str, Any]:
     return {
         "status": status,
         "headline": wording.headline(status),
-        "audited": wording.audited(status),
+        "first_rows": home.settings.learn.first_rows,
+        "disagreement": judged and disagreement(round(counts["checked"]), round(counts["disagreements"])),
         "attention": list(_attention(status, service, today)),
         "charts": charts.draw(timeline),
         "accuracy": found,
