@@ -70,11 +70,12 @@ def report(title: str, pools: list[Pool], known: dict[int, GivenLabel], truth: d
         finals.append(looks[-1])
     print(f"{title}: {len(pools):,} draws of {fmean(found.labelled for found in finals):.0f} labels")
     for column, name in enumerate(NAMES):
-        rate, low, high = (fmean(vars(vars(f)[name])[end] or 0 for f in finals) for end in ("rate", "low", "high"))
-        print(
-            f"  {name}: truly {truth[name]:.1%}; mean estimate {rate:.1%} ({low:.1%} to {high:.1%}); covered "
-            f"{np.mean(last, axis=0)[column]:.1%} at the end, {np.mean(always, axis=0)[column]:.1%} at every look"
+        rate, low, high = (
+            fmean(vars(vars(f)[name])[end] or 0 for f in finals) for end in ("rate", "low", "high")
         )
+        at_end, throughout = (np.mean(covered, axis=0)[column] for covered in (last, always))
+        print(f"  {name}: truly {truth[name]:.1%}; mean estimate {rate:.1%} ({low:.1%} to {high:.1%})")
+        print(f"    covered in {at_end:.1%} at the end, and in {throughout:.1%} at every look")
     print(f"  all three at every look: {np.all(always, axis=1).mean():.1%}")
 
 

@@ -39,7 +39,15 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         workspace.upgrade,
         workspace.stage,
     ],
-    "In front of an LLM": [replay.replay, route.route, status.status, watch.watch, live.learn, live.approve, live.stop],
+    "In front of an LLM": [
+        replay.replay,
+        route.route,
+        status.status,
+        watch.watch,
+        live.learn,
+        live.approve,
+        live.stop,
+    ],
     "Try arms": [experiments.arms, experiments.compare, study.study],
     "Ship": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
 }

@@ -19,7 +19,9 @@ def export(
     unlabelled: Annotated[
         int, typer.Option(min=0, metavar="N", help="Add the next N rows of the fix queue, to be labelled.")
     ] = 0,
-    spot_check: Annotated[bool, typer.Option("--spot-check", help="The spot check's labels instead.")] = False,
+    spot_check: Annotated[
+        bool, typer.Option("--spot-check", help="The spot check's labels instead.")
+    ] = False,
     task: TaskOption = None,
 ) -> None:
     """Write the labels that train, with their texts."""

@@ -28,7 +28,9 @@ _FILES = {
     "report.css": ("sortgate.report", "templates", "text/css"),
     "watch.css": ("sortgate.watch", "static", "text/css"),
     "icon.svg": ("sortgate.watch", "static", "image/svg+xml"),
-} | dict.fromkeys(("page.js", "overview.js", "desk.js", "spans.js"), ("sortgate.watch", "static", "text/javascript"))
+} | dict.fromkeys(
+    ("page.js", "overview.js", "desk.js", "spans.js"), ("sortgate.watch", "static", "text/javascript")
+)
 _MAX_ID = 2**63 - 1
 
 

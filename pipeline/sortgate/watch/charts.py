@@ -45,7 +45,7 @@ def draw(timeline: Timeline) -> Charts | None:
         sums = f"So far: {amount(s.spent)} spent, {amount(s.saved)} saved."
         return f"{s.day:%d %b %Y}, requests {s.start + 1:,} to {s.end:,}: {who}. {sums}"
 
-    by_urgency = sorted(reversed(timeline.turns), key=lambda turn: turn.state != State.ALARM)
+    by_urgency = sorted(timeline.turns, key=lambda turn: (turn.state != State.ALARM, -turn.request))
     names = _spaced([(x(turn.request), _name(turn)) for turn in by_urgency], _TURN_GAP)
     days = [(x(next(same).start), f"{day.day} {day:%b}") for day, same in groupby(stretches, lambda s: s.day)]
     return Charts(
@@ -54,7 +54,9 @@ def draw(timeline: Timeline) -> Charts | None:
         spent=line([(0, 0), *((s.end, s.spent / top) for s in stretches)]),
         unsaved=line([(0, 0), *((s.end, (s.spent + s.saved) / top) for s in stretches)]),
         amounts=[amount(top), amount(top / 2)],
-        turns=[(x(turn.request), turn.state, name) for turn, (_, name) in zip(by_urgency, names, strict=True)],
+        turns=[
+            (x(turn.request), turn.state, name) for turn, (_, name) in zip(by_urgency, names, strict=True)
+        ],
         ticks=[(at, day) for at, day in _spaced(days, _TICK_GAP) if day and at < 100 - 2 * _TICK_GAP],
         tips=[(x(s.start), x(s.end - s.start), tip(s)) for s in stretches],
     )

@@ -17,7 +17,9 @@ _MOST_MARKED_CHARACTERS = 200_000
 """A longer text has more words than a browser can make clickable."""
 
 
-def read_desk(connection: Connection, home: Home, sampler: Sampler, queue: Queue, undone: int) -> dict[str, Any]:
+def read_desk(
+    connection: Connection, home: Home, sampler: Sampler, queue: Queue, undone: int
+) -> dict[str, Any]:
     """`undone` is a label that was just withdrawn, whose request comes first again; or 0."""
     given, checks = labels.standing(connection, queue), labels.standing(connection, Queue.CHECK)
     pool = sampler.pool(connection, checks)
@@ -38,7 +40,9 @@ def read_desk(connection: Connection, home: Home, sampler: Sampler, queue: Queue
         "request": request,
         "title": row and row.title,
         "text": text,
-        "words": split_words(text) if home.classes.kind == "tag" and len(text) <= _MOST_MARKED_CHARACTERS else [],
+        "words": split_words(text)
+        if home.classes.kind == "tag" and len(text) <= _MOST_MARKED_CHARACTERS
+        else [],
         "doubt": doubts.get(request or 0),
         "offers": offers,
         "choices": sorted(backers.items(), key=lambda pair: not pair[1]),

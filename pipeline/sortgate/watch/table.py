@@ -51,7 +51,13 @@ class Imported:
 
 
 def fields(kind: str) -> list[str]:
-    return ["request_id", "title", "text", *(["spans"] if kind == "tag" else ["label", "sublabel"]), "reasons"]
+    return [
+        "request_id",
+        "title",
+        "text",
+        *(["spans"] if kind == "tag" else ["label", "sublabel"]),
+        "reasons",
+    ]
 
 
 def export_rows(connection: Connection, home: Home, queue: Queue, unlabelled: int) -> Iterator[LabelRow]:
@@ -74,7 +80,9 @@ def import_table(home: Home, log: Log, path: Path, encoding: str | None = None) 
             except SortgateError as error:
                 raise SortgateError(f"{path}: {error} Nothing was imported.") from error
             if given.setdefault(request, labelling) != labelling:
-                raise SortgateError(f"{path} gives request {request} two labels. Keep one, and import it again.")
+                raise SortgateError(
+                    f"{path} gives request {request} two labels. Keep one, and import it again."
+                )
         known = {request: label.answer for request, label in labels.standing(connection, Queue.FIX).items()}
         new = {request: labelling for request, labelling in given.items() if known.get(request) != labelling}
         for request, labelling in new.items():

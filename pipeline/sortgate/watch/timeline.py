@@ -65,8 +65,12 @@ def read_timeline(connection: Connection) -> Timeline:
     stretches, first, spent, saved = [], 0, 0.0, 0.0
     for day, by_version in sorted(days.items()):
         last = first + round(sum(counts["requests"] for counts in by_version.values()))
-        price = by_version[0]["usd"] / by_version[0]["calls"] if usd and by_version[0]["calls"] else mean_price
-        for start, end in pairwise(sorted({first, last} | {t.request for t in turns if first < t.request < last})):
+        price = (
+            by_version[0]["usd"] / by_version[0]["calls"] if usd and by_version[0]["calls"] else mean_price
+        )
+        for start, end in pairwise(
+            sorted({first, last} | {t.request for t in turns if first < t.request < last})
+        ):
             version = _serving(turns, start)
             counts = by_version[version := version if by_version[version]["requests"] else 0]
             part = (end - start) / (counts["requests"] or 1)

@@ -13,7 +13,6 @@ function start() {
   editor = $(".words") && new SpanEditor($(".words"), colours);
   if ($("#search")) search();
   if (matchMedia("(pointer: fine)").matches) $("#search")?.focus({ preventScroll: true });
-  document.body.dataset.ready = true;
 }
 
 // If the label is not saved, the page stays as it is.
