@@ -2,7 +2,7 @@
 
 python -m benchmarks.watch
 
-The traffic is simulated: 90 days, 150 classes, four versions and an alarm, written through the log's own code.
+The traffic is simulated: 90 days, 150 classes, four versions and an alarm, through the log's own code.
 """
 
 import random

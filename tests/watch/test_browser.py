@@ -82,7 +82,8 @@ def test_classes_by_keyboard_and_mouse_survive_a_reload_and_a_restart(classifier
     press(tab, "1")
     expect(tab.locator("#notice")).to_contain_text("The server does not answer")
     with classifier.served("other") as address:
-        assert shown(tab := open_tab(f"{address}check")) == fourth
+        tab = open_tab(f"{address}check")
+        assert shown(tab) == fourth
         tab.get_by_role("link", name="Overview").click()
         expect(tab.locator("#accuracy")).to_contain_text("2 labelled, 1 skipped")
     expected = {first: Labelling("contract", "supply"), second: Labelling("invoice"), third: None}
