@@ -106,9 +106,12 @@ def test_bad_request_names_its_cause_and_changes_nothing(classifier, address, an
 def test_fix_queue_holds_the_disagreements_but_not_the_spot_checks_next_rows(classifier):
     with classifier.log.read() as connection:
         blind = Sampler(classifier.home.question).pool(connection, ()).upcoming(())[:50]
-    differing = {id for id in range(1, 321) if classifier.row(id).disagrees}
-    assert differing & set(blind)
-    assert suspects(classifier) == dict.fromkeys(differing - set(blind), "accepted")
+    rows = [row for row in map(classifier.row, range(121, 321)) if row.answer not in (None, row.guess)]
+    expected = {row.id: "accepted" if row.accepted else "escalated" for row in rows if row.id not in blind}
+    assert len(expected) < len(rows)
+    found = suspects(classifier)
+    assert found == expected
+    assert [*found.values()] == sorted(found.values())
 
 
 def test_fix_queue_holds_labels_that_look_wrong_once_for_each_text(new_life):

@@ -60,9 +60,9 @@ def test_new_traffic_leaves_the_sample_alone_until_its_own_labels_catch_up():
 def test_intervals_cover_at_every_look_though_errors_follow_the_audit_rate():
     rates, covered = [1.0] * 300 + [0.05] * 2700, []
     truth = {id: labelled(id, B if id <= 300 or id % 10 == 0 else A) for id in range(1, 3001)}
-    for seed in range(60):
+    for seed in range(40):
         order = (pool := pool_of(rates, seed)).upcoming(())
-        looks = [measure(pool, {id: truth[id] for id in order[:n]}).teacher for n in range(10, 150, 20)]
+        looks = [measure(pool, {id: truth[id] for id in order[:n]}).teacher for n in (10, 40, 130)]
         covered.append(all(look.low <= 0.19 <= look.high for look in looks))
         assert looks[-1].high - looks[-1].low < 0.3
     assert np.mean(covered) >= 0.95

@@ -98,7 +98,7 @@ class Sampler:
         return Pool(
             ids=np.concatenate([pool.ids, shown["f0"]]),
             rates=np.concatenate([pool.rates, shown["f1"]]),
-            first_at_rate=dict(connection.execute(rates).tuples().all()) | pool.first_at_rate,
+            first_at_rate={row[0]: row[1] for row in connection.execute(rates)} | pool.first_at_rate,
             seed=pool.seed,
             last_request=last,
             textless=pool.textless + len(audits) - len(shown),
