@@ -54,9 +54,6 @@ def replay(
     else:
         print(page.headline(result))
         if "accuracy" in figures:
-            print(
-                "{accuracy:.1%} of answers are right, and {teacher_accuracy:.1%} of the LLM's.".format(
-                    **figures
-                )
-            )
+            ours, theirs = figures["accuracy"], figures["teacher_accuracy"]
+            print(f"{ours:.1%} of answers are right, and {theirs:.1%} of the LLM's.")
     say(f"Wrote {output}.")

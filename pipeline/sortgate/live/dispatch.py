@@ -211,7 +211,7 @@ def _guess(decision: Decision) -> str | None:
     """Of an accepted input, only what is served: a subclass may be left open."""
     if decision.route == "accept" and decision.spans is None:
         return Labelling(decision.label, None if decision.sublabel == UNKNOWN else decision.sublabel).dump()
-    return (guessed := Labelling.guessed(decision)) and guessed.dump()
+    return guessed.dump() if (guessed := Labelling.guessed(decision)) else None
 
 
 def _detail(reply: Reply, arrival: Arrival) -> str | None:

@@ -49,8 +49,8 @@ def take(connection: Connection, home: Home, service: Service, *, withhold: bool
     """`withhold` is for a task that validates on people's labels, which say little of the teacher."""
     last, since = versions.last_request(connection), service.changed_at
     last_label = connection.scalar(select(func.max(labels.c.id))) or 0
-    newest_first = {"order": requests.c.id.desc(), "limit": home.settings.learn.max_rows}
-    found = list(find(connection, *answered(service.question), requests.c.id <= last, **newest_first))
+    known, limit = (*answered(service.question), requests.c.id <= last), home.settings.learn.max_rows
+    found = list(find(connection, *known, order=requests.c.id.desc(), limit=limit))
     by_text: dict[str | None, Request] = {}
     for row in (*_corrected(connection, home, last_label), *found):
         by_text.setdefault(row.digest, row)

@@ -52,7 +52,7 @@ def start(
     """Returns what to tell the user."""
     check_options(preset, risk_budget)
     scaffold.recover(folder)
-    exists, classes = definition.is_workspace(folder), file and read_classes(file)
+    exists, classes = definition.is_workspace(folder), read_classes(file) if file else None
     tasks = load_tasks(folder / "params.yaml") if exists else {}
     untaught = [task for task in tasks if task not in live_tasks(folder)]
     if not name and len(untaught) > 1:

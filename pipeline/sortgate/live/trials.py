@@ -86,7 +86,7 @@ def _accepted_by(home: Home, gate: Version, audits: list[Request]) -> int:
 
 
 def _numbers(service: Service) -> list[int | None]:
-    return [version and version.number for version in (service.candidate, service.gate)]
+    return [version.number if version else None for version in (service.candidate, service.gate)]
 
 
 def _of_trial(candidate: Version) -> ColumnElement[bool]:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
@@ -53,7 +54,8 @@ def suspects(connection: Connection, question: str, sampler: Sampler) -> list[Su
     passed = set(connection.scalars(select(column.digest).where(column.id.in_(blind))))
     passed |= {label.row.digest for label in labels.standing(connection, Queue.FIX).values()}
     by_text: dict[str | None, Suspect] = {}
-    for each, doubt in [*((each, Doubt.SPOT_CHECK) for each in refuted), *found]:
+    doubted: list[tuple[Any, Doubt]] = [*((each, Doubt.SPOT_CHECK) for each in refuted), *found]
+    for each, doubt in doubted:
         if each.digest not in passed:
             by_text.setdefault(each.digest, Suspect(each.id, doubt))
     return list(by_text.values())

@@ -1,7 +1,7 @@
 """The gate's versions and their history. Every change of state is one transaction, and one event."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -57,7 +57,7 @@ class Version:
     @cached_property
     def trial_plan(self) -> TrialPlan:
         assert self.plan
-        return TrialPlan(**self.plan | {"trial": Trial(**self.plan["trial"])})
+        return replace(TrialPlan(**self.plan), trial=Trial(**self.plan["trial"]))
 
     @cached_property
     def claims(self) -> Certificate:

@@ -151,9 +151,9 @@ def _step(home: Home, logged: Request, row: PastAnswer) -> Step:
     return Step(
         called=logged.text is not None,
         accepted=logged.accepted,
-        differed=gate and not gate.agrees_with(teacher),
-        right=row.truth and (gate or logged.labelling) == row.truth,
-        teacher_right=row.truth and teacher == row.truth,
+        differed=not gate.agrees_with(teacher) if gate else None,
+        right=(gate or logged.labelling) == row.truth if row.truth else None,
+        teacher_right=teacher == row.truth if row.truth else None,
     )
 
 

@@ -52,8 +52,8 @@ def read_stream(
             remarks["Left out", fault].append(place)
             continue
         kept.append((record, truth if label_column else None))
-        if truth.problem:
-            remarks["Did not score", _fault(truth)].append(place)
+        if truth.problem and (fault := _fault(truth)):
+            remarks["Did not score", fault].append(place)
     for (done, fault), places in remarks.items():
         tell(f"{done} {len(places):,} of the rows ({fault}): {some(places)}.")
     classes = _classes([record for record, _ in kept], field, answer_column)
