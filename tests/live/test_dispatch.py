@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+import sortgate
 from bundles import make_addresses, make_rows
 from lives import SPANS, configure, logged, make_home, put_in_service, status_of, truth
 from sortgate.live.dispatch import Arrival, Dispatcher
@@ -27,6 +28,13 @@ def home(tmp_path, bundle):
     home = make_home(tmp_path, audit_rate=0.1)
     put_in_service(home, bundle, TEXTS[:120])
     return home
+
+
+@pytest.fixture
+def easy(bundle):
+    """One text that the gate accepts."""
+    decisions = sortgate.load(bundle).predict(TEXTS[200:220])
+    return [text for text, d in zip(TEXTS[200:220], decisions, strict=True) if d.route == "accept"][:1]
 
 
 def test_gate_answers_all_but_the_audits_and_keeps_no_text_that_the_teacher_did_not_see(
@@ -64,11 +72,11 @@ def test_repeats_come_from_the_cache_and_audits_never_do(home):
     assert len(seen) == 1 + sum(row.audited for row in rows)
 
 
-def test_accepted_input_does_not_wait_for_the_teacher(home):
+def test_accepted_input_does_not_wait_for_the_teacher(home, easy):
     release = threading.Event()
     with closing(Dispatcher(home, lambda text: release.wait(30) and truth(text), seed=1)) as dispatcher:
         [slow] = submit(dispatcher, [FOREIGN])
-        [quick] = submit(dispatcher, TEXTS[200:201])
+        [quick] = submit(dispatcher, easy)
         assert (quick.source, slow.done()) == ("gate", False)
         release.set()
         assert slow.result().source == "teacher"
@@ -80,26 +88,26 @@ def test_in_shadow_the_teacher_answers_all_and_the_gate_is_recorded(home):
     assert status_of(home).disagreement.audits > 30
 
 
-def test_audit_that_fails_is_not_answered_by_the_gate(home):
+def test_audit_that_fails_is_not_answered_by_the_gate(home, easy):
     home = configure(home.workspace, audit_rate=1, teacher={"retries": 0})
-    [answer] = route(home, TEXTS[200:201], lambda _: 1 / 0)
+    [answer] = route(home, easy, lambda _: 1 / 0)
     assert (answer.source, answer.label, status_of(home).unanswered_audits) == ("none", "unknown", 1)
 
 
 @pytest.mark.parametrize("name", ["prompt.jinja", "classes.yaml", "live.yaml"])
-def test_another_question_takes_the_gate_out_until_it_is_undone(home, name):
+def test_another_question_takes_the_gate_out_until_it_is_undone(home, easy, name):
     path = home.folder / name
     before = path.read_text()
     changed = {"prompt.jinja": f"{before} Be brief.", "classes.yaml": f"{before}memo: A note\n"}
     path.write_text(changed.get(name, before.replace("teacher:\n", "teacher:\n  revision: 2\n")))
-    assert route(configure(home.workspace), TEXTS[200:201])[0].reasons == ("teacher_changed",)
+    assert route(configure(home.workspace), easy)[0].reasons == ("teacher_changed",)
     path.write_text(before)
-    assert route(configure(home.workspace), TEXTS[200:201])[0].source == "gate"
+    assert route(configure(home.workspace), easy)[0].source == "gate"
 
 
-def test_lost_bundle_sends_everything_to_the_teacher(home):
+def test_lost_bundle_sends_everything_to_the_teacher(home, easy):
     (home.folder / "versions/1/model.onnx").write_bytes(b"")
-    [answer] = route(home, TEXTS[200:201])
+    [answer] = route(home, easy)
     assert (answer.source, answer.reasons) == ("teacher", ("bundle_unavailable",))
 
 

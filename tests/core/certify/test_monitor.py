@@ -30,9 +30,10 @@ def test_twice_the_budget_is_seen_soon_and_half_of_it_raises_nothing():
 
 
 def test_gate_that_people_certified_alarms_only_on_a_change():
-    steady = np.random.default_rng(0).random(2000) < 0.25
-    assert audits_to_alarm(steady, budget=None) is None
-    assert audits_to_alarm([*steady[:FIRST_AUDITS], *[True] * 30], budget=None)
+    lives = np.random.default_rng(0).random((40, 1000)) < 0.25
+    # At most 1,000 in 10,000 by the detector's own bound.
+    assert np.mean([bool(audits_to_alarm(steady, budget=None)) for steady in lives]) <= 0.1
+    assert all(audits_to_alarm([*steady[:FIRST_AUDITS], *[True] * 30], budget=None) for steady in lives)
 
 
 def test_shift_in_the_accepted_share_asks_for_audits():

@@ -38,12 +38,12 @@ def read(connection: Connection, *, day: int | None = None, version: int | None 
     query = select(totals.c.name, func.sum(totals.c.value)).group_by(totals.c.name)
     query = query if day is None else query.where(totals.c.day == day)
     query = query if version is None else query.where(totals.c.version == version)
-    return defaultdict(float, connection.execute(query).tuples().all())
+    return defaultdict(float, connection.execute(query).all())
 
 
 def by_day(connection: Connection, name: str) -> dict[int, float]:
     query = select(totals.c.day, func.sum(totals.c.value)).where(totals.c.name == name)
-    return dict(connection.execute(query.group_by(totals.c.day)).tuples().all())
+    return dict(connection.execute(query.group_by(totals.c.day)).all())
 
 
 @dataclass(frozen=True)
