@@ -33,6 +33,7 @@ lint: install
 
 bench: install ## After make repro: speed and quality beside the peers. Some of them: make bench ARGS=cold_start
 	.venv/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[bench]'
+	.venv/bin/pip install --quiet --disable-pip-version-check --no-deps tracer-llm==0.3.3 # It would hold numpy back.
 	.venv/bin/python -m benchmarks.peers $(ARGS)
 
 docs: install ## Rewrite docs/params.md from the settings classes.

@@ -1,10 +1,11 @@
 """Measure sortgate and its peers in one run, after `make repro`, and print Markdown tables.
 
-python -m benchmarks.peers [NAME...] [--mailroom WORKSPACE] [--tasks DATA FOLDER]
+python -m benchmarks.peers [NAME...] [--mailroom WORKSPACE] [--tasks DATA FOLDER] [--streams DATA FOLDER]
 """
 
 import argparse
 import os
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks.peers import lines
@@ -12,24 +13,21 @@ from benchmarks.peers.timing import apart
 
 SPEED = ("modernbert", "pipeline", "addresses", "cold_start", "trainer", "dataset")
 QUALITY = ("embedding", "address_parser")
+PUBLIC = {"tasks": "the public tasks' files", "streams": "the recorded answers"}
 
 
 def main() -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"only these of: {', '.join(SPEED + QUALITY)}, tasks"
-    )
+    known = (*SPEED, *QUALITY, *PUBLIC)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these of: {', '.join(known)}")
     parser.add_argument("--mailroom", type=Path, help="a built workspace whose task is called mailroom")
-    parser.add_argument(
-        "--tasks",
-        type=Path,
-        nargs=2,
-        metavar=("DATA", "FOLDER"),
-        help="the public tasks' files, and where to build them",
-    )
+    for name, files in PUBLIC.items():
+        parser.add_argument(
+            f"--{name}", type=Path, nargs=2, metavar=("DATA", "FOLDER"), help=f"{files}, and where to work"
+        )
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {*SPEED, *QUALITY, "tasks"}:
+    if unknown := set(arguments.names) - set(known):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
     for names, columns in (
         (SPEED, ["work", "sortgate", "peer", "ratio"]),
@@ -39,14 +37,14 @@ def main() -> None:
             print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
             for name in chosen:
                 print(*apart(lines, name, arguments.mailroom), sep="\n", flush=True)
-    if arguments.tasks:
-        from benchmarks.peers import tasks
-
-        print(f"\n| {' | '.join(tasks.COLUMNS)} |\n|{'---|' * len(tasks.COLUMNS)}", flush=True)
-        for line in tasks.measure(*arguments.tasks):
-            print(line, flush=True)
-    elif "tasks" in arguments.names:
-        parser.error("tasks needs --tasks DATA FOLDER")
+    for name in PUBLIC:
+        if places := getattr(arguments, name):
+            module = import_module(f"benchmarks.peers.{name}")
+            print(f"\n| {' | '.join(module.COLUMNS)} |\n|{'---|' * len(module.COLUMNS)}", flush=True)
+            for line in module.measure(*places):
+                print(line, flush=True)
+        elif name in arguments.names:
+            parser.error(f"{name} needs --{name} DATA FOLDER")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,96 @@
+"""What routing costs: beside `predict`, with a slow teacher, and for `status` on a million rows.
+
+python -m benchmarks.routing BUNDLE TABLE
+
+The bundle is a classifier that labels certified, and the table's column `text` holds inputs for it. Those
+that it accepts are routed, under the usual audits, with a teacher that is a function.
+"""
+
+import asyncio
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import sortgate
+from benchmarks import watch
+from benchmarks.peers.timing import in_turn, seconds
+from sortgate.inputs import Columns, read
+
+ROWS, SLOW_CALLS, TEACHER_SECONDS, CONCURRENCY = 4000, 1280, 0.5, 32
+
+
+def workspace(folder: Path, bundle: Path, names: set[str]) -> Path:
+    home = watch.make_home(folder, sorted(names))
+    settings = home.folder / "live.yaml"
+    settings.write_text(settings.read_text().replace("concurrency: 8", f"concurrency: {CONCURRENCY}"))
+    shutil.copytree(bundle, home.pipeline_bundle)
+    return folder
+
+
+def beside_predict(gate: sortgate.Gate, folder: Path, labels: dict[str, str]) -> None:
+    texts = list(islice(cycle(labels), ROWS))
+    with sortgate.Router(folder, teacher=labels.get) as router:
+        router.route(texts)  # The monitor audits more until it knows this teacher.
+        ours, theirs = in_turn(
+            lambda: router.route(texts), lambda: gate.predict(texts), rounds=5, clock=time.process_time
+        )
+    print(f"CPU seconds for {ROWS:,} accepted inputs: route {ours:.2f}, predict {theirs:.2f}")
+    print(f"  ratio: {ours / theirs:.2f}")
+
+
+def slow_teacher(folder: Path, labels: dict[str, str]) -> None:
+    async def teach(text: str) -> str:
+        await asyncio.sleep(TEACHER_SECONDS)
+        return labels.get(text) or next(iter(labels.values()))
+
+    def quick_answers(texts: list[str]) -> list[float]:
+        taken = []
+        for text in texts:
+            start = time.perf_counter()
+            if router.route([text])[0].source == "gate":
+                taken.append(time.perf_counter() - start)
+        return taken
+
+    foreign = [f"Запрос {number}" for number in range(2 * SLOW_CALLS)]
+    with sortgate.Router(folder, teacher=teach) as router, ThreadPoolExecutor() as pool:
+        ideal = SLOW_CALLS * TEACHER_SECONDS / CONCURRENCY
+        print(f"Of the ideal rate of calls: {ideal / seconds(lambda: router.route(foreign[::2])):.1%}")
+        pool.submit(router.route, foreign[1::2])
+        time.sleep(2)
+        parts = pool.map(quick_answers, ([text] for text in islice(labels, 100)))
+        taken = 1000 * np.concatenate(list(parts))
+    print(
+        f"  {len(taken)} accepted inputs meanwhile: median {np.median(taken):.0f} ms, most {taken.max():.0f} ms"
+    )
+
+
+def status(folder: Path) -> None:
+    home = watch.make_home(folder, [f"class {number}" for number in range(150)])
+    with closing(home.open_log()) as log:
+        watch.simulate(home, log, watch.ROWS, watch.DAYS)
+    command = [sys.executable, "-m", "sortgate", "status"]
+    [taken] = in_turn(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), rounds=5)
+    print(f"status on {watch.ROWS:,} rows: {taken:.2f} s")
+
+
+def main(bundle: str, table: str) -> None:
+    gate, texts = sortgate.load(bundle), [record.text for record in read(Path(table), Columns(), print)]
+    decided = zip(texts, gate.predict(texts), strict=True)
+    labels = {text: decision.label for text, decision in decided if decision.route == "accept"}
+    with TemporaryDirectory() as live, TemporaryDirectory() as large:
+        folder = workspace(Path(live), Path(bundle), set(labels.values()))
+        beside_predict(gate, folder, labels)
+        slow_teacher(folder, labels)
+        status(Path(large))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
