@@ -68,7 +68,7 @@ def slow_teacher(folder: Path, labels: dict[str, str]) -> None:
         parts = pool.map(quick_answers, ([text] for text in islice(labels, 100)))
         taken = 1000 * np.concatenate(list(parts))
     print(
-        f"  {len(taken)} accepted inputs meanwhile: median {np.median(taken):.0f} ms, most {taken.max():.0f} ms"
+        f"  {len(taken)} accepted meanwhile: median {np.median(taken):.0f} ms, most {taken.max():.0f} ms"
     )
 
 

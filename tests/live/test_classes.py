@@ -1,0 +1,50 @@
+import pytest
+
+from sortgate.errors import SortgateError
+from sortgate.live.classes import read_classes
+
+
+def read(tmp_path, text):
+    (tmp_path / "classes.yaml").write_text(text, "utf-8")
+    return read_classes(tmp_path / "classes.yaml")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "no: A refusal\n007: A spy\n",
+        "\ufeffClasses:\r\n\r\n  - no\r\n  - 007\r\n",
+        "- name: no\n  Description: A refusal\n- name: 007\n  description: A spy\n",
+        '{"no": "A refusal", "007": ""}',
+    ],
+)
+def test_each_usual_form_gives_the_names_as_text(tmp_path, text):
+    assert [choice.name for choice in read(tmp_path, text).choices] == ["no", "007"]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "names"),
+    [
+        ("claim: [fire, water]\nbill: 'Due: soon'", "classify", ["claim / fire", "claim / water", "bill"]),
+        ("spans:\n  city: A town", "tag", ["city"]),
+    ],
+)
+def test_subclasses_and_spans_survive_the_workspaces_copy(tmp_path, text, kind, names):
+    classes = read(tmp_path, text)
+    assert (classes.kind, [choice.name for choice in classes.choices]) == (kind, names)
+    assert read(tmp_path, classes.to_yaml()) == classes
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("bill: x\nBill: y", "one name"),
+        ("bill: x", "two classes"),
+        ("bill: Due: soon\nmemo: x", "holds a colon"),
+        ("a:\n  b:\n    c: x\nd: y", "two levels"),
+        ("bill\nmemo", "no list of classes"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):
+    with pytest.raises(SortgateError, match=cause):
+        read(tmp_path, text)
