@@ -52,7 +52,8 @@ def standing(home):
 @pytest.mark.parametrize("point", POINTS)
 def test_one_version_serves_and_no_trial_is_lost_or_given_back(tmp_path, bundle, point):
     home = make_home(tmp_path)
-    advance(tmp_path, bundle, 1, median(d.confidence for d in sortgate.load(bundle).predict(TEXTS)))
+    decisions = sortgate.load(bundle).predict(TEXTS)
+    advance(tmp_path, bundle, 1, median(d.guess.sublabel_confidence or d.confidence for d in decisions))
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
     assert (
         subprocess.run([sys.executable, __file__, tmp_path, bundle, point], env=environment).returncode == 9

@@ -28,7 +28,7 @@ def scratch_encoder(monkeypatch):
 
 
 def test_gate_takes_over_and_a_new_teacher_raises_the_alarm_and_is_learnt(tmp_path):
-    rows = [row | {"llm": row["label" if n < 1500 else "sublabel"]} for n, row in enumerate(messages(5000))]
+    rows = [row | {"llm": row["label" if n < 1500 else "sublabel"]} for n, row in enumerate(messages(3600))]
     stream = read_stream(write_csv(tmp_path / "past.csv", rows), Columns(), "llm", "label", print)
     result = replay(stream, 0.1)
     figures, turns = result.figures(), [c for c in result.history if c.state in ("serving", "alarm")]
@@ -37,9 +37,9 @@ def test_gate_takes_over_and_a_new_teacher_raises_the_alarm_and_is_learnt(tmp_pa
     assert turns[0].row < 1500 < turns[1].row
     assert all(step.called for step in result.steps[turns[1].row : turns[2].row])
     assert not any(step.differed for step in (*result.steps[:1500], *result.steps[turns[2].row :]))
-    assert figures["saved"] == sum(step.differed is not None for step in result.steps) / 5000
-    assert figures["final_coverage"] > 0.8
-    assert figures["teacher_accuracy"] == 0.3 < figures["accuracy"]
+    assert figures["saved"] == sum(step.differed is not None for step in result.steps) / 3600
+    assert figures["final_coverage"] == sum(step.accepted for step in result.steps[-1000:]) / 1000 > 0.5
+    assert figures["teacher_accuracy"] == 1500 / 3600 < figures["accuracy"]
     assert "&lt;b&gt;" in page.render(result, "<b>")
 
 

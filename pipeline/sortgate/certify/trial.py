@@ -17,10 +17,13 @@ from sortgate.certify.walk import Sample, plan_to_beat
 from sortgate.runtime.certificate import CONFIDENCE, Certificate, Claim, Trial
 from sortgate.runtime.decision import Assessment, Thresholds, decide
 
-TRIAL_AUDIT_RATE = 0.5
+TRIAL_AUDIT_RATE = 0.75
 _SPREAD = 4
-_LENGTHS = np.geomspace(200, 20_000, 19).round(-1).astype(int).tolist()
+_LENGTHS = [int(round(500 * 2 ** (step / 3), -1)) for step in range(-4, 17)]
 _LEAST_GAIN = 0.01
+_HORIZON_GROWTH, _LEAST_HORIZON = 4, 6000
+"""A version is expected to serve for so many times the requests so far."""
+_ALWAYS_ALLOWED_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -51,16 +54,18 @@ def score(assessment: Assessment) -> float:
 
 
 def plan_trial(
-    validation: Sample, number: int, risk_budget: float, teacher: str, *, coverage: float, horizon: int
+    validation: Sample, number: int, risk_budget: float, teacher: str, *, coverage: float, requests: int
 ) -> TrialPlan | None:
-    """The length that saves most calls over the next `horizon` requests. None if no trial repays its audits.
+    """The length that is likely to save most calls. None if no trial repays its audits.
 
     `coverage` is the share that the gate in service accepts. An audit of those costs a call, and a longer
-    trial keeps the better model waiting.
+    trial keeps the better model waiting. None is longer than the `requests` so far, since by its end there
+    would be twice the data to train on.
     """
     trial, best, saved = Trial(number, alpha(number), teacher), None, 0.0
     rate = TRIAL_AUDIT_RATE if coverage else 1
-    for rows in takewhile(lambda rows: rows / rate < horizon, _LENGTHS):
+    horizon = max(_HORIZON_GROWTH * requests, _LEAST_HORIZON)
+    for rows in takewhile(lambda rows: rows <= max(requests, _ALWAYS_ALLOWED_ROWS), _LENGTHS):
         walk, gain = plan_to_beat(validation, rows, risk_budget, _test(trial), coverage)
         net = gain * (horizon - rows / rate) - coverage * rows
         if gain >= _LEAST_GAIN and net > saved:

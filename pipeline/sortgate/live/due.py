@@ -38,11 +38,7 @@ def answered(question: str) -> tuple[ColumnElement[bool], ...]:
 def readiness(connection: Connection, home: Home, service: Service) -> Readiness:
     """After an alarm, only the answers since the change count, so learning starts small again."""
     settings, since = home.settings.learn, service.changed_at
-    alarm = service.last_alarm.number if service.last_alarm else 0
-    trained = [
-        v for v in service.versions if v.question == service.question and v.trained_rows and v.number > alarm
-    ]
-    last = trained[-1] if trained else None
+    last = trained[-1] if (trained := service.trained_since_alarm) else None
     grown = math.ceil(settings.growth * last.trained_rows) if last else settings.first_rows
     needed = max(grown, settings.first_rows // 2)
     fresh = select(requests.c.id).where(*answered(service.question))

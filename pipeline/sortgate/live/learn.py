@@ -26,9 +26,6 @@ from sortgate.measure.outcomes import read_outcomes
 from sortgate.runtime.bundle import model_digest, open_bundle
 from sortgate.task import Task, load_tasks
 
-_HORIZON_GROWTH, _LEAST_HORIZON = 1.5, 3000
-"""A version is expected to serve for so many times the requests so far."""
-
 
 class Workshop(Protocol):
     """Where the pipeline runs, and its runs are kept."""
@@ -119,7 +116,7 @@ def _plan(home: Home, service: Service, task: Task, snapshot: Snapshot) -> Trial
         home.settings.risk_budget,
         home.settings.teacher.model,
         coverage=service.gate.watch(service.question).share if service.gate else 0,
-        horizon=max(int(_HORIZON_GROWTH * snapshot.last_request), _LEAST_HORIZON),
+        requests=snapshot.last_request - snapshot.since,
     )
 
 

@@ -70,7 +70,7 @@ class TeacherSettings(Settings):
 class LearnSettings(Settings):
     first_rows: Annotated[int, Field(ge=50)] = 500
     """Train once the teacher has given this many answers, and as many after an alarm."""
-    growth: PositiveFloat = 0.5
+    growth: PositiveFloat = 0.3
     """Train again when the answers have grown by this share."""
     max_rows: Annotated[int, Field(ge=500)] = 50_000
     """Of the latest answers."""

@@ -6,6 +6,7 @@ sample of today's traffic, and so the only rows fit to validate on.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,7 +21,7 @@ from sortgate.live.labelling import Labelling
 from sortgate.live.log import versions
 from sortgate.live.log.requests import Request, find
 from sortgate.live.log.schema import Call, labels, requests
-from sortgate.live.log.versions import Service
+from sortgate.live.log.versions import SERVED, Service
 
 _VALIDATING_ROWS = 1500
 _WITHHELD_SHARE, _WITHHELD_ROWS = 0.3, 500
@@ -49,8 +50,8 @@ def take(connection: Connection, home: Home, service: Service, *, withhold: bool
     """`withhold` is for a task that validates on people's labels, which say little of the teacher."""
     last, since = versions.last_request(connection), service.changed_at
     last_label = connection.scalar(select(func.max(labels.c.id))) or 0
-    known, limit = (*answered(service.question), requests.c.id <= last), home.settings.learn.max_rows
-    found = list(find(connection, *known, order=requests.c.id.desc(), limit=limit))
+    known = *answered(service.question), requests.c.id.between(1 if _keeps_old(service) else since + 1, last)
+    found = list(find(connection, *known, order=requests.c.id.desc(), limit=home.settings.learn.max_rows))
     by_text: dict[str | None, Request] = {}
     for row in (*_corrected(connection, home, last_label), *found):
         by_text.setdefault(row.digest, row)
@@ -91,6 +92,15 @@ def write(snapshot: Snapshot, path: Path, columns: ColumnSettings, kind: str) ->
     partial = path.with_name(f".{path.name}")
     pq.write_table(pa.Table.from_pylist(records, schema).rename_columns(names), partial, compression="zstd")
     partial.replace(path)
+
+
+def _keeps_old(service: Service) -> bool:
+    """Answers from before an alarm help if the inputs changed, and mislead if the teacher did.
+
+    So versions take turns with them and without, until one passes. Later ones do as that one did.
+    """
+    failures = takewhile(lambda version: version.state not in SERVED, service.trained_since_alarm)
+    return len(list(failures)) % 2 == 0
 
 
 def _records(row: Request, validates: bool, copies: int) -> Iterator[dict[str, object]]:

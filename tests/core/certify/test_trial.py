@@ -46,4 +46,4 @@ def test_walk_ends_at_the_first_threshold_that_fails():
 def test_trial_is_spent_only_on_a_model_that_may_pass_and_beat_the_gate(error, coverage, planned):
     rng = np.random.default_rng(0)
     validation = Sample(rng.random(1000), rng.random(1000) < error)
-    assert bool(plan_trial(validation, 1, BUDGET, "t", coverage=coverage, horizon=5000)) == planned
+    assert bool(plan_trial(validation, 1, BUDGET, "t", coverage=coverage, requests=2000)) == planned

@@ -111,6 +111,13 @@ class Service:
         return self.find(State.ALARM)
 
     @property
+    def trained_since_alarm(self) -> list[Version]:
+        """On answers to this question. With no alarm, all of them."""
+        alarm = self.last_alarm.number if self.last_alarm else 0
+        asked = (v for v in self.versions if v.question == self.question)
+        return [version for version in asked if version.trained_rows and version.number > alarm]
+
+    @property
     def changed_at(self) -> int:
         """About the last request before the change that raised the last alarm."""
         return self.last_alarm.monitor["calm_at"] if self.last_alarm and self.last_alarm.monitor else 0
