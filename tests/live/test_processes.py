@@ -46,6 +46,7 @@ def lines(path):
 
 def test_twenty_kills_lose_no_answer_and_repeat_only_calls_in_flight(tmp_path, bundle, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.chdir(tmp_path)
     home, rows = workspace(tmp_path, audit_rate=0.3), make_rows(10_000, 4)
     put_in_service(home, bundle, [row.text for row in make_rows(120, 5)])
     write_table(tmp_path / "in.csv", rows, id="id", text="text")
