@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from sortgate.kinds import Kind
+from sortgate.live.settings import LiveSettings
 from sortgate.runtime.model import KINDS
 from sortgate.task import ParamsFile
 
@@ -67,7 +68,9 @@ def page() -> str:
                 only = "" if len(kinds) == len(KINDS) else f" ({', '.join(kinds)})"
                 lines.append(f"| `{key.removeprefix(f'{section}.')}`{only} | {default} | {meaning.strip()} |")
         lines.append("")
-    return "\n".join(lines)
+    lines += ["## live.yaml\n", "A task [with a teacher](live.md) has this file, in `live/TASK/`.\n", *header]
+    lines += [f"| `{key}` | {default} | {meaning.strip()} |" for key, default, meaning in keys(LiveSettings)]
+    return "\n".join([*lines, ""])
 
 
 if __name__ == "__main__":
