@@ -130,6 +130,7 @@ def test_alarm_is_explained_marked_and_offers_no_rollback(classifier):
     page = classifier.client().get("").text
     assert "Alarm: the gate differed" in page
     assert 'class="turn alarm"' in page
+    assert "<code>sortgate learn</code>" in page
     assert "Nothing needs your attention" not in page
     assert "Roll back" not in page
 

@@ -121,6 +121,6 @@ def _templates() -> Environment:
         "percent": percent,
         "dollars": wording.dollars,
         "moment": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}",
-        "commands": lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))),
+        "commands": lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text)))),
     }
     return templates
