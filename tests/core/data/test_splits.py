@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from sortgate.data.rows import HELD_OUT, SPLITS, TRAIN_ONLY, Row
+from sortgate.data.rows import AUDITED, HELD_OUT, SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings
-from sortgate.data.splits import BRIDGE, DUPLICATE, assign_splits
+from sortgate.data.splits import BRIDGE, DUPLICATE, OUTRANKED, assign_splits
 from texts import distinct_rows, near_copy, text
 
 
@@ -181,6 +181,16 @@ def test_training_row_that_duplicates_a_held_out_one_is_dropped_and_counted(give
     splits = assign_splits([exact, held_out, near, *distinct_rows(20)], DatasetSettings())
     assert splits.dropped[DUPLICATE] == ["exact", "near"]
     assert places(splits.rows).keys() == {"held", *places(distinct_rows(20))}
+
+
+@pytest.mark.parametrize("role", [TRAIN_ONLY, AUDITED])
+def test_a_persons_label_wins_over_the_teachers_and_no_answer_is_certified_on(role):
+    people = distinct_rows(40)
+    answers = [replace(row, split=role) for row in distinct_rows(20, prefix="llm")]
+    rival = replace(people[0], id="rival", label="other", split=role)
+    splits = assign_splits([rival, *answers, *people], DatasetSettings())
+    assert splits.dropped[OUTRANKED] == ["rival"]
+    assert places(splits.rows) == places(split(people)) | {row.id: "train" for row in answers}
 
 
 def test_without_validation_tiny_types_fill_the_shares_and_only_the_population_has_folds():
