@@ -1,6 +1,7 @@
 """`sortgate replay`."""
 
 import json
+import random
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,9 @@ def replay(
     risk_budget: Annotated[
         float, typer.Option(metavar="SHARE", help="How often the gate may differ from the LLM.")
     ] = 0.05,
+    shuffle: Annotated[
+        bool, typer.Option("--shuffle", help="Use a seeded random order, if the table is not sorted by time.")
+    ] = False,
     preset: Annotated[
         str | None, typer.Option(metavar="NAME", help="As for `init`. Without it, the text decides.")
     ] = None,
@@ -45,6 +49,8 @@ def replay(
     stream = read_stream(
         data, Columns(text=text_column, encoding=encoding), answer_column, label_column, warn
     )
+    if shuffle:
+        random.Random(0).shuffle(stream.rows)
     with whole_file(output.absolute()) as partial:
         result = run.replay(stream, risk_budget, preset, tell=say)
         partial.write_bytes(page.render(result, data.name).encode(errors="replace"))
