@@ -46,7 +46,7 @@ def beside_predict(gate: sortgate.Gate, folder: Path, labels: dict[str, str]) ->
     print(f"  ratio: {ours / theirs:.2f}")
 
 
-def slow_teacher(folder: Path, labels: dict[str, str]) -> None:
+def slow_teacher(gate: sortgate.Gate, folder: Path, labels: dict[str, str]) -> None:
     async def teach(text: str) -> str:
         await asyncio.sleep(TEACHER_SECONDS)
         return labels.get(text) or next(iter(labels.values()))
@@ -59,7 +59,10 @@ def slow_teacher(folder: Path, labels: dict[str, str]) -> None:
                 taken.append(time.perf_counter() - start)
         return taken
 
-    foreign = [f"Запрос {number}" for number in range(2 * SLOW_CALLS)]
+    numbers = [str(number) for number in range(4 * SLOW_CALLS)]
+    foreign = [text for text, d in zip(numbers, gate.predict(numbers), strict=True) if d.route == "escalate"]
+    if len(foreign := foreign[: 2 * SLOW_CALLS]) < 2 * SLOW_CALLS:
+        raise SystemExit("error: this bundle accepts bare numbers, so they cannot keep the teacher busy.")
     with sortgate.Router(folder, teacher=teach) as router, ThreadPoolExecutor() as pool:
         ideal = SLOW_CALLS * TEACHER_SECONDS / CONCURRENCY
         print(f"Of the ideal rate of calls: {ideal / seconds(lambda: router.route(foreign[::2])):.1%}")
@@ -67,9 +70,7 @@ def slow_teacher(folder: Path, labels: dict[str, str]) -> None:
         time.sleep(2)
         parts = pool.map(quick_answers, ([text] for text in islice(labels, 100)))
         taken = 1000 * np.concatenate(list(parts))
-    print(
-        f"  {len(taken)} accepted meanwhile: median {np.median(taken):.0f} ms, most {taken.max():.0f} ms"
-    )
+    print(f"  {len(taken)} accepted meanwhile: median {np.median(taken):.0f} ms, most {taken.max():.0f} ms")
 
 
 def status(folder: Path) -> None:
@@ -88,7 +89,7 @@ def main(bundle: str, table: str) -> None:
     with TemporaryDirectory() as live, TemporaryDirectory() as large:
         folder = workspace(Path(live), Path(bundle), set(labels.values()))
         beside_predict(gate, folder, labels)
-        slow_teacher(folder, labels)
+        slow_teacher(gate, folder, labels)
         status(Path(large))
 
 
