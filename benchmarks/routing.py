@@ -46,7 +46,14 @@ def beside_predict(gate: sortgate.Gate, folder: Path, labels: dict[str, str]) ->
     print(f"  ratio: {ours / theirs:.2f}")
 
 
-def slow_teacher(gate: sortgate.Gate, folder: Path, labels: dict[str, str]) -> None:
+def escalating(gate: sortgate.Gate, doubted: list[str]) -> list[str]:
+    """Distinct, so that the cache answers none."""
+    varied = (f"{text} {number}" for number, text in enumerate(cycle(doubted)))
+    escalated = (text for text in varied if gate.predict([text])[0].route == "escalate")
+    return list(islice(escalated, 2 * SLOW_CALLS))
+
+
+def slow_teacher(folder: Path, labels: dict[str, str], foreign: list[str]) -> None:
     async def teach(text: str) -> str:
         await asyncio.sleep(TEACHER_SECONDS)
         return labels.get(text) or next(iter(labels.values()))
@@ -59,10 +66,6 @@ def slow_teacher(gate: sortgate.Gate, folder: Path, labels: dict[str, str]) -> N
                 taken.append(time.perf_counter() - start)
         return taken
 
-    numbers = [str(number) for number in range(4 * SLOW_CALLS)]
-    foreign = [text for text, d in zip(numbers, gate.predict(numbers), strict=True) if d.route == "escalate"]
-    if len(foreign := foreign[: 2 * SLOW_CALLS]) < 2 * SLOW_CALLS:
-        raise SystemExit("error: this bundle accepts bare numbers, so they cannot keep the teacher busy.")
     with sortgate.Router(folder, teacher=teach) as router, ThreadPoolExecutor() as pool:
         ideal = SLOW_CALLS * TEACHER_SECONDS / CONCURRENCY
         print(f"Of the ideal rate of calls: {ideal / seconds(lambda: router.route(foreign[::2])):.1%}")
@@ -89,7 +92,7 @@ def main(bundle: str, table: str) -> None:
     with TemporaryDirectory() as live, TemporaryDirectory() as large:
         folder = workspace(Path(live), Path(bundle), set(labels.values()))
         beside_predict(gate, folder, labels)
-        slow_teacher(gate, folder, labels)
+        slow_teacher(folder, labels, escalating(gate, [text for text in texts if text not in labels]))
         status(Path(large))
 
 
