@@ -54,6 +54,17 @@ def test_gate_answers_all_but_the_audits_and_keeps_no_text_that_the_teacher_did_
     assert status.disagreement.audits == sum(row.audited and row.accepted for row in rows)
 
 
+def test_teacher_starts_before_the_gate_has_read_a_long_list(home, monkeypatch):
+    sizes, whole = [], Dispatcher.submit
+    monkeypatch.setattr(
+        Dispatcher, "submit", lambda self, batch: sizes.append(len(batch)) or whole(self, batch)
+    )
+    with sortgate.Router(home.workspace, teacher=truth) as router:
+        answers = router.route(TEXTS[200:500])
+    assert sizes == [64, 64, 128, 44]
+    assert [answer.id for answer in answers] == [str(number) for number in range(300)]
+
+
 def test_coin_does_not_depend_on_the_text(home):
     route(home, TEXTS[200:400])
     route(home, [FOREIGN, ""] * 100)

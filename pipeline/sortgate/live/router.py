@@ -14,6 +14,8 @@ from sortgate.live.tending import Tender
 from sortgate.runtime.gate import as_documents, chunks
 from sortgate.runtime.records import Document
 
+_FIRST_BATCH = 64
+
 
 class Router:
     """Answers for one task of a workspace. It is safe to share between threads. Close it, or use `with`."""
@@ -57,5 +59,10 @@ class Router:
         self._tender.close(finish=not failure)
 
     def _submit(self, texts: Iterable[str | Document]) -> list[Due]:
-        batches = chunks(as_documents(texts, "route"))
-        return [due for batch in batches for due in self._dispatcher.submit([*map(Arrival, batch)])]
+        """Batches start small and double, so that the teacher works while the gate reads on."""
+        submitted: list[Due] = []
+        for chunk in chunks(as_documents(texts, "route")):
+            while batch := chunk[: max(_FIRST_BATCH, len(submitted))]:
+                submitted += self._dispatcher.submit([*map(Arrival, batch)])
+                chunk = chunk[len(batch) :]
+        return submitted
