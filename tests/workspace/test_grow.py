@@ -79,6 +79,7 @@ def test_upgrade_records_the_splits_of_a_workspace_that_has_no_ledger(before):
 
 def test_source_that_cannot_be_added_leaves_the_params_as_they_were(before):
     write_csv(Path("bare.csv"), [{"text": "no label"}])
+    write_csv(Path("blank.csv"), [row | {"text": ""} for row in ROWS[100:103]])
     write_csv(Path("more.csv"), ROWS[100:])
     sortgate("init", ".", "--from", write_spans(Path("addresses.jsonl"), 60))
     params = Path("params.yaml").read_text()
@@ -86,6 +87,7 @@ def test_source_that_cannot_be_added_leaves_the_params_as_they_were(before):
         ("more.csv", "Give --task one of .*: t, addresses"),
         ("first.csv --task t", "already has first.csv"),
         ("bare.csv --task t", 'bare.csv has no column "label".*--unlabelled'),
+        ("blank.csv --task t", r'"blank" has no row to add to t.*3 rows \(empty text'),
         ("absent.csv --task t", "does not exist"),
         ("more.csv --train-only --unlabelled", "not both"),
     ]:

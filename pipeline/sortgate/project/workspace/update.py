@@ -88,6 +88,10 @@ def _on_trial(task: Task, source: str) -> list[str]:
             raise SortgateError(f"{error} Rename the column; for text alone, give --unlabelled.") from error
     counts = {s: sum(r.split == s and r.id.startswith(f"{source}/") for r in found.rows) for s in SPLITS}
     placed = ", ".join(f"{split} {rows:,}" for split, rows in counts.items() if rows)
+    has_text = any(row.id.startswith(f"{source}/") for row in cleaned.unlabelled)
+    if not (placed or has_text or source in task.params.dataset.unlabelled):
+        left_out = [note for note in notes(found) if note.startswith("Left out")]
+        raise SortgateError(" ".join([f'"{source}" has no row to add to {task.name}.', *remarks, *left_out]))
     return [f'Added the source "{source}" to {task.name}{placed and ": "}{placed}.', *remarks, *notes(found)]
 
 
