@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, tee
+from itertools import chain, count
 from typing import BinaryIO
 
 from sortgate.inputs import limits
@@ -24,9 +24,17 @@ _NAME = re.compile(r" ?[^\W\d][\w.-]*")
 def open_csv(stream: BinaryIO, name: str, columns: Columns, separators: str = SEPARATORS) -> Table:
     """Read with the separator that best explains the first rows. The earlier separator wins a tie."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARS))  # Process-wide: never lower it.
-    lines, *trials = tee(read_lines(stream, name, columns.encoding), 1 + len(separators))
-    best = max((_fit(trial, s, columns) for s, trial in zip(separators, trials, strict=True)), key=_Fit.score)
-    rows = _rows(lines, best.separator, name, columns.encoding, spaced=best.spaced)
+    lines, tried = read_lines(stream, name, columns.encoding), list[str]()
+
+    def from_the_top() -> Iterator[str]:
+        """`itertools.tee` would hold on to dozens of lines, however long, all through the file."""
+        yield from tried
+        for line in lines:
+            tried.append(line)
+            yield line
+
+    best = max((_fit(from_the_top(), separator, columns) for separator in separators), key=_Fit.score)
+    rows = _rows(chain(tried, lines), best.separator, name, columns.encoding, spaced=best.spaced)
     return grid_table(name, rows, columns, "TSV" if best.separator == "\t" else "CSV", delimited=True)
 
 

@@ -211,3 +211,15 @@ def test_rows_are_not_kept_in_memory(tmp_path, name, header, row):
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
     finally:
         tracemalloc.stop()
+
+
+def test_long_rows_of_a_csv_are_not_held_once_they_are_read(tmp_path):
+    path = write(tmp_path, "long.csv", "text\n" + ("ab " * 400_000 + "\n") * 50)
+    tracemalloc.start()
+    try:
+        lengths = [len(record.text) for record in read(path, Columns())]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(lengths) == 50
+    assert peak < sum(lengths) / 2
