@@ -35,6 +35,8 @@ class Graph:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Or idle threads burn a core.
+        # Planned buffers save no time here, and on a long window they keep attention scores for every layer.
+        options.enable_mem_reuse = options.enable_mem_pattern = False
         if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
             options.intra_op_num_threads = int(threads)
         self._session = onnxruntime.InferenceSession(
