@@ -96,7 +96,10 @@ def _on_trial(task: Task, source: str) -> list[str]:
 
 
 def _task(name: str | None) -> Task:
-    tasks = load_tasks()
+    if not (tasks := load_tasks()):
+        raise SortgateError(
+            "params.yaml has no task yet. The first `sortgate learn` writes one, so run that first."
+        )
     if name is None and len(tasks) == 1:
         [name] = tasks
     if name not in tasks:
