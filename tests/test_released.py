@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import sortgate
+from sortgate.inputs import Columns, documents, read
 
 TESTS = Path(__file__).parent
 
@@ -43,3 +44,11 @@ def test_bundle_of_a_release_gives_the_decisions_that_it_gave(file):
 def test_name_that_the_docs_gave_still_imports(path):
     module, _, name = f"sortgate.{path}".rpartition(".")
     assert hasattr(import_module(module), name)
+
+
+@pytest.mark.parametrize("suffix", [".mine", ".html", ".odt"])
+def test_extractor_that_a_program_adds_is_used(tmp_path, monkeypatch, suffix):
+    html = documents.EXTRACTORS[".html"]
+    monkeypatch.setitem(documents.EXTRACTORS, suffix, lambda data: html(data).strip().upper())
+    (path := tmp_path / f"note{suffix}").write_text("<p>The pipe burst.</p>")
+    assert [record.text for record in read(path, Columns())] == ["THE PIPE BURST."]

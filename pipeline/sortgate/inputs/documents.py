@@ -1,14 +1,16 @@
 """One record for each file, or each mail in an mbox. Bad content is a `problem`, never an exception."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from sortgate.inputs import limits
+from sortgate.inputs.content import Content
 from sortgate.inputs.extract import DOCUMENT_SUFFIXES, extract
 from sortgate.inputs.formats import looks_tabular
 from sortgate.inputs.mail import MBOX_START, split_mbox
@@ -16,6 +18,17 @@ from sortgate.inputs.records import InputError, Record, check_limit, reading
 
 _TABULAR = "It looks like a table, and was read as one text. For one decision a row, name its text column."
 _MAILS = "It holds several mails, and was read as one text. For one decision each, give it the suffix .mbox."
+
+Extractor = Callable[[bytes], str]
+
+
+def _text(suffix: str, data: bytes) -> str:
+    return extract(data, suffix, None).text
+
+
+_BUILT_IN = {suffix: partial(_text, suffix) for suffix in (".docx", ".eml", ".htm", ".html", ".pdf")}
+EXTRACTORS: dict[str, Extractor] = dict(_BUILT_IN)
+"""Add a suffix here, or replace one, to read it your own way."""
 
 
 def read_documents(path: Path, id: str, encoding: str | None) -> Iterator[Record]:
@@ -65,10 +78,17 @@ def _filled(record: Record, data: bytes, suffix: str, encoding: str | None) -> R
     try:
         with reading("The file"):
             check_limit(len(data), limits.MAX_DOCUMENT_BYTES, "bytes")
-            content = extract(data, suffix, encoding)
+            content = _content(data, suffix, encoding)
     except InputError as error:
         return replace(record, problem=error.problem)
     return replace(record, text=content.text, note=content.note, doubt=_doubt(data, suffix, content.text))
+
+
+def _content(data: bytes, suffix: str, encoding: str | None) -> Content:
+    if not (own := EXTRACTORS.get(suffix)) or own is _BUILT_IN.get(suffix):
+        return extract(data, suffix, encoding)
+    check_limit(len(text := own(data)), limits.MAX_TEXT_CHARS, "characters")
+    return Content(text)
 
 
 def _doubt(data: bytes, suffix: str, text: str) -> str:
