@@ -53,6 +53,7 @@ stages:
         - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
         - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
@@ -105,6 +106,7 @@ stages:
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
         - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
       params:
@@ -131,6 +133,7 @@ stages:
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
         - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
         - pipeline/sortgate/training/batches.py
@@ -173,6 +176,7 @@ stages:
         - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
         - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
         - pipeline/sortgate/runtime/tokenizer.py
@@ -217,6 +221,7 @@ stages:
         - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
         - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
@@ -251,6 +256,7 @@ stages:
         - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
         - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
@@ -281,6 +287,7 @@ stages:
         - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
         - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
@@ -328,6 +335,7 @@ stages:
         - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
         - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py
@@ -385,6 +393,7 @@ stages:
         - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/graph.py
+        - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
         - pipeline/sortgate/runtime/neighbours.py
         - pipeline/sortgate/runtime/text.py

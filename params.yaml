@@ -131,7 +131,7 @@ tasks:
       epochs: 1
       batch_size: 64
     finetune:
-      epochs: 15
+      epochs: 9
       batch_size: 64
       learning_rate: 0.002
       head_learning_rate: 0.005
@@ -139,6 +139,7 @@ tasks:
       dropout: 0.1
       real_repeats: 3
       synthetic_per_epoch: 20000
+      distil: true # A feature CRF learns from the tagger, and answers most addresses alone.
     graph:
       try_int8: true
     calibrate:

@@ -1,6 +1,7 @@
 """Measure sortgate and its peers in one run, after `make repro`, and print Markdown tables.
 
-python -m benchmarks.peers [NAME...] [--mailroom WORKSPACE] [--tasks DATA FOLDER] [--streams DATA FOLDER]
+python -m benchmarks.peers [NAME...] [--mailroom WORKSPACE] [--banking77 WORKSPACE]
+    [--tasks DATA FOLDER] [--streams DATA FOLDER]
 """
 
 import argparse
@@ -11,7 +12,17 @@ from pathlib import Path
 from benchmarks.peers import lines
 from benchmarks.peers.timing import apart
 
-SPEED = ("modernbert", "pipeline", "addresses", "cold_start", "trainer", "dataset")
+SPEED = (
+    "documents",
+    "messages",
+    "addresses",
+    "cold_start",
+    "repro",
+    "modernbert",
+    "pipeline",
+    "trainer",
+    "dataset",
+)
 QUALITY = ("embedding", "address_parser")
 PUBLIC = {"tasks": "the public tasks' files", "streams": "the recorded answers"}
 
@@ -22,6 +33,9 @@ def main() -> None:
     known = (*SPEED, *QUALITY, *PUBLIC)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these of: {', '.join(known)}")
     parser.add_argument("--mailroom", type=Path, help="a built workspace whose task is called mailroom")
+    parser.add_argument(
+        "--banking77", type=Path, help="a built workspace of that one task; else it is skipped"
+    )
     for name, files in PUBLIC.items():
         parser.add_argument(
             f"--{name}", type=Path, nargs=2, metavar=("DATA", "FOLDER"), help=f"{files}, and where to work"
@@ -29,6 +43,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
+    if "messages" in arguments.names and not arguments.banking77:
+        parser.error("messages needs --banking77 WORKSPACE")
     for names, columns in (
         (SPEED, ["work", "sortgate", "peer", "ratio"]),
         (QUALITY, ["on test", "accuracy", "minus sortgate's", "accepted", "wrong, of those"]),
@@ -36,7 +52,8 @@ def main() -> None:
         if chosen := [name for name in names if name in (arguments.names or names)]:
             print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
             for name in chosen:
-                print(*apart(lines, name, arguments.mailroom), sep="\n", flush=True)
+                for line in apart(lines, name, vars(arguments)):
+                    print(line, flush=True)
     for name in PUBLIC:
         if places := getattr(arguments, name):
             module = import_module(f"benchmarks.peers.{name}")

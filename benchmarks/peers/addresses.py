@@ -1,30 +1,28 @@
-"""Addresses, beside `usaddress`. It has one thread, so sortgate gets one."""
+"""Addresses, beside `usaddress`. It has one thread, so sortgate gets one.
 
-import os
+They are the held-out rows: on its own training rows, the tagger would need its encoder less.
+"""
+
 import time
 from collections.abc import Iterator
 
 import usaddress
 
 import sortgate
-from benchmarks.peers.timing import Line, in_turn
-from sortgate.data.rows import SPLITS, read_split
-from sortgate.runtime.bundle import open_bundle
+from benchmarks.peers.timing import Line, in_turn, one_thread
+from sortgate.data.rows import HELD_OUT, read_split
 from sortgate.task import Paths
 
 
 def measure() -> Iterator[Line]:
-    os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+    one_thread()
     paths = Paths("addresses")
-    documents = [row.document for split in SPLITS for row in read_split(paths.dataset, split, all_rows=True)]
-    gate, model = sortgate.load(paths.bundle), open_bundle(paths.bundle).model
-    sequences = model.sequences(documents)
-    theirs, ours, graph = in_turn(
-        lambda: [usaddress.parse(document.text) for document in documents],
-        lambda: gate.predict(documents),
-        lambda: model.graph.run(sequences),
-        rounds=15,
+    texts = [row.text for split in HELD_OUT for row in read_split(paths.dataset, split, all_rows=True)]
+    gate = sortgate.load(paths.bundle)
+    ours, theirs = in_turn(
+        lambda: gate.predict(texts),
+        lambda: list(map(usaddress.parse, texts)),
+        rounds=31,
         clock=time.process_time,
     )
-    for work, taken in (("addresses a CPU second", ours), ("the same, for the encoder's graph alone", graph)):
-        yield Line(work, len(documents) / taken, len(documents) / theirs)
+    yield Line("addresses a CPU second", len(texts) / ours, len(texts) / theirs)

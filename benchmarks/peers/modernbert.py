@@ -26,6 +26,7 @@ MODEL["revision"] = "8949b909ec900327062f0ebf497f51aef5e6f0c8"
 WINDOW, OVERLAP, SHORT = 8192, 512, 256
 TIMED_LENGTHS = (128, 512, 1024, 2048, 4096, WINDOW)
 SHORT_DOCUMENTS = 21
+WORKSPACE = "mailroom"
 
 
 def export(path: Path) -> None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from multiprocessing import get_context
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 
 @dataclass(frozen=True)
 class Line:
@@ -24,6 +26,11 @@ class Line:
             f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in (self.ours, self.theirs, ratio)
         )
         return f"| {self.work} | {' | '.join(cells)} |"
+
+
+def one_thread() -> None:
+    os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+    threadpool_limits(1)  # numpy has read the environment already.
 
 
 def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:

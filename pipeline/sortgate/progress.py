@@ -4,8 +4,6 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from tqdm import tqdm
-
 T = TypeVar("T")
 
 
@@ -17,6 +15,8 @@ def progress(
     done: int = 0,
     show: bool = True,
 ) -> Any:
+    from tqdm import tqdm  # Here, as it takes a fifth of the time of one short prediction.
+
     pause = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
         items,

@@ -60,6 +60,7 @@ class Paths:
             self.graph / graph,
             self.lexical,
             self.finetune / "neighbours.npz",
+            self.finetune / "student.npz",
         )
 
 

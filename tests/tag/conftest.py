@@ -4,7 +4,6 @@ import json
 import random
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from sortgate.data.rows import Row
@@ -17,7 +16,7 @@ from sortgate.kinds.tag.settings import TaggerParams
 from sortgate.measure.outcomes import score_rows
 from sortgate.runtime.bundle import Bundle, model_files
 from sortgate.runtime.decision import Thresholds
-from sortgate.runtime.files import write_json
+from sortgate.runtime.files import write_arrays, write_json
 from sortgate.runtime.model import open_model
 from sortgate.runtime.records import Span
 from sortgate.runtime.tokenizer import FrozenTokenizer
@@ -39,6 +38,7 @@ PARAMS = TaggerParams.model_validate(
             "word_dropout": 0.1,
             "mlm_weight": 0.1,
             "precision": "fp32",
+            "distil": True,
         },
     }
 )
@@ -64,15 +64,16 @@ def tagger(tmp_path_factory):
     train_tokenizer([row.text for row in train], PARAMS.tokenizer, files.tokenizer.parent)
     tokenizer = FrozenTokenizer(files.tokenizer)
     network = Tagger(bert(tokenizer.backend.get_vocab_size()), labels)
-    supervision = TaggerSupervision(network, labels, tokenizer, train, validation, PARAMS, {})
+    lexical, _ = baseline.fit(train, validation, labels, PARAMS.baseline, PARAMS.inputs)
+    unlabelled = [row.text for row in orders(50, 9)]
+    supervision = TaggerSupervision(
+        network, labels, tokenizer, train, validation, PARAMS, lexical, unlabelled
+    )
     curve = finetune(supervision, PARAMS.finetune)
+    write_arrays(files.student, supervision.conclude(curve).arrays["student"])
 
     export_graph(network, labels, files.graph)
-    np.savez(
-        files.lexical,
-        labels=json.dumps(labels),
-        **baseline.fit(train, validation, labels, PARAMS.baseline, PARAMS.inputs)[0],
-    )
+    write_arrays(files.lexical, {"labels": json.dumps(labels), **lexical})
     spec = {
         "kind": "tag",
         "labels": labels,

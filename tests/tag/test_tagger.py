@@ -3,10 +3,13 @@ from dataclasses import replace
 import pytest
 
 from sortgate.export.graph import check_parity
-from sortgate.kinds.tag import measures
+from sortgate.kinds.tag import calibrate, measures
+from sortgate.kinds.tag.settings import TaggerCalibrateSettings
 from sortgate.measure.outcomes import score_rows
 from sortgate.measure.scorecard import evaluate
 from sortgate.runtime.gate import Gate
+from sortgate.runtime.records import Document
+from sortgate.runtime.tag.decode import Parse
 
 
 @pytest.fixture
@@ -69,8 +72,44 @@ def test_measures_count_planted_mistakes(tagger):
     assert found["span_f1"] == pytest.approx(2 * 70 / (70 + 80))
     assert found["token_confident_wrong"] == found["parse_confident_wrong"] == 1
 
-    doubtful = replace(tagger.model_bundle.calibration, temperature=50)
+    doubtful = replace(tagger.model_bundle.calibration, temperature=50, cascade_confidence=None)
     counts = measures.confident_wrong_counts(
         rows, score_rows(tagger.model, rows), tagger.model.labels, doubtful
     )
     assert counts["token"].sum(axis=0).tolist() == counts["parse"].sum(axis=0).tolist() == [0, 10]
+
+
+def test_student_answers_what_it_is_sure_of_and_serving_decides_as_calibration_did(tagger, monkeypatch):
+    model, calibration = tagger.model, tagger.model_bundle.calibration
+    strange = ["figs 12 send 7", "oil", "7 7 7 today please", "12 figs " * 20, "send 5 oil" + " " * 200]
+    documents = [*(row.document for row in tagger.test), *map(Document, strange)]
+    everything = model.assess(model.score(documents), calibration)
+
+    run, read = model.graph.run, []
+    monkeypatch.setattr(model.graph, "run", lambda sequences: run(read.extend(sequences) or sequences))
+    served = model.assess(model.score(documents, calibration), calibration)
+    assert 0 < len(read) <= len(strange)
+    assert [item.spans for item in served[:40]] == [row.spans for row in tagger.test]
+    assert everything == [
+        replace(item, confidence=pytest.approx(item.confidence, abs=1e-6)) for item in served
+    ]
+
+
+def test_student_that_validation_shows_to_be_wrong_never_answers(tagger):
+    scores = score_rows(tagger.model, tagger.test)
+    fooled = [item._replace(student=Parse((), 0.99)) for item in scores]
+    sound, spoilt = (
+        calibrate.fit(tagger.model, tagger.test, own, TaggerCalibrateSettings())["model"]
+        for own in (scores, fooled)
+    )
+    assert sound.cascade_confidence == 0.8
+    assert spoilt.cascade_confidence > 0.99
+
+
+@pytest.mark.parametrize(("bare_rows", "guards"), [(0, ("no_spans",)), (4, ())])
+def test_parse_without_spans_escalates_unless_real_rows_often_have_none(tagger, bare_rows, guards):
+    rows = [replace(row, spans=()) if i < bare_rows else row for i, row in enumerate(tagger.test)]
+    scores = score_rows(tagger.model, rows)
+    calibration = calibrate.fit(tagger.model, rows, scores, TaggerCalibrateSettings())["model"]
+    empty = scores[0]._replace(student=Parse((), 1.0), familiarity=1.0)
+    assert tagger.model.assess([empty], replace(calibration, cascade_confidence=0.5))[0].guards == guards

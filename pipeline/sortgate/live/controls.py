@@ -83,7 +83,9 @@ def adopt(home: Home, log: Log, *, replace: bool) -> Version | None:
     model, location = model_digest(bundle), shelf.shelve(home, bundle)
     with log.write() as connection:
         service = versions.read_service(connection, home.question)
-        if (service.find(*SERVED) and not replace) or (service.gate and service.gate.model == model):
+        gate = service.gate
+        is_same = gate and gate.model == model and (not gate.by_people or gate.claims == certificate)
+        if (service.find(*SERVED) and not replace) or is_same:
             return None
         version = Version(
             number=service.next_number,

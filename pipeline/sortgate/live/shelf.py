@@ -11,7 +11,7 @@ from sortgate.errors import SortgateError
 from sortgate.export.publish import local_bundle, publish
 from sortgate.live.home import Home
 from sortgate.live.log.versions import SERVED, Service, State, Version
-from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, model_digest, seal, verify
+from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, model_digest, read_certificate, seal, verify
 from sortgate.runtime.files import read_json, write_json
 
 
@@ -54,7 +54,8 @@ def certified(home: Home, version: Version) -> Path:
     if folder.exists() and not _is_of(folder, version):  # It is of another log.
         shutil.rmtree(folder, ignore_errors=True)
     if not folder.exists():
-        _place(built(home, version), folder, _link, None if version.by_people else certify)
+        source = built(home, version)  # One model may be certified several times.
+        _place(source, folder, _link, None if read_certificate(source) == version.claims else certify)
     return folder
 
 

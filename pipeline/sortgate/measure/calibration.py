@@ -11,6 +11,8 @@ from scipy.special import log_softmax
 BINS = 15
 CONFIDENT = 0.9
 """A wrong answer at this confidence or more is confidently wrong."""
+_CASCADE_LOSS = 0.003  # The share of rows that a cascade may get wrong in addition.
+_CLEARANCE = 1e-9  # Above the rounding of a probability.
 
 
 @dataclass(frozen=True)
@@ -55,3 +57,15 @@ def fit_scales(heads: Sequence[tuple[NDArray, NDArray]]) -> list[float]:
         return loss, gradient
 
     return minimize(loss_and_gradient, np.ones(models), jac=True, bounds=[(0, 100)] * models).x.tolist()
+
+
+def cascade_cut_off(confidence: NDArray, cheap: NDArray, full: NDArray, least: float) -> float:
+    """The lowest confidence, from `least` up, above which the cheap model all but equals the full one.
+
+    `cheap` and `full` say which rows each is right on.
+    """
+    order = np.argsort(-confidence, kind="stable")
+    order = order[confidence[order] >= least]
+    lost = np.append(0, np.cumsum(full[order].astype(int) - cheap[order]))
+    kept = np.flatnonzero(lost <= _CASCADE_LOSS * len(confidence))[-1]
+    return least if kept == len(order) else float(confidence[order[kept]]) + _CLEARANCE

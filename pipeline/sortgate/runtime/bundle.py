@@ -18,7 +18,7 @@ FORMAT_VERSION = 2
 MANIFEST = "bundle.json"
 CALIBRATION = "calibration.json"
 CERTIFICATE = "certificate.json"
-NEIGHBOURS = "neighbours.npz"
+NEIGHBOURS, STUDENT = "neighbours.npz", "student.npz"
 # A gate decides without these three. They let the commands read and judge new data as training did.
 SETTINGS = "settings.json"
 SEEN = "seen.npy"
@@ -39,6 +39,7 @@ def model_files(folder: Path) -> ModelFiles:
         graph=folder / "model.onnx",
         lexical=folder / "lexical.npz",
         neighbours=folder / NEIGHBOURS,
+        student=folder / STUDENT,
     )
 
 
@@ -72,7 +73,7 @@ def verify(folder: Path) -> dict[str, Any]:
             f"{folder} has format version {version}; this sortgate reads up to {FORMAT_VERSION}. Upgrade it."
         )
     required = {path.name for path in vars(model_files(folder)).values()} | {CALIBRATION, CERTIFICATE}
-    required -= set() if (folder / NEIGHBOURS).exists() else {NEIGHBOURS}
+    required -= {name for name in (NEIGHBOURS, STUDENT) if not (folder / name).exists()}
     for name in sorted(required | set(hashes)):
         if fault := _fault(folder, name, hashes.get(name)):
             raise SortgateError(f"{folder} is damaged: {name} {fault}. Copy or build the bundle again.")
@@ -121,10 +122,11 @@ def read_certificate(folder: Path) -> Certificate:
     return Certificate.from_json(read_json(folder / CERTIFICATE))
 
 
-def open_bundle(folder: Path) -> Bundle:
+def open_bundle(folder: Path, *, lazily: bool = False) -> Bundle:
+    """`lazily` suits one short run: the encoder is loaded only if an input needs it, and may fail then."""
     try:
-        verify(folder)
-        model = open_model(model_files(folder))
+        hashes, files = verify(folder)["files"], model_files(folder)
+        model = open_model(files, hashes[files.graph.name] if lazily else None)
         calibration = model.calibration_from(read_json(folder / CALIBRATION))
         return Bundle(model, calibration, read_certificate(folder).thresholds)
     except SortgateError:

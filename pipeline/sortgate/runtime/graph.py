@@ -8,11 +8,15 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from sortgate.errors import SortgateError
+from sortgate.runtime.files import sha256_file
 
 Inputs = Mapping[str, Sequence[int]]
 """One sequence: `input_ids`, and whatever else the graph takes per token."""
@@ -27,7 +31,22 @@ os.environ.setdefault(_NO_TELEMETRY, "1")
 
 
 class Graph:
-    def __init__(self, path: Path) -> None:
+    """The file is loaded on first use, unless `loaded` is called before."""
+
+    def __init__(self, path: Path, labels: Any = None, sha256: str | None = None) -> None:
+        """Loading fails unless the file has these labels and this hash, where they are given."""
+        self._path, self._labels, self._sha256 = path, labels, sha256
+
+    @property
+    def labels(self) -> Any:
+        return self._labels or _labels_of(self._session)
+
+    def loaded(self) -> Self:
+        _ = self._session
+        return self
+
+    @cached_property
+    def _session(self) -> Any:
         import onnxruntime  # Here, so that the decision logic can be imported without it.
 
         if os.environ.get(_NO_TELEMETRY) == "1":  # In case it was loaded before sortgate.
@@ -39,14 +58,23 @@ class Graph:
         options.enable_mem_reuse = options.enable_mem_pattern = False
         if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
             options.intra_op_num_threads = int(threads)
-        self._session = onnxruntime.InferenceSession(
-            str(path), options, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSED
-        )
-        self._inputs = [node.name for node in self._session.get_inputs()]
-        self._outputs = [node.name for node in self._session.get_outputs()]
-        self.labels: Any = json.loads(self._session.get_modelmeta().custom_metadata_map["labels"])
+        try:
+            if self._sha256 and sha256_file(self._path) != self._sha256:
+                raise ValueError("it has changed since the bundle was opened")
+            session = onnxruntime.InferenceSession(
+                str(self._path), options, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSED
+            )
+            labels = _labels_of(session)
+        except Exception as error:  # onnxruntime raises bare Exception subclasses.
+            raise SortgateError(f"{self._path} cannot be opened: {error!r}") from error
+        check_labels(self._path, labels, self._labels or labels)
+        return session
 
     def run(self, sequences: Sequence[Inputs]) -> list[Outputs]:
+        if not sequences:
+            return []
+        inputs = [node.name for node in self._session.get_inputs()]
+        outputs = [node.name for node in self._session.get_outputs()]
         by_length = defaultdict(list)
         for position, sequence in enumerate(sequences):
             by_length[len(sequence["input_ids"])].append(position)
@@ -54,9 +82,16 @@ class Graph:
         for length, positions in by_length.items():
             size = max(_BATCH_TOKENS // length, 1)
             for batch in (positions[start : start + size] for start in range(0, len(positions), size)):
-                feed = {
-                    name: np.array([sequences[i][name] for i in batch], np.int64) for name in self._inputs
-                }
+                feed = {name: np.array([sequences[i][name] for i in batch], np.int64) for name in inputs}
                 for position, *values in zip(batch, *self._session.run(None, feed), strict=True):
-                    results[position] = dict(zip(self._outputs, values, strict=True))
+                    results[position] = dict(zip(outputs, values, strict=True))
         return results
+
+
+def check_labels(file: Path, found: Any, wanted: Any) -> None:
+    if json.dumps(found) != json.dumps(wanted):  # As text, since their order matters too.
+        raise SortgateError(f"The labels of {file.name} do not match those in model.json.")
+
+
+def _labels_of(session: Any) -> Any:
+    return json.loads(session.get_modelmeta().custom_metadata_map["labels"])

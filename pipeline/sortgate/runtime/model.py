@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from sortgate.errors import SortgateError
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.files import read_arrays, read_json
-from sortgate.runtime.graph import Graph, Inputs
+from sortgate.runtime.graph import Graph, Inputs, check_labels
 from sortgate.runtime.records import Document, Form
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
@@ -62,25 +62,26 @@ class ModelFiles:
     lexical: Path
     neighbours: Path
     """Only a classifier that starts from a probe has this one."""
+    student: Path
+    """Only a distilled tagger has this one."""
 
 
 def form_of(kind: str) -> Form:
     return import_module(f"sortgate.runtime.{kind}.labels").FORM
 
 
-def open_model(files: ModelFiles) -> Model:
+def open_model(files: ModelFiles, graph_sha256: str | None = None) -> Model:
+    """Given its hash, the encoder is loaded only once an input needs it."""
     spec = read_json(files.spec)
     if spec["kind"] not in KINDS:
         raise SortgateError(f'The model is of an unknown kind, "{spec["kind"]}". Upgrade sortgate.')
     tokenizer = FrozenTokenizer(files.tokenizer)
     tokenizer.check(spec["tokenizer_sha256"], "The model")
-    graph = Graph(files.graph)
+    graph = Graph(files.graph, spec["labels"], graph_sha256)
+    if not graph_sha256:
+        graph, tokenizer = graph.loaded(), tokenizer.loaded()
     lexical = read_arrays(files.lexical)
-    for file, labels in (
-        (files.graph, graph.labels),
-        (files.lexical, json.loads(lexical.pop("labels").item())),
-    ):
-        if json.dumps(labels) != json.dumps(spec["labels"]):  # As text, since their order matters too.
-            raise SortgateError(f"The labels of {file.name} do not match those in {files.spec.name}.")
-    arrays = lexical | (read_arrays(files.neighbours) if files.neighbours.exists() else {})
-    return import_module(f"sortgate.runtime.{spec['kind']}.model").open_model(spec, tokenizer, graph, arrays)
+    check_labels(files.lexical, json.loads(lexical.pop("labels").item()), spec["labels"])
+    for file in filter(Path.exists, (files.neighbours, files.student)):
+        lexical |= read_arrays(file)
+    return import_module(f"sortgate.runtime.{spec['kind']}.model").open_model(spec, tokenizer, graph, lexical)

@@ -12,7 +12,8 @@ Hashes = NDArray[np.uint64]
 
 # Controls that are not white space, zero-width and direction marks, the soft hyphen, lone surrogates.
 INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff]")  # fmt: skip  # noqa: E501
-_WORD = re.compile(r"\w+")
+_WIDE_SEPARATOR = re.compile(r"[^\x00-\x7f\w]")
+_SEPARATORS_TO_SPACES = bytes(b if b > 127 or re.match(r"\w", chr(b)) else ord(" ") for b in range(256))
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -24,7 +25,11 @@ def normalise(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    """The runs of `\\w` in the text, without case. A table of bytes finds them several times faster."""
+    folded = text.casefold()
+    if not folded.isascii():
+        folded = _WIDE_SEPARATOR.sub(" ", folded)
+    return folded.encode().translate(_SEPARATORS_TO_SPACES).decode().split()
 
 
 def hash_strings(strings: Iterable[str]) -> Hashes:

@@ -65,8 +65,8 @@ def test_spellings_of_one_building_share_a_group_and_its_neighbour_does_not(real
 def test_real_synthetic_and_harness_spans_follow_one_convention(real, augmentation):
     for row in [*real, *augmentation.synthetic, *read_cases()]:
         edges = {edge for word in re.finditer(r"[^\W_]+|\S", row.text) for edge in word.span()}
-        assert row.spans, row
-        assert not set(row.text) & set("{}|*[]"), row
+        assert not set(row.text) & set("{}|[]"), row
+        assert not re.search(r"\d\*", row.text), row
         end, label = 0, None
         for span in row.spans:
             assert span.label in LABELS, row
@@ -174,4 +174,17 @@ def test_every_checked_text_is_reserved_and_only_the_harness_guides_choices(sour
     checks = addresses.checks(sources, OPTIONS, lambda texts: [() for _ in texts])
     assert {case for check in checks for case in check.cases} == set(addresses.reserved(sources, OPTIONS))
     assert [check.name for check in checks if check.guides_choices] == ["harness_pass_rate"]
-    assert not any(passed for check in checks for passed in check.passed)
+    passed = [case for check in checks for case, ok in zip(check.cases, check.passed, strict=True) if ok]
+    assert passed == [case.text for case in read_cases() if case.id.startswith("no_address")]
+
+
+def test_synthetic_rows_hold_words_of_no_field_and_strings_that_are_no_address(augmentation):
+    def outside(row):
+        return "".join(c for i, c in enumerate(row.text) if not any(s.start <= i < s.end for s in row.spans))
+
+    rows = augmentation.synthetic
+    assert 0.05 < sum(not row.spans for row in rows) / len(rows) < 0.11
+    strays = [outside(row).casefold() for row in rows if row.spans]
+    for kind in (r"\d{3}-\d{4}", "county", "block", r"\b(nan|null)\b", r"\w@\w"):
+        assert any(re.search(kind, words) for words in strays), kind
+    assert any(span.label == "house_number" and "½" in span.text for row in rows for span in row.spans)

@@ -4,7 +4,7 @@ from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
-from sortgate.measure.calibration import ece, fit_scales, reliability
+from sortgate.measure.calibration import cascade_cut_off, ece, fit_scales, reliability
 
 
 def draw_classes(logits, rng):
@@ -68,3 +68,20 @@ def test_twenty_right_rows_do_not_buy_certainty():
     classes = np.arange(20) % 2
     [scale] = fit_scales([(np.eye(2)[classes][None], classes)])
     assert softmax([scale, 0])[0] == pytest.approx(20.5 / 21, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("cheap", "full", "cut_off"),
+    [
+        ("1111", "1111", 0.5),
+        ("1101", "1111", 0.7),
+        ("0111", "1111", 0.9),
+        ("1011", "1101", 0.5),
+        ("1110", "1111", 0.5),
+    ],
+)
+def test_cascade_answers_down_to_where_it_would_lose_answers(cheap, full, cut_off):
+    right = (np.array(list(side)) == "1" for side in (cheap, full))
+    found = cascade_cut_off(np.array([0.9, 0.8, 0.7, 0.4]), *right, least=0.5)
+    assert found == pytest.approx(cut_off)
+    assert found > cut_off or cut_off == 0.5

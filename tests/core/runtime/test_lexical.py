@@ -1,33 +1,39 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from sortgate.runtime.classify.lexical import count_ngrams, passage_leads, read_lexically, tf_idf
+from sortgate.runtime.classify.lexical import LexicalModel, count_ngrams, tf_idf
+from sortgate.runtime.index import Index
 from sortgate.runtime.records import Document
 from sortgate.runtime.text import hash_ngrams, hash_strings
 
 TEXTS = ["the cat sat on the mat", "The dog sat, the dog ran; the dog sat.", "a cat and a dog ran on"]
 
 
-def model_of(text, opening_words=2):
+def model_of(text, opening_words=2, characters=0):
     """It knows the text's n-grams, and weighs each by one for its first class."""
-    table = np.unique(np.concatenate([block[0] for block in count_ngrams(Document(text), opening_words)]))
+    table = np.unique(
+        np.concatenate([block.hashes for block in count_ngrams([Document(text)], opening_words, characters)])
+    )
     return {
         "table": table,
         "idf": np.ones(len(table) + 1),
         "weights": np.tile([1.0, 0.0], (len(table), 1)),
         "bias": np.array([0, 0.25]),
         "opening_words": np.array(opening_words),
+        "characters": np.array(characters),
     }
 
 
 def lexical_logits(document, model):
-    return read_lexically(document, model)[0]
+    return LexicalModel(model).read([document]).lexical[0]
 
 
 @pytest.mark.parametrize(("text", "share"), [("a b c", 1), ("a b c a d", 0.5), ("d c b a", 0), ("new", 1)])
 def test_known_words_in_a_new_order_are_new_pairs(text, share):
-    assert read_lexically(Document(text), model_of("a b c d"))[1] == share
+    assert LexicalModel(model_of("a b c d")).read([Document(text)]).known_pairs == [share]
 
 
 @pytest.mark.parametrize("size", [1, 2])
@@ -37,8 +43,8 @@ def test_features_agree_with_scikit_learn(size):
     hashes = np.concatenate([hash_ngrams(hash_strings(name.split()), size) for name in names])
     order = hashes.argsort()
     for text, expected in zip(TEXTS, reference.transform(TEXTS).toarray(), strict=True):
-        blocks = count_ngrams(Document(text), opening_words=3)
-        positions, values = tf_idf(blocks, hashes[order], np.append(reference.idf_[order], 9))
+        block = count_ngrams([Document(text)], opening_words=3)[size - 1]
+        positions, values = tf_idf(block, Index(hashes[order]), np.append(reference.idf_[order], 9))
         assert np.bincount(order[positions], values, len(names)) == pytest.approx(expected)
 
 
@@ -85,7 +91,7 @@ def test_text_without_known_words_gets_the_bias(text):
 def test_runs_of_characters_agree_with_scikit_learn():
     reference = TfidfVectorizer(analyzer="char", ngram_range=(2, 5), sublinear_tf=True, use_idf=False)
     for text in ("Can't  top-up!", "请帮我取消订单"):
-        _, frequencies = count_ngrams(Document(text), 0, characters=100)[-1]
+        frequencies = count_ngrams([Document(text)], 0, characters=100)[-1].frequencies
         expected = reference.fit_transform([f" {text} "]).data
         assert np.sort(frequencies / np.linalg.norm(frequencies)) == pytest.approx(np.sort(expected))
 
@@ -99,7 +105,38 @@ def test_passage_of_another_type_leads_however_long_the_rest_and_wherever_it_sta
     def lead(words):
         document = Document(" ".join(words))
         assert lexical_logits(document, model).argmax() == 0
-        return passage_leads(document, model, 2, 0)[1]
+        return LexicalModel(model).passage_leads(document, 2, 0)[1]
 
     assert lead(ours * 30) < 0 < min(lead(ours * 30 + theirs), lead(ours * 9 + theirs * 8 + ours * 9))
-    assert passage_leads(Document("too short to vote"), model, 2, 0) is None
+    assert LexicalModel(model).passage_leads(Document("too short to vote"), 2, 0) is None
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text("ab cé!", max_size=30), max_size=6))
+def test_document_scores_the_same_to_the_bit_among_any_others(texts):
+    arrays = model_of("a b c ab ba é a a b", opening_words=3, characters=20)
+    arrays["weights"] = np.random.default_rng(0).normal(size=arrays["weights"].shape)
+    model, documents = LexicalModel(arrays), list(map(Document, texts))
+    together = model.read(documents)
+    for position, document in enumerate(documents):
+        for alone, all_rows in zip(model.read([document]), together, strict=True):
+            assert np.array_equal(alone[0], all_rows[position])
+
+
+def test_bytes_with_scales_score_as_their_products_do():
+    floats, rng = model_of("a b c d"), np.random.default_rng(0)
+    rounded = rng.integers(-127, 128, floats["weights"].shape, np.int8)
+    scales = rng.random(len(rounded), np.float32)
+    small, floats = (
+        floats | {"weights": rounded, "scales": scales},
+        floats | {"weights": rounded * scales[:, None]},
+    )
+    document = Document("a b c d x " * 20)
+    assert lexical_logits(document, small) == pytest.approx(lexical_logits(document, floats), rel=1e-5)
+    leads = (LexicalModel(arrays).passage_leads(document, 2, 0) for arrays in (small, floats))
+    assert next(leads) == pytest.approx(next(leads), rel=1e-5)
+
+
+def test_another_script_has_no_known_runs_of_characters():
+    model = LexicalModel(model_of("where is my card", characters=99))
+    assert model.read([Document("where is my card"), Document("أين بطاقتي")]).known_runs.tolist() == [1, 0]

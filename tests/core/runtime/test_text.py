@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -48,3 +50,9 @@ def test_text_shorter_than_the_ngram_has_none():
 
 def test_hashes_stay_those_that_existing_bundles_hold():
     assert hash_ngrams(hash_strings(["free", "software"]), 2, salt=1).tolist() == [13313147418383462312]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.text(st.characters(exclude_categories=()) | st.sampled_from(" a_1-\x1c\xa0ß")))
+def test_words_are_the_runs_that_a_regular_expression_finds(text):
+    assert words(text) == re.findall(r"\w+", text.casefold())

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from sortgate.runtime.classify.inputs import Windower, window_starts
+from sortgate.runtime.classify.lexical import LexicalModel
 from sortgate.runtime.decision import Reading
 from sortgate.runtime.records import Document
 from sortgate.runtime.text import hash_ngrams, hash_strings
@@ -21,7 +22,7 @@ def lexical_model(weights):
     hashes = hash_ngrams(hash_strings(weights), 1)
     order = hashes.argsort()
     rows = np.array(list(weights.values()), float)
-    return {"table": hashes[order], "weights": rows[order], "idf": np.ones(len(order) + 1)}
+    return LexicalModel({"table": hashes[order], "weights": rows[order], "idf": np.ones(len(order) + 1)})
 
 
 # 9001 and 9002 tell the types apart; 9003 is large but lifts both alike, and 9004 only moves a subclass.

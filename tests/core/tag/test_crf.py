@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+from sortgate.kinds.tag.finetune.student import expectations
 from sortgate.runtime.tag.labels import forbidden
 from sortgate.runtime.tag.lexical import log_partition, marginals, path_score, viterbi
 
@@ -58,3 +59,17 @@ def test_only_valid_bio_is_decoded_however_much_the_emissions_want_otherwise(see
 def test_a_sequence_scores_the_same_alone_as_in_a_batch():
     emissions, transitions = chain(0, length=9)
     assert log_partition(emissions[1:2], transitions)[0] == log_partition(emissions, transitions)[1]
+
+
+@pytest.mark.parametrize("length", range(1, 5))
+def test_expected_uses_of_tags_and_transitions_equal_brute_force(length):
+    emissions, transitions = chain(0, length)
+    steps = np.zeros_like(transitions)
+    for one in emissions:
+        scores = every_valid_path(one, transitions)
+        total = logsumexp(list(scores.values()))
+        for path, score in scores.items():
+            np.add.at(steps, ([TAGS, *path], [*path, TAGS]), np.exp(score - total))
+    found = expectations(emissions, transitions)
+    assert found.transitions == pytest.approx(steps)
+    assert found.tags == pytest.approx(marginals(emissions, transitions), abs=1e-6)

@@ -1,6 +1,7 @@
 import unicodedata
-from itertools import pairwise
+from itertools import chain, pairwise
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +13,8 @@ from sortgate.kinds.tag.dataset import clean, label_set
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.runtime.decision import Assessment, Thresholds, decide
 from sortgate.runtime.records import Span
-from sortgate.runtime.tag.labels import SHAPES, shape, split_words, to_spans
+from sortgate.runtime.tag.inputs import unreadable
+from sortgate.runtime.tag.labels import SHAPES, shape, split_all, split_words, to_spans
 from sortgate.runtime.text import INVISIBLE
 
 LABELS = {"a": 1, "b": 1}
@@ -43,9 +45,20 @@ def test_spans_index_the_callers_string_and_survive_the_trip_through_tags(text, 
     for _ in words:
         inside = [tags[-1] + tags[-1] % 2] if tags and tags[-1] else []
         tags.append(rng.choice([0, 1, 3, *inside * 2]))
-    spans = to_spans(text, words, tags, LABELS)
+    texts = ["x", text, "y"]
+    _, spans, _ = to_spans(texts, split_all(texts), np.array([1, *tags, 3]), LABELS)
     assert all(text[span.start : span.end] == span.text for span in spans)
     assert to_tags(Row(id="1", text=text, spans=spans), words, LABELS) == tags
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(ANY_TEXT, max_size=5))
+def test_many_strings_split_as_each_does_alone_and_only_those_without_words_are_empty(texts):
+    words, alone = split_all(texts), list(map(split_words, texts))
+    spellings = [words.spellings[code] for code in words.codes]
+    assert list(zip(spellings, words.starts, words.ends, words.attached, strict=True)) == list(chain(*alone))
+    assert words.counts.tolist() == list(map(len, alone))
+    assert [unreadable(text, 8) for text in texts] == [None if own else "empty" for own in alone]
 
 
 @pytest.mark.parametrize(

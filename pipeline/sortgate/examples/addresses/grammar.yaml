@@ -1,5 +1,5 @@
 # The forms of synthetic fields. `|` separates alternatives, `5*` weights one, and `{rule}` expands another.
-# Rules that are not defined here are the pools in pools.py, and the `city`, `state` and `zip` of one place.
+# Rules that are not defined here are the pools in synthetic.py, and the `city`, `state` and `zip` of one place.
 
 # Label sequences to add to the training split's, which holds few partial addresses. Two streets meet.
 layout: >
@@ -32,7 +32,8 @@ postal_layout: >
 house_number: >
   170*{number} | 4*{number}{letter} | 3*{number} {door} | 2*{number}-{letter} | 3*{number} 1/2
   | 3*{number}-{number} | {1}{0}-{0}{0} | 2*{spelt} | {grid}{1}{0}{0}{0} | {grid}{1}{0}{grid}{1}{0}{0}{0}
-  | {grid}{1}{0}{0} {grid}{1}{0}{0}{0} | 0
+  | {grid}{1}{0}{0} {grid}{1}{0}{0}{0} | 0 | 2*{number}{fraction} | {number} {fraction}
+fraction: 5*½ | ¼ | ¾ | ⅓
 number: 2*{1} | 4*{1}{0} | 9*{1}{0}{0} | 2*{1}00 | 12*{1}{0}{0}{0} | 2*{1}{0}00 | 3*1{0}{0}{0}{0} | {1}{0}{0}{0}{0}
 door: 4*A | 4*B | 2*C | D | F | G | R # Not N, S, E or W, which would be the street's directional.
 grid: 2*N | 2*W | S | E
@@ -66,7 +67,11 @@ quadrant: Northeast | Northwest | Southeast | Southwest
 nth: 6*{ordinal} | {spelt_ordinal}
 spelt_ordinal: First | Second | Third | Fourth | Fifth | Sixth | Seventh | Eighth | Ninth | Tenth
 spanish: Via | Calle | Camino | Avenida | Paseo | Rue | El Camino | Camino del | Via de
-highway: 20*{highway_type} {route} | {highway_type} No {route} | I-{1}{0} | US-{1}{0} | {state_code}-{1}{0}
+highway: >
+  20*{highway_type} {route} | {highway_type} No {route} | I-{1}{0} | US-{1}{0} | {state_code}-{1}{0}
+  | 2*{local_road} {long_route}
+local_road: 3*County Road | CR | Co Road | Private Road | Farm Road | Road | Forest Road
+long_route: "{1}{0}{0}{0}{0} | {1}{0}{0}{0}" # As long as a ZIP code.
 highway_type: >
   7*Highway | 4*Route | 3*US Highway | U.S. Highway | US Route | US | 3*State Route | 2*State Road
   | 2*State Highway | 4*County Road | Co Road | County Highway | County Route | CR | SR | FM | Farm Road | Interstate

@@ -78,3 +78,27 @@ mess:
   - "[house_number 145] [street O'Farrell St]; [locality Coeur d'Alene]; [region ID]"
   - "[house_number 512]  [street Cherry   Street]   [locality Winston-Salem]  [region NC]  [postcode 27101]"
   - "[house_number 640] [street Peach St], [locality Erie], [region Pennsylvania] [postcode 16501], [country United States of America]"
+
+odd_numbers:
+  - "[house_number 2209¼] [street Baxter St], [locality Los Angeles], [region CA] [postcode 90039]"
+  - "[house_number 47½] [street E Union St] [locality Athens] [region OH]"
+  - "[house_number 315] [street County Road 23450]"
+  - "[house_number 96] [street Private Road 30712], [locality Paris], [region TX] [postcode 75462]"
+
+words_of_no_field:
+  - "[house_number 714] [street Laurel Ave], [locality Tulsa], [region OK] 555-0187"
+  - "[house_number 3810] [street Kent St] [locality Flint] [region MI] [postcode 48503] (810) 555-0119"
+  - "[house_number 29] [street Orchard Ln], [locality Media], Delaware County, [region PA] [postcode 19063]"
+  - "[house_number 2300] block of [street N Halsted St], [locality Chicago], [region IL]"
+  - "[house_number 604] [street Birch Ct] NULL [locality Salem] [region OR] [postcode 97301]"
+  - "[house_number 88] [street Mill Rd], None, [locality Keene], [region NH]"
+  - "[house_number 1507] [street Dover Dr], [locality Reno], [region NV] [postcode 89509] pat@example.org"
+
+no_address:
+  - "12 ounces almonds"
+  - "Receipt 77310"
+  - "not applicable"
+  - "***"
+  - "https://example.org/contact?id=4"
+  - "Please reschedule my appointment for Tuesday"
+  - "(415) 555-0163"

@@ -89,7 +89,7 @@ def _punctuate(fields: Sequence[Field], rng: Random) -> list[Field]:
     mark = rng.choices((",", ";", " -", "."), (96, 2, 1, 1))[0]
     marked = []
     for (label, text), (following, _) in pairwise(fields):
-        if label is None or following is None or label == "house_number":
+        if label == "house_number" or ("street" in (label, following) and None in (label, following)):
             chance = unusual / 5
         elif (label, following) == ("region", "postcode"):
             chance = unusual * 2

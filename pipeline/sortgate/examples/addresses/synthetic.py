@@ -20,6 +20,7 @@ from sortgate.examples.addresses.vocabulary import (
 _RULE = re.compile(r"\{(\w+)\}")
 _WEIGHTED = re.compile(r"(?:(\d+)\*)?(.*)")
 _REUSED_LABELS = ("street", "unit", "po_box", "venue", "recipient", "locality")
+_NO_ADDRESS_SHARE, _STRAY_SHARE = 0.08, 0.15
 
 
 class Grammar:
@@ -27,7 +28,8 @@ class Grammar:
         self.pools = dict(pools)
         """Rules whose values are data, and so are never expanded further."""
         self._rng = rng
-        self._rules = {name: self._alternatives(rule) for name, rule in read_yaml("grammar.yaml").items()}
+        rules = read_yaml("grammar.yaml") | read_yaml("strays.yaml")
+        self._rules = {name: self._alternatives(rule) for name, rule in rules.items()}
 
     def expand(self, name: str) -> str:
         if name in self.pools:
@@ -96,9 +98,31 @@ def synthesise(
         id, kind = f"synthetic-{number}", rng.random()
         if kind < 0.15:
             yield mailing_line(id, _fill(grammar.expand("postal_layout").split(), grammar, rng), rng)
+        elif kind < 1 - _NO_ADDRESS_SHARE:
+            layout = rng.choice(layouts) if layouts and kind < 0.62 else grammar.expand("layout").split()
+            fields = _fill(_disturb(layout, rng), grammar, rng)
+            if rng.random() < _STRAY_SHARE:
+                _add_stray(fields, grammar, rng)
+            yield type_out(id, fields, rng, typo_rate=0.04)
         else:
-            layout = rng.choice(layouts) if layouts and kind < 0.67 else grammar.expand("layout").split()
-            yield type_out(id, _fill(_disturb(layout, rng), grammar, rng), rng, typo_rate=0.04)
+            case = rng.choice((str, str, str.lower, str.upper, str.capitalize, str.title))
+            yield Row(id=id, text=case(grammar.expand("no_address")), spans=())
+
+
+def _add_stray(fields: list[Field], grammar: Grammar, rng: Random) -> None:
+    """Put in words of no field, at one of the places that strays.yaml names."""
+    places = [(0, "before_all", 2.0), (len(fields), "after_all", 6.0)]
+    for place, (label, _) in enumerate(fields, 1):
+        if label == "locality":
+            places.append((place, "after_locality", 2.5))
+        if label == "house_number":
+            places.append((place, "after_number", 1.5))
+        elif place < len(fields):
+            places.append((place, "between_fields", 1.5))
+    [(place, rule, _)] = rng.choices(places, [weight for *_, weight in places])
+    # As when a table's columns slip, or its empty cells are printed.
+    replaces = place > 2 and rule in ("after_all", "between_fields") and rng.random() < 0.3
+    fields[place - replaces : place] = [(None, grammar.expand(rule))]
 
 
 def _disturb(layout: Sequence[str], rng: Random) -> list[str]:

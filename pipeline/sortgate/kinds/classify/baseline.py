@@ -22,7 +22,9 @@ from sortgate.measure.calibration import fit_scales
 from sortgate.progress import progress
 from sortgate.runtime.classify.inputs import masked
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads
-from sortgate.runtime.classify.lexical import Block, count_ngrams, passage_leads, read_lexically, tf_idf
+from sortgate.runtime.classify.lexical import Block, LexicalModel, count_ngrams, tf_idf
+from sortgate.runtime.index import Index
+from sortgate.runtime.records import Document
 from sortgate.runtime.text import Hashes
 
 Labelled = tuple[sparse.csr_matrix, NDArray]
@@ -30,6 +32,7 @@ Choice = tuple[float, float]
 """The opening's weight, and C."""
 
 _CHARACTER_WEIGHT = 2.0
+_CHUNK_ROWS = 64
 
 
 def fit(
@@ -42,13 +45,11 @@ def fit(
     """Under cross-validation, the first fold makes the choices for all."""
     train = [*train, *(name_rows(heads) if settings.class_names else ())]
     documents = [[masked(row.document, inputs.mask) for row in rows] for rows in (train, validation)]
-    counted = [
-        [count_ngrams(d, settings.opening_words, settings.characters) for d in side] for side in documents
-    ]
+    counted = [_count(side, settings) for side in documents]
     truths, choices = [targets(rows, heads) for rows in (train, validation)], dict[str, Choice]()
 
     def model(*positions: Sequence[int]) -> dict[str, NDArray]:
-        blocks = [[side[i] for i in own] for side, own in zip(counted, positions, strict=True)]
+        blocks = [[_of(block, own) for block in side] for side, own in zip(counted, positions, strict=True)]
         codes = [{h: truth[h][own] for h in heads} for truth, own in zip(truths, positions, strict=True)]
         return _fit(blocks, codes, heads, settings, choices)
 
@@ -56,33 +57,57 @@ def fit(
     held_out = {
         "lexical": np.zeros((len(validation), sum(map(len, heads.values())))),
         "known_pairs": np.zeros(len(validation)),
+        "known_runs": np.zeros(len(validation)),
         "passage_leads": np.full((len(validation), types), np.nan),
     }
     for fitted, scored in folds(train, validation):
-        arrays = model(fitted, scored)
+        lexical = LexicalModel(arrays := model(fitted, scored))
+        for start in range(0, len(scored), _CHUNK_ROWS):
+            rows = scored[start : start + _CHUNK_ROWS]
+            for name, values in lexical.read([documents[1][i] for i in rows])._asdict().items():
+                held_out[name][rows] = values
+        if validation[0].fold < 0:  # Calibration scores a validation split itself.
+            continue
         for i in scored:
-            held_out["lexical"][i], held_out["known_pairs"][i] = read_lexically(documents[1][i], arrays)
             answer = int(held_out["lexical"][i, :types].argmax())
-            if (leads := passage_leads(documents[1][i], arrays, types, answer)) is not None:
+            if (leads := lexical.passage_leads(documents[1][i], types, answer)) is not None:
                 held_out["passage_leads"][i] = leads
     return arrays if len(fitted) == len(train) else model(range(len(train)), scored), held_out
 
 
+def _count(documents: Sequence[Document], settings: ClassifierBaselineSettings) -> list[Block]:
+    parts = []
+    for start in range(0, len(documents), _CHUNK_ROWS):
+        blocks = count_ngrams(
+            documents[start : start + _CHUNK_ROWS], settings.opening_words, settings.characters
+        )
+        parts.append([block._replace(owners=(block.owners + start).astype(np.int32)) for block in blocks])
+    return [Block(*map(np.concatenate, zip(*kind, strict=True))) for kind in zip(*parts, strict=True)]
+
+
+def _of(block: Block, rows: Sequence[int]) -> Block:
+    """Those documents alone, numbered afresh. Takes them in ascending order."""
+    kept = np.isin(block.owners, rows, kind="table")
+    return Block(np.searchsorted(rows, block.owners[kept]), block.hashes[kept], block.frequencies[kept])
+
+
 def _fit(
-    counted: list[list[list[Block]]],
+    counted: list[list[Block]],
     truths: list[Targets],
     heads: Heads,
     settings: ClassifierBaselineSettings,
     choices: dict[str, Choice],
 ) -> dict[str, NDArray]:
     """The lists hold the training rows, then validation's. A head that `choices` lacks is tuned into it."""
-    table, idf = _vocabulary(counted[0], settings)
-
-    def among(blocks: slice) -> NDArray:
-        return np.isin(table, np.concatenate([table[:0], *(h for row in counted[0] for h, _ in row[blocks])]))
-
-    in_opening, scale = among(slice(2, 4)), np.where(among(slice(4, None)), _CHARACTER_WEIGHT, 1)
-    splits = [(_features(blocks, table, idf), truth) for blocks, truth in zip(counted, truths, strict=True)]
+    table, idf = _vocabulary(counted[0], len(truths[0][TYPE_HEAD]), settings)
+    index, kinds = Index(table), np.zeros(len(table) + 1, int)
+    for kind, block in enumerate(counted[0]):
+        kinds[index.find(block.hashes)] = kind
+    in_opening, scale = np.isin(kinds[:-1], (2, 3)), np.where(kinds[:-1] == 4, _CHARACTER_WEIGHT, 1)
+    splits = [
+        (_features(blocks, len(truth[TYPE_HEAD]), index, idf), truth)
+        for blocks, truth in zip(counted, truths, strict=True)
+    ]
     fitted = []
     for head in progress(heads, "linear models", "head"):
         seen, unseen = ((x[y[head] != IGNORED], y[head][y[head] != IGNORED]) for x, y in splits)
@@ -90,10 +115,12 @@ def _fit(
         choices[head] = choices.get(head) or _tune(svm, unseen, settings)
         fitted.append(svm(*choices[head]))
     weights = np.hstack(fitted)
+    scales = np.abs(weights[:-1]).max(axis=1).clip(1e-12) / 127  # A byte a weight is as accurate as four.
     return {
         "table": table,
         "idf": idf,
-        "weights": weights[:-1],
+        "weights": (weights[:-1] / scales[:, None]).round().astype(np.int8),
+        "scales": scales,
         "bias": weights[-1],
         "opening_words": np.array(settings.opening_words),
         "characters": np.array(settings.characters),
@@ -101,26 +128,24 @@ def _fit(
 
 
 def _vocabulary(
-    train: Sequence[list[Block]], settings: ClassifierBaselineSettings
+    train: Sequence[Block], documents: int, settings: ClassifierBaselineSettings
 ) -> tuple[Hashes, NDArray[np.float32]]:
-    hashes, rows = np.unique(
-        np.concatenate([hashes for row in train for hashes, _ in row]), return_counts=True
-    )
+    hashes, rows = np.unique(np.concatenate([block.hashes for block in train]), return_counts=True)
     if rows.max(initial=0) < max(settings.min_rows, 2):
         raise SortgateError(
             "No word occurs in more than one training row. Check dataset.columns.text in params.yaml."
         )
     commonest = np.argsort(-rows, kind="stable")[: settings.max_features]
     kept = np.sort(commonest[rows[commonest] >= settings.min_rows])
-    return hashes[kept], (1 + np.log((1 + len(train)) / (1 + np.append(rows[kept], 1)))).astype(np.float32)
+    return hashes[kept], (1 + np.log((1 + documents) / (1 + np.append(rows[kept], 1)))).astype(np.float32)
 
 
-def _features(rows: Sequence[list[Block]], table: Hashes, idf: NDArray) -> sparse.csr_matrix:
-    positions, values = zip(*(tf_idf(blocks, table, idf) for blocks in rows), strict=True)
-    ends = np.cumsum([0, *map(len, positions)])
-    return sparse.csr_matrix(
-        (np.concatenate(values), np.concatenate(positions), ends), (len(rows), len(table))
+def _features(blocks: Sequence[Block], documents: int, index: Index, idf: NDArray) -> sparse.csr_matrix:
+    positions, values = map(
+        np.concatenate, zip(*(tf_idf(block, index, idf) for block in blocks), strict=True)
     )
+    owners, known = np.concatenate([block.owners for block in blocks]), positions != index.missing
+    return sparse.csr_matrix((values[known], (owners[known], positions[known])), (documents, index.missing))
 
 
 def _svm(

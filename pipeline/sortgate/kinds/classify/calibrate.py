@@ -18,7 +18,7 @@ from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
 from sortgate.kinds.classify.settings import ClassifierCalibrateSettings
 from sortgate.kinds.classify.targets import IGNORED, Targets, subclass_f1, targets
-from sortgate.measure.calibration import fit_scales
+from sortgate.measure.calibration import cascade_cut_off, fit_scales
 from sortgate.measure.outcomes import score_rows
 from sortgate.runtime.classify.decode import (
     ClassifierCalibration,
@@ -34,7 +34,6 @@ from sortgate.runtime.records import Reading
 
 _MIN_SCALE = 1e-3
 _MIN_PASSAGE_ROWS = 20
-_CLEARANCE = 1e-9  # Above the rounding of a probability.
 _MIN_GAIN = 2.0  # In log-likelihood: about what one useless weight would gain by chance once in twenty.
 
 Weights = dict[str, Fusion]
@@ -60,6 +59,7 @@ def validation_scores(
             encoder=by_head(probe["encoder"][[i]], heads),
             lexical=by_head(lexical["lexical"][row], heads),
             known_pairs=float(lexical["known_pairs"][row]),
+            known_runs=float(lexical["known_runs"][row]),
             read=Reading(1, 0, 0),
             characters=len(rows[row].text),
             passage_leads=None if np.isnan(leads := lexical["passage_leads"][row]).any() else leads,
@@ -123,12 +123,12 @@ def _add_cascades(
     lexical: Weights,
     least: float,
 ) -> Weights:
-    """The lexical model answers alone where it is surer than on any row that the encoder put right."""
+    """The lexical model answers alone where it is sure enough that the encoder would hardly help."""
     weights = dict(fused)
     for head in (head for head in heads if fused[head].encoder):
         alone, both = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
-        corrected = alone.confidence[both.right & ~alone.right] + _CLEARANCE
-        cascade = replace(lexical[head], min_confidence=float(corrected.max(initial=least)))
+        cut_off = cascade_cut_off(alone.confidence, alone.right, both.right, least)
+        cascade = replace(lexical[head], min_confidence=cut_off)
         weights[head] = replace(fused[head], cascade=cascade)
     return weights
 
@@ -169,6 +169,7 @@ def _calibrate(
         heads=weights,
         min_familiarity=_cut_off([item.familiarity for item in scores], settings.ood_percentile),
         min_known_pairs=_cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
+        min_known_runs=_cut_off([item.known_runs / 2 for item in scores], settings.ood_percentile),
         min_nearest=_cut_off(
             [s.nearest for s in scores if s.nearest is not None], settings.nearest_percentile
         ),

@@ -12,7 +12,7 @@ from sortgate.data.rows import Row
 from sortgate.kinds.tag.settings import TaggerBaselineSettings, TaggerInputSettings
 from sortgate.kinds.tag.targets import to_tags
 from sortgate.progress import progress
-from sortgate.runtime.tag.labels import Labels, split_words, tag_count
+from sortgate.runtime.tag.labels import Labels, split_all, split_words, tag_count
 from sortgate.runtime.tag.lexical import features
 
 Example = tuple[list[list[str]], list[str]]
@@ -58,4 +58,4 @@ def fit(
 
 def _example(row: Row, labels: Labels) -> Example:
     words = split_words(row.text)
-    return features([words]).astype(str).tolist(), list(map(str, to_tags(row, words, labels)))
+    return features(split_all([row.text])).T.astype(str).tolist(), list(map(str, to_tags(row, words, labels)))

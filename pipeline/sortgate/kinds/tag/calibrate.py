@@ -1,4 +1,4 @@
-"""Fit, on validation, how much each CRF counts and the temperature of their sum.
+"""Fit, on validation, how much each CRF counts, the temperature of their sum, and where the student answers.
 
 The weights give the true parses the greatest likelihood. The temperature then serves the one number that
 the gate reads: the probability that the best parse is right.
@@ -8,19 +8,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import minimize_scalar
 
 from sortgate.data.rows import Row
 from sortgate.errors import SortgateError
 from sortgate.kinds.tag.settings import TaggerCalibrateSettings
-from sortgate.kinds.tag.targets import to_tags
+from sortgate.kinds.tag.targets import likeliest_scales, to_tags
+from sortgate.measure.calibration import cascade_cut_off
 from sortgate.measure.outcomes import score_rows
-from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, chains
-from sortgate.runtime.tag.labels import Labels
-from sortgate.runtime.tag.lexical import log_partition, path_score
+from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, joined
+from sortgate.runtime.tag.labels import Labels, split_words
 from sortgate.runtime.tag.model import TaggerModel
 
 Scored = Sequence[tuple[Row, TaggerScores]]
+
+_RARELY = 0.02  # Where so few real rows have nothing to tag, a string without spans is a stranger.
 
 
 def validation_scores(
@@ -41,27 +43,36 @@ def fit(
         raise SortgateError("Every validation row is over inputs.max_tokens. Raise it in params.yaml.")
     familiarity = [item.familiarity for _, item in scored]
     cut_off = float(np.percentile(familiarity, settings.ood_percentile)) if settings.ood_percentile else None
+    needs_spans = bool(np.mean([not row.spans for row in rows]) < _RARELY)
     shares = {"model": _encoder_share(scored, model.labels) if settings.fuse else 1.0, "baseline": 0.0}
     fitted = {}
     for name, share in shares.items():
-        weights = TaggerCalibration(encoder=share, lexical=1 - share, min_familiarity=cut_off)
+        weights = TaggerCalibration(
+            encoder=share, lexical=1 - share, min_familiarity=cut_off, needs_spans=needs_spans
+        )
         fitted[name] = replace(weights, temperature=_temperature(scored, model.labels, weights))
+    if settings.fuse and settings.cascade_confidence is not None and scored[0][1].student:
+        fitted["model"] = _with_cascade(scored, model.labels, fitted["model"], settings.cascade_confidence)
     return fitted
 
 
 def _encoder_share(scored: Scored, labels: Labels) -> float:
-    truth = [to_tags(row, item.encoded.words, labels) for row, item in scored]
-
-    def loss(scales: Sequence[float]) -> float:
-        weights = TaggerCalibration(encoder=scales[0], lexical=scales[1])
-        total = float(np.square(scales).sum())  # A weak prior, for when every row is right.
-        for positions, emissions, transitions in chains([item for _, item in scored], weights):
-            gold = path_score(emissions, transitions, np.array([truth[i] for i in positions]))
-            total += (log_partition(emissions, transitions) - gold).sum()
-        return total
-
-    scales = minimize(loss, [0.5, 0.5], bounds=[(1e-3, 10)] * 2).x
+    truth = [to_tags(row, split_words(row.text), labels) for row, _ in scored]
+    scales = likeliest_scales(*joined([item for _, item in scored]), truth)
     return float(scales[0] / scales.sum())
+
+
+def _with_cascade(
+    scored: Scored, labels: Labels, fused: TaggerCalibration, least: float
+) -> TaggerCalibration:
+    scores = [item for _, item in scored]
+    alone, both = (assess(scores, labels, side) for side in (replace(fused, cascade_confidence=0), fused))
+    right = (
+        np.array([p.spans == row.spans for (row, _), p in zip(scored, side, strict=True)])
+        for side in (alone, both)
+    )
+    confidence = np.array([parse.confidence for parse in alone])
+    return replace(fused, cascade_confidence=cascade_cut_off(confidence, *right, least))
 
 
 def _temperature(scored: Scored, labels: Labels, weights: TaggerCalibration) -> float:

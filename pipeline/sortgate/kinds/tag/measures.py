@@ -16,9 +16,9 @@ from sortgate.measure.scorecard import Evaluation, Mark, Side, marks
 from sortgate.report.tables import Details, ReportTable, mistakes
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.records import Span
-from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, chains
+from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, fuse, student_answer
 from sortgate.runtime.tag.labels import Labels, split_words
-from sortgate.runtime.tag.lexical import marginals, viterbi
+from sortgate.runtime.tag.lexical import by_length, marginals, valid, viterbi
 
 HEADLINES: tuple[str, ...] = (
     "span_f1",
@@ -27,6 +27,7 @@ HEADLINES: tuple[str, ...] = (
     "parse_confident_wrong",
     "parse_confident_wrong_uncalibrated",
     "accuracy_no_commas",
+    "encoder_share",
 )
 
 _VARIANTS: dict[str, tuple[str, Callable[[str], str]]] = {
@@ -44,6 +45,7 @@ def figures(evaluation: _Evaluation) -> list[Figure]:
     meanings = {
         "ece_uncalibrated": "The same, before calibration",
         "span_f1": "F1 over all spans",
+        "encoder_share": "Read by the encoder; a feature CRF answers the rest alone",
         **{
             f"{unit}_confident_wrong{suffix}": f"Of wrong {unit}s, those at {CONFIDENT} or more, {when}"
             for unit in ("token", "parse")
@@ -62,13 +64,23 @@ def _right_once_changed(change: Callable[[str], str], side: _Side) -> Statistic:
     return Rate([_content(spans, change) == _content(row.spans or (), change) for spans, row in pairs])
 
 
+def _uncalibrated(side: _Side) -> TaggerCalibration:
+    return replace(side.bundle.calibration, temperature=1, cascade_confidence=None)
+
+
+def _encoder_share(side: _Side) -> Statistic:
+    calibration = side.bundle.calibration
+    asked = [not isinstance(item, str) and not student_answer(item, calibration) for item in side.scores]
+    return Rate(np.array(asked) & bool(calibration.encoder))
+
+
 def _confident_wrong(unit: str, calibrated: bool, side: _Side) -> Statistic:
-    calibration = side.bundle.calibration if calibrated else replace(side.bundle.calibration, temperature=1)
+    calibration = side.bundle.calibration if calibrated else _uncalibrated(side)
     return ratio(confident_wrong_counts(side.rows, side.scores, _labels(side), calibration)[unit])
 
 
 def _uncalibrated_ece(side: _Side) -> Statistic:
-    parses = side.bundle.model.assess(side.scores, replace(side.bundle.calibration, temperature=1))
+    parses = side.bundle.model.assess(side.scores, _uncalibrated(side))
     confidence = np.array([parse.confidence for parse in parses])
     return lambda picked: ece(confidence[picked], side.correct[picked])
 
@@ -76,6 +88,7 @@ def _uncalibrated_ece(side: _Side) -> Statistic:
 STATISTICS: dict[str, Callable[[_Side], Statistic]] = {
     "span_f1": lambda side: ratio(_span_counts(side.rows, side.decisions)),
     "ece_uncalibrated": _uncalibrated_ece,
+    "encoder_share": _encoder_share,
     **{name: partial(_right_once_changed, change) for name, (_, change) in _VARIANTS.items()},
     **{
         f"{unit}_confident_wrong{suffix}": partial(_confident_wrong, unit, not suffix)
@@ -126,16 +139,23 @@ def mark_rows(side: _Side) -> list[list[Mark]]:
 def confident_wrong_counts(
     rows: Sequence[Row], scores: Sequence[TaggerScores | str], labels: Labels, calibration: TaggerCalibration
 ) -> dict[str, NDArray]:
-    """[row, (wrong and confident, wrong)] by unit. A token is a word, as sure as its tag's marginal."""
+    """[row, (wrong and confident, wrong)] by unit.
+
+    A token is a word, as sure as its tag's marginal in the fused tagger, whether or not the student answers.
+    """
     counts = {unit: np.zeros((len(rows), 2)) for unit in ("token", "parse")}
     scored = {position: item for position, item in enumerate(scores) if isinstance(item, TaggerScores)}
     places, items = list(scored), list(scored.values())
     for place, parse in zip(places, assess(items, labels, calibration), strict=True):
         counts["parse"][place] = _tally(parse.spans != rows[place].spans, parse.confidence)
-    for positions, emissions, transitions in chains(items, calibration):
-        paths, chances = viterbi(emissions, transitions), marginals(emissions, transitions)
-        for i, path, probabilities in zip(positions, paths, chances, strict=True):
-            wrong = path != to_tags(rows[places[i]], items[i].encoded.words, labels)
+    if not items:
+        return counts
+    truth = [to_tags(rows[place], split_words(rows[place].text), labels) for place in places]
+    emissions, transitions = fuse(items, calibration)
+    for strings, words in by_length(np.array(list(map(len, truth)))):
+        chain = emissions[words], valid(transitions)
+        for i, path, probabilities in zip(strings, viterbi(*chain), marginals(*chain), strict=True):
+            wrong = path != truth[i]
             counts["token"][places[i]] = _tally(wrong, probabilities[np.arange(len(path)), path])
     return counts
 

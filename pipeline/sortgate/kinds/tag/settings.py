@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from sortgate.params import BaselineSettings, CalibrateSettings, InputSettings, TaskParams
+from sortgate.settings import Share
 from sortgate.training.settings import FinetuneSettings
 
 
@@ -30,11 +31,15 @@ class TaggerFinetuneSettings(FinetuneSettings):
     """How often an epoch shows each real row."""
     synthetic_per_epoch: NonNegativeInt | None = None
     """Each epoch takes the next so many synthetic rows, if the reader makes any. Null takes them all."""
+    distil: bool = False
+    """Then teach a feature CRF to imitate the tagger, on the training, synthetic and unlabelled text."""
 
 
 class TaggerCalibrateSettings(CalibrateSettings):
     fuse: bool = True
     """Add the feature CRF's scores to the encoder's, with weights fitted on validation."""
+    cascade_confidence: Share | None = 0.8
+    """From here up, the distilled CRF answers alone. Validation may raise it. Null turns the cascade off."""
     ood_percentile: Annotated[float, Field(ge=0, lt=100)] = 1
     """A text that is less familiar than this percentile of validation escalates. 0 turns the guard off."""
 

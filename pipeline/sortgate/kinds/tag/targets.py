@@ -1,9 +1,14 @@
-"""The tags that a row's spans ask for."""
+"""The tags that a row's spans ask for, and the weights of models under which those tags are likeliest."""
 
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
 from sortgate.data.rows import Row
 from sortgate.runtime.tag.labels import Labels, Word
+from sortgate.runtime.tag.lexical import by_length, log_partition, path_score, valid
 
 
 def to_tags(row: Row, words: Sequence[Word], labels: Labels) -> list[int]:
@@ -14,3 +19,17 @@ def to_tags(row: Row, words: Sequence[Word], labels: Labels) -> list[int]:
         for i in inside:
             tags[i] = 2 * order.index(span.label) + (1 if i == inside[0] else 2)
     return tags
+
+
+def likeliest_scales(emissions: NDArray, transitions: NDArray, truth: Sequence[Sequence[int]]) -> NDArray:
+    """One for each model. Takes [model, word, tag] and [model, from, to], and each string's tags."""
+    tags, groups = np.concatenate(truth), list(by_length(np.array(list(map(len, truth)))))
+
+    def loss(scales: NDArray) -> float:
+        fused, steps = np.tensordot(scales, emissions, 1), valid(np.tensordot(scales, transitions, 1))
+        total = float(np.square(scales).sum())  # A weak prior, for when every row is right.
+        for _, words in groups:
+            total += (log_partition(fused[words], steps) - path_score(fused[words], steps, tags[words])).sum()
+        return total
+
+    return minimize(loss, [1 / len(emissions)] * len(emissions), bounds=[(1e-3, 10)] * len(emissions)).x

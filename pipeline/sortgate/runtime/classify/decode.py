@@ -33,6 +33,8 @@ class ClassifierScores:
     """Per head, [class]. Empty without the encoder, or a probe."""
     nearest: float | None = None
     """The similarity of the nearest training row."""
+    known_runs: float = 1.0
+    """The share of its runs of characters that training had. Near zero for another script."""
 
     @property
     def familiarity(self) -> float:
@@ -62,6 +64,7 @@ class ClassifierCalibration(Calibration):
     prior_shift: float = 0.0
     min_familiarity: float | None = None
     min_known_pairs: float | None = None
+    min_known_runs: float | None = None
     min_nearest: float | None = None
     min_characters: int = 0
     max_passage_leads: Sequence[Sequence[float]] | None = None
@@ -145,6 +148,7 @@ def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibr
     signs = [
         (scores.familiarity, calibration.min_familiarity),
         (scores.known_pairs, calibration.min_known_pairs),
+        (scores.known_runs, calibration.min_known_runs),
         (scores.characters, calibration.min_characters),
         (scores.nearest if encoded else None, calibration.min_nearest),
     ]

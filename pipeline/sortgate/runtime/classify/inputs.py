@@ -7,7 +7,7 @@ its words and pairs pull the types' logits far apart, in whichever direction.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads
-from sortgate.runtime.classify.lexical import look_up
+from sortgate.runtime.classify.lexical import LexicalModel
 from sortgate.runtime.records import Document, Reading
 from sortgate.runtime.text import hash_ngrams, hash_strings, normalise, words
 from sortgate.runtime.tokenizer import FrozenTokenizer
@@ -26,9 +26,8 @@ _SHORT_TOKENS = 8  # Added to each length, so that a heading does not outrank a 
 
 
 class Excerpter:
-    def __init__(self, lexical: Mapping[str, NDArray], types: int) -> None:
-        self._table = lexical["table"]
-        self._pull = np.square(np.ptp(lexical["weights"][:, :types], axis=1) * lexical["idf"][:-1])
+    def __init__(self, lexical: LexicalModel, types: int) -> None:
+        self._lexical, self._types = lexical, types
 
     def excerpt(self, text: str, tokenizer: FrozenTokenizer, budget: int) -> tuple[list[int], int]:
         """The most telling tokens that fit, in the text's order; and how many tokens the text has."""
@@ -44,14 +43,15 @@ class Excerpter:
         split = [words(sentence) for sentence in sentences]
         owners = np.repeat(np.arange(len(split)), [len(sentence) for sentence in split])
         hashes, scores = hash_strings(word for sentence in split for word in sentence), np.zeros(len(split))
+        index = self._lexical.index
         for size in (1, 2):
-            ngrams = hash_ngrams(hashes, size)
-            found, known = look_up(ngrams, self._table)
-            known &= owners[: len(ngrams)] == owners[size - 1 :]
+            found = index.find(hash_ngrams(hashes, size))
+            known = (found != index.missing) & (owners[: len(found)] == owners[size - 1 :])
             # An n-gram counts once in a sentence, or a row of repeated words would beat any clause.
-            pairs = np.unique(owners[: len(ngrams)][known] * len(self._table) + found[known])
-            owner, position = np.divmod(pairs, len(self._table))
-            scores += np.bincount(owner, self._pull[position], len(split))
+            pairs = np.unique(owners[: len(found)][known] * index.missing + found[known])
+            owner, position = np.divmod(pairs, index.missing)
+            pulls = np.ptp(self._lexical.pulls(position, self._types), axis=1)
+            scores += np.bincount(owner, np.square(pulls), len(split))
         return scores
 
 
@@ -103,7 +103,7 @@ class Windower:
             read=Reading(len(starts), len(title) + covered, len(title + spilt) + total),
         )
 
-    def excerpter(self, lexical: Mapping[str, NDArray], heads: Heads) -> Excerpter | None:
+    def excerpter(self, lexical: LexicalModel, heads: Heads) -> Excerpter | None:
         return Excerpter(lexical, len(heads[TYPE_HEAD])) if self.excerpts else None
 
 

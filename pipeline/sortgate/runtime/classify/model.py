@@ -1,8 +1,7 @@
 """An encoder over a bounded number of windows, beside a lexical model that reads everything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -16,9 +15,9 @@ from sortgate.runtime.classify.decode import (
     encoder_alone,
     needs_encoder,
 )
-from sortgate.runtime.classify.inputs import Excerpter, Windower, Windows
+from sortgate.runtime.classify.inputs import Windower, Windows
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, by_head
-from sortgate.runtime.classify.lexical import passage_leads, read_lexically
+from sortgate.runtime.classify.lexical import LexicalModel
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.graph import Graph, Inputs
 from sortgate.runtime.model import Model
@@ -29,14 +28,15 @@ from sortgate.runtime.tokenizer import FrozenTokenizer
 
 class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
     def __init__(
-        self, spec: dict[str, Any], tokenizer: FrozenTokenizer, graph: Graph, lexical: Mapping[str, NDArray]
+        self, spec: dict[str, Any], tokenizer: FrozenTokenizer, graph: Graph, arrays: Mapping[str, NDArray]
     ) -> None:
         self.heads: Heads = spec["labels"]
         self.graph = graph
         self._windower = Windower(**spec["inputs"])
         self._tokenizer = tokenizer
-        self._lexical = lexical
-        self._neighbours = Neighbours(lexical, len(lexical["bias"])) if "vectors" in lexical else None
+        self._lexical = LexicalModel(arrays)
+        self._excerpter = self._windower.excerpter(self._lexical, self.heads)
+        self._neighbours = Neighbours(arrays, len(arrays["bias"])) if "vectors" in arrays else None
 
     def calibration_from(self, fields: dict[str, Any]) -> ClassifierCalibration:
         return ClassifierCalibration.from_json(fields)
@@ -50,12 +50,14 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
     ) -> list[ClassifierScores | str]:
         scores: list[ClassifierScores | str] = []
         unclear: list[tuple[int, ClassifierScores, Windows]] = []
-        for item in map(self._prepare, documents):
+        prepared = list(map(self._prepare, documents))
+        votes = calibration is None or calibration.max_passage_leads is not None
+        lexical = self._lexical_scores([item for item in prepared if isinstance(item, Document)], votes)
+        for item in prepared:
             if isinstance(item, str):
                 scores.append(item)
                 continue
-            votes = calibration is None or calibration.max_passage_leads is not None
-            scores.append(alone := _lexical_scores(item, self._lexical, self.heads, votes))
+            scores.append(alone := next(lexical))
             if calibration is None or needs_encoder(alone, self.heads, calibration):
                 unclear.append((len(scores) - 1, alone, self._cut(item)))
 
@@ -81,9 +83,14 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
     def unread(self, reason: str) -> Assessment:
         return Assessment(guards=(reason,))
 
-    @cached_property
-    def _excerpter(self) -> Excerpter | None:
-        return self._windower.excerpter(self._lexical, self.heads)
+    def _lexical_scores(self, documents: list[Document], passages: bool) -> Iterator[ClassifierScores]:
+        for document, joined, pairs, runs in zip(documents, *self._lexical.read(documents), strict=True):
+            logits = by_head(joined, self.heads)
+            types = logits[TYPE_HEAD]
+            leads = self._lexical.passage_leads(document, len(types), types.argmax()) if passages else None
+            yield ClassifierScores(
+                {}, logits, float(pairs), None, len(document.text), leads, known_runs=float(runs)
+            )
 
     def _cut(self, document: Document) -> Windows:
         return self._windower.cut(document, self._tokenizer, self._excerpter)
@@ -93,17 +100,6 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
             return "oversized"
         prepared = self._windower.prepare(document)
         return prepared if prepared.text else "empty"
-
-
-def _lexical_scores(
-    document: Document, model: Mapping[str, NDArray], heads: Heads, passages: bool
-) -> ClassifierScores:
-    """Takes a prepared document."""
-    joined, known_pairs = read_lexically(document, model)
-    logits = by_head(joined, heads)
-    types = logits[TYPE_HEAD]
-    leads = passage_leads(document, model, len(types), int(types.argmax())) if passages else None
-    return ClassifierScores({}, logits, known_pairs, None, len(document.text), leads)
 
 
 def _sequences(cuts: list[Windows]) -> list[Inputs]:

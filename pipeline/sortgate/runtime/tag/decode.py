@@ -1,17 +1,21 @@
-"""Fuse the two CRFs into one, and find its best parse and that parse's probability."""
+"""Fuse the two CRFs into one, and find its best parse and that parse's probability.
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+A cascade lets a third CRF, the student, answer alone wherever it is confident enough. The choice is made
+here, from the scores, so calibration, the certificate and serving see one rule.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.model import Calibration
-from sortgate.runtime.tag.inputs import Encoded
-from sortgate.runtime.tag.labels import Labels, forbidden, to_spans
-from sortgate.runtime.tag.lexical import log_partition, path_score, viterbi
+from sortgate.runtime.records import Span
+from sortgate.runtime.tag.labels import Labels, Words, split_all, to_spans
+from sortgate.runtime.tag.lexical import best_parses, valid
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,49 +26,73 @@ class TaggerCalibration(Calibration):
     lexical: float = 0.0
     min_familiarity: float | None = None
     temperature: float = 1.0
+    needs_spans: bool = False
+    cascade_confidence: float | None = None
 
 
-@dataclass(frozen=True)
-class TaggerScores:
-    encoded: Encoded
+class Parse(NamedTuple):
+    spans: tuple[Span, ...]
+    probability: float
+
+
+class Chain(NamedTuple):
+    """The encoder's scores, then the feature CRF's."""
+
     emissions: NDArray
-    """[model, word, tag]: the encoder's, then the feature CRF's."""
+    """[model, word, tag]"""
     transitions: NDArray
     """[model, from, to], the same for every string."""
+
+
+class TaggerScores(NamedTuple):
+    text: str
     familiarity: float
+    student: Parse | None
+    chain: Chain | None = None
+    """None if the encoder was not run."""
 
 
-def chains(
-    scores: Sequence[TaggerScores], calibration: TaggerCalibration
-) -> Iterator[tuple[list[int], NDArray, NDArray]]:
-    """For each number of words: the positions of those strings, their emissions, and the transitions."""
+def student_answer(scores: TaggerScores, calibration: TaggerCalibration) -> Parse | None:
+    """None if the string needs the encoder."""
+    least, parse = calibration.cascade_confidence, scores.student
+    return parse if parse and least is not None and parse.probability >= least else None
 
-    def fuse(encoder: NDArray, lexical: NDArray) -> NDArray:
-        encoder, lexical = encoder.astype(float), lexical.astype(float)
-        fused = calibration.encoder * encoder + calibration.lexical * lexical
-        return fused / calibration.temperature
 
-    by_length = defaultdict(list)
-    for position, item in enumerate(scores):
-        by_length[len(item.encoded.words)].append(position)
-    for positions in by_length.values():
-        emissions = fuse(*np.array([scores[i].emissions for i in positions]).swapaxes(0, 1))
-        transitions = fuse(*scores[positions[0]].transitions)
-        yield positions, emissions, np.where(forbidden(emissions.shape[-1]), -np.inf, transitions)
+def joined(scores: Sequence[TaggerScores]) -> Chain:
+    """The strings' words end to end. Takes strings that the encoder read."""
+    chains = [item.chain for item in scores if item.chain]
+    return Chain(np.concatenate([chain.emissions for chain in chains], axis=1), chains[0].transitions)
+
+
+def fuse(scores: Sequence[TaggerScores], calibration: TaggerCalibration) -> tuple[NDArray, NDArray]:
+    """The emissions and transitions of one CRF."""
+    emissions, transitions = (
+        (calibration.encoder * encoder.astype(float) + calibration.lexical * lexical.astype(float))
+        / calibration.temperature
+        for encoder, lexical in joined(scores)
+    )
+    return emissions, transitions
+
+
+def parse(
+    texts: Sequence[str], words: Words, emissions: NDArray, transitions: NDArray, labels: Labels
+) -> list[Parse]:
+    tags, probabilities = best_parses(emissions, valid(transitions), words.counts)
+    return list(map(Parse, to_spans(texts, words, tags, labels), probabilities.tolist()))
 
 
 def assess(
     scores: Sequence[TaggerScores], labels: Labels, calibration: TaggerCalibration
 ) -> list[Assessment]:
-    assessments, cut_off = [Assessment()] * len(scores), calibration.min_familiarity
-    for positions, emissions, transitions in chains(scores, calibration):
-        paths = viterbi(emissions, transitions)
-        log_p = path_score(emissions, transitions, paths) - log_partition(emissions, transitions)
-        for position, path, p in zip(positions, paths.tolist(), np.exp(log_p).tolist(), strict=True):
-            item = scores[position]
-            assessments[position] = Assessment(
-                confidence=min(p, 1.0),
-                guards=("out_of_distribution",) if cut_off is not None and item.familiarity < cut_off else (),
-                spans=to_spans(item.encoded.text, item.encoded.words, path, labels),
-            )
+    answers = [student_answer(item, calibration) for item in scores]
+    rest = [item for item, answer in zip(scores, answers, strict=True) if not answer]
+    texts = [item.text for item in rest]
+    fused = iter(parse(texts, split_all(texts), *fuse(rest, calibration), labels) if rest else ())
+
+    assessments, least = [], calibration.min_familiarity
+    for item, answer in zip(scores, answers, strict=True):
+        spans, probability = answer or next(fused)
+        guards: tuple[str, ...] = ("out_of_distribution",) * (least is not None and item.familiarity < least)
+        guards += ("no_spans",) * (calibration.needs_spans and not spans)
+        assessments.append(Assessment(confidence=probability, guards=guards, spans=spans))
     return assessments

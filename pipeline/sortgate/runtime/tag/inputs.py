@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from sortgate.runtime.tag.labels import SHAPES, Word, shape, split_words
+from sortgate.runtime.text import INVISIBLE
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
 SHAPE_IDS = 1 + 3 * SHAPES
@@ -22,10 +26,23 @@ class Encoded:
     """For each word, the position of its first token, at which it is tagged."""
 
 
+def unreadable(text: str, max_tokens: int) -> str | None:
+    """The reason, where it is plain without tokenising."""
+    if len(text) > max_tokens * _MAX_CHARACTERS_PER_TOKEN:
+        return "oversized"
+    return None if text[:1].isalnum() or INVISIBLE.sub("", text).strip() else "empty"
+
+
+def surely_fits(texts: Sequence[str], words: NDArray, tokenizer: FrozenTokenizer, max_tokens: int) -> NDArray:
+    """In ASCII, a token takes at least one character, or else the space that is put before each word."""
+    characters = np.array([len(text) if text.isascii() else max_tokens for text in texts])
+    return characters + words + len(tokenizer.opening + tokenizer.closing) <= max_tokens
+
+
 def encode(texts: Sequence[str], tokenizer: FrozenTokenizer, max_tokens: int) -> list[Encoded | str]:
     """Or, for a text that cannot be read whole, the reason."""
-    split = [None if len(t) > max_tokens * _MAX_CHARACTERS_PER_TOKEN else split_words(t) for t in texts]
-    distinct = list({word.text for words in split for word in words or ()} | {"?"})
+    split = [unreadable(text, max_tokens) or split_words(text) for text in texts]
+    distinct = list({word.text for words in split if isinstance(words, list) for word in words} | {"?"})
     found = dict(zip(distinct, tokenizer.encode([f" {word}" for word in distinct]), strict=True))
     # A tokenizer may strip a word to nothing.
     pieces = {word: (tokens or found["?"], 1 + 3 * shape(word)) for word, tokens in found.items()}
@@ -44,6 +61,6 @@ def encode(texts: Sequence[str], tokenizer: FrozenTokenizer, max_tokens: int) ->
         return Encoded(text, words, ids + tokenizer.closing, shape_ids + [0] * len(tokenizer.closing), firsts)
 
     return [
-        "oversized" if words is None else assemble(text, words) if words else "empty"
+        words if isinstance(words, str) else assemble(text, words)
         for text, words in zip(texts, split, strict=True)
     ]

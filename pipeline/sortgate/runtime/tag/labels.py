@@ -5,8 +5,10 @@ Words are found in the caller's own string and normalised one by one, so offsets
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,13 +43,47 @@ class Word(NamedTuple):
 
 def split_words(text: str) -> list[Word]:
     """A word is a run of letters and digits, or any other one character, with its combining marks."""
-    classes = text.translate(_ASCII_CLASSES) if text.isascii() else "".join(map(_character_class, text))
     words, end = [], 0
-    for gap, letters in _WORD.findall(classes):
+    for gap, letters in _WORD.findall(_classes(text)):
         attached, start = end > 0 and " " not in gap, end + len(gap)
         word = text[start : (end := start + len(letters))]
         words.append(Word(word if word.isascii() else normalise(word), start, end, attached))
     return words
+
+
+@dataclass(frozen=True)
+class Words:
+    """The words of many strings, end to end, with an array for each field of `Word`."""
+
+    spellings: list[str]
+    codes: NDArray
+    """Each word's place in `spellings`."""
+    starts: NDArray
+    ends: NDArray
+    attached: NDArray
+    counts: NDArray
+    """How many words each string has."""
+
+
+def split_all(texts: Sequence[str]) -> Words:
+    """`split_words` of each, without an object for every word."""
+    joined, classes = " ".join(texts), " ".join(map(_classes, texts))
+    bounds = np.fromiter(map(len, _WORD.split(classes)), int).cumsum()  # Unmatched, gap, word, and so on.
+    gaps, starts, ends = bounds[:-1].reshape(-1, 3).T
+    spaces = np.append(0, np.cumsum(np.frombuffer(classes.encode(), np.uint8) == ord(" ")))
+    origins = np.cumsum([0, *(len(text) + 1 for text in texts)])
+    counts = np.diff(starts.searchsorted(origins))
+
+    found = [joined[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    places = dict(zip(dict.fromkeys(found), count()))
+    return Words(
+        spellings=[word if word.isascii() else normalise(word) for word in places],
+        codes=np.fromiter(map(places.__getitem__, found), int, len(found)),
+        starts=starts - origins[:-1].repeat(counts),
+        ends=ends - origins[:-1].repeat(counts),
+        attached=(gaps > 0) & (spaces[gaps] == spaces[starts]),
+        counts=counts,
+    )
 
 
 SHAPES = 12
@@ -60,6 +96,12 @@ def shape(word: str) -> int:
     if word.isalpha():
         return 6 if word.islower() else 7 if word.isupper() else 8 if word.istitle() else 9
     return 10 if word.isalnum() else 11
+
+
+def _classes(text: str) -> str:
+    if text.isascii():
+        return text.encode().translate(_ASCII_CLASSES).decode()
+    return "".join(map(_character_class, text))
 
 
 @lru_cache(4096)
@@ -75,7 +117,7 @@ def _character_class(character: str) -> str:
     return "a" if character.isalnum() and not unspaced_script else "s"
 
 
-_ASCII_CLASSES = {code: _character_class(chr(code)) for code in range(128)}
+_ASCII_CLASSES = "".join(_character_class(chr(code)) for code in range(256)).encode()
 
 
 def tag_count(labels: Labels) -> int:
@@ -89,13 +131,15 @@ def forbidden(tags: int) -> NDArray[np.bool_]:
     return is_inside & (before != after) & (before != after - 1)
 
 
-def to_spans(text: str, words: Sequence[Word], tags: Iterable[int], labels: Labels) -> tuple[Span, ...]:
-    """Takes valid BIO."""
-    found: list[list[int]] = []
-    for (_, start, end, _), tag in zip(words, tags, strict=True):
-        if tag % 2:
-            found.append([tag // 2, start, end])
-        elif tag:
-            found[-1][2] = end
+def to_spans(texts: Sequence[str], words: Words, tags: NDArray, labels: Labels) -> list[tuple[Span, ...]]:
+    """For each string. Takes valid BIO."""
+    inside, owners = (tags > 0) & (tags % 2 == 0), np.arange(len(texts)).repeat(words.counts)
+    firsts, lasts = np.flatnonzero(tags % 2), np.flatnonzero((tags > 0) & ~np.roll(inside, -1))
+    columns = tags[firsts] // 2, words.starts[firsts], words.ends[lasts], owners[firsts]
     order = list(labels)
-    return tuple([Span(order[label], start, end, text[start:end]) for label, start, end in found])
+    spans = [
+        Span(order[label], start, end, texts[owner][start:end])
+        for label, start, end, owner in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+    bounds = owners[firsts].searchsorted(np.arange(len(texts) + 1)).tolist()
+    return [tuple(spans[start:end]) for start, end in pairwise(bounds)]

@@ -19,6 +19,7 @@ from sortgate.measure.calibration import ece
 from sortgate.progress import in_chunks
 from sortgate.runtime.classify.inputs import Excerpter, Windower
 from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, by_head, log_prior
+from sortgate.runtime.classify.lexical import LexicalModel
 from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.training.encoder import attention_mask, pad
 from sortgate.training.finetune import Supervision
@@ -52,7 +53,8 @@ class ClassifierSupervision(Supervision[Window]):
         self._settings = params.finetune
         windower = Windower(**params.inputs.model_dump(), titles=any(row.title for row in train))
         self.inputs = asdict(windower)
-        self._cut = partial(_windows, windower, tokenizer, windower.excerpter(lexical, heads))
+        excerpter = windower.excerpter(LexicalModel(lexical), heads) if windower.excerpts else None
+        self._cut = partial(_windows, windower, tokenizer, excerpter)
         self._train, self._validation = self._cut(train), self._cut(validation)
         self._known, self._truth = targets(train, heads), targets(validation, heads)
         self._groups = defaultdict(list)
