@@ -144,6 +144,7 @@ tasks:
       try_int8: true
     calibrate:
       ood_percentile: 1
+      cascade_confidence: 0.7
     sweep:
       risk_budget: 0.07
       ceiling_ratio: 1.5

@@ -13,6 +13,8 @@ from sortgate.live.dispatch import Arrival, Dispatcher
 from sortgate.live.handback import hand_back
 from sortgate.live.log import requests
 from sortgate.live.trials import conclude
+from sortgate.runtime.bundle import CERTIFICATE, open_bundle, seal
+from sortgate.runtime.files import read_json, write_json
 from sortgate.runtime.records import Document
 
 TEXTS = [row.text for row in make_rows(1000, 4)]
@@ -126,3 +128,17 @@ def test_gate_that_people_certified_serves_at_once_and_outranks_the_teacher(tmp_
         assert status.disagreement.low > 0.05
         controls.stop(home, router.log)
         assert tried(router, bundle) == "waiting"
+
+
+def test_same_model_under_a_new_certificate_replaces_the_one_in_service(tmp_path, bundle):
+    home = make_home(tmp_path)
+    shutil.copytree(bundle, folder := home.pipeline_bundle)
+    with closing(home.open_log()) as log:
+        assert controls.adopt(home, log, replace=True)
+        assert not controls.adopt(home, log, replace=True)
+        certificate = read_json(folder / CERTIFICATE)
+        certificate["thresholds"]["answer"] = certificate["answer"]["threshold"] = 0.999
+        write_json(folder / CERTIFICATE, certificate)
+        seal(folder, {})
+        version = controls.adopt(home, log, replace=True)
+    assert open_bundle(shelf.certified(home, version)).thresholds.answer == 0.999

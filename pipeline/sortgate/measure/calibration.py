@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 BINS = 15
 CONFIDENT = 0.9
 """A wrong answer at this confidence or more is confidently wrong."""
-_CASCADE_LOSS = 0.003  # The share of rows that a cascade may get wrong in addition.
+_CASCADE_LOSS = 0.003  # The share of rows that a cascade may get wrong in addition; or else one row.
 _CLEARANCE = 1e-9  # Above the rounding of a probability.
 
 
@@ -67,5 +67,5 @@ def cascade_cut_off(confidence: NDArray, cheap: NDArray, full: NDArray, least: f
     order = np.argsort(-confidence, kind="stable")
     order = order[confidence[order] >= least]
     lost = np.append(0, np.cumsum(full[order].astype(int) - cheap[order]))
-    kept = np.flatnonzero(lost <= _CASCADE_LOSS * len(confidence))[-1]
+    kept = np.flatnonzero(lost <= max(_CASCADE_LOSS * len(confidence), 1))[-1]
     return least if kept == len(order) else float(confidence[order[kept]]) + _CLEARANCE

@@ -74,10 +74,11 @@ def test_twenty_right_rows_do_not_buy_certainty():
     ("cheap", "full", "cut_off"),
     [
         ("1111", "1111", 0.5),
-        ("1101", "1111", 0.7),
-        ("0111", "1111", 0.9),
-        ("1011", "1101", 0.5),
-        ("1110", "1111", 0.5),
+        ("1011", "1111", 0.5),  # One row is no trend.
+        ("1001", "1111", 0.7),
+        ("0011", "1111", 0.8),
+        ("0011", "1101", 0.5),  # A gain makes up for a loss.
+        ("1100", "1111", 0.5),  # The last row is under the least.
     ],
 )
 def test_cascade_answers_down_to_where_it_would_lose_answers(cheap, full, cut_off):

@@ -46,7 +46,7 @@ def test_the_novelty_cut_off_is_a_percentile_of_validation_or_off():
 
 
 @pytest.mark.parametrize("least", [0, 0.8, 0.95])
-def test_cascade_spares_the_encoder_and_loses_at_most_three_answers_in_a_thousand(least):
+def test_cascade_spares_the_encoder_and_loses_at_most_one_answer(least):
     cascade, always = (fit(cascade_confidence=value)["model"] for value in (least, None))
     assert cascade.heads["subclass.mail"].cascade.min_confidence >= least
     spared = lost = 0
@@ -56,7 +56,7 @@ def test_cascade_spares_the_encoder_and_loses_at_most_three_answers_in_a_thousan
         assert (slow.read is not None) == (slow.guess.label == "mail")
         spared += fast.read != slow.read
     assert 0 < spared < 200
-    assert lost <= 0.003 * 200
+    assert lost <= 1
 
 
 def test_decision_is_the_same_whether_or_not_an_unneeded_encoder_ran():

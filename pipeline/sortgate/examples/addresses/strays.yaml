@@ -4,6 +4,7 @@
 before_all: 3*{lead_in} | {placeholder} | {contact} | {serial}
 between_fields: 6*{placeholder} | {contact} | {remark}
 after_all: 12*{contact} | 3*{placeholder} | 3*{remark} | {date} | {coordinates}
+for_postcode: 3*{area}-{line} | 2*{phone} | 2*{placeholder} | {date}
 after_number: 5*block of | 2*Block | 2*blk | blk of
 after_locality: 8*{name} County | {name} Parish | {name} Cnty | County of {name}
 
@@ -13,7 +14,7 @@ placeholder: >
   | ? | ??? | xxx | (blank) | not provided | not available | no address | missing | empty | same | same as above | various
 contact: 9*{phone} | 4*{phone_word} {phone} | {phone} {extension} | 2*{email} | 2*{link}
 phone: >
-  5*{area}-{area}-{line} | 4*({area}) {area}-{line} | 7*{area}-{line} | 2*{area}.{area}.{line} | {area} {area} {line}
+  5*{area}-{area}-{line} | 4*({area}) {area}-{line} | 4*{area}-{line} | 2*{area}.{area}.{line} | {area} {area} {line}
   | 2*{area}{area}{line} | 1-{area}-{area}-{line} | +1 {area} {area} {line} | +1{area}{area}{line} | ({area}){area}-{line}
   | {area}/{area}-{line} | {area}.{line}
 area: "{1}{0}{0}"

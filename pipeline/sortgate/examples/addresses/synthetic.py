@@ -115,13 +115,15 @@ def _add_stray(fields: list[Field], grammar: Grammar, rng: Random) -> None:
     for place, (label, _) in enumerate(fields, 1):
         if label == "locality":
             places.append((place, "after_locality", 2.5))
+        if label == "postcode":
+            places.append((place, "for_postcode", 4.0))
         if label == "house_number":
             places.append((place, "after_number", 1.5))
         elif place < len(fields):
             places.append((place, "between_fields", 1.5))
     [(place, rule, _)] = rng.choices(places, [weight for *_, weight in places])
     # As when a table's columns slip, or its empty cells are printed.
-    replaces = place > 2 and rule in ("after_all", "between_fields") and rng.random() < 0.3
+    replaces = rule == "for_postcode" or (rule == "between_fields" and place > 2 and rng.random() < 0.3)
     fields[place - replaces : place] = [(None, grammar.expand(rule))]
 
 
