@@ -7,6 +7,7 @@ from sortgate.errors import SortgateError
 from sortgate.export.publish import local_bundle
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.gate import Gate
+from sortgate.runtime.origin import origin_of
 
 
 def load(bundle: str | os.PathLike[str], *, fail_open: bool = False) -> Gate:
@@ -16,7 +17,9 @@ def load(bundle: str | os.PathLike[str], *, fail_open: bool = False) -> Gate:
     instead, and gives a gate that escalates every input.
     """
     try:
-        return Gate(open_bundle(local_bundle(bundle)))
+        folder = local_bundle(bundle)
+        origin = origin_of(folder)
+        return Gate(open_bundle(folder), origin=origin)
     except SortgateError as error:
         if not fail_open:
             raise

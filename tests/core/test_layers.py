@@ -13,24 +13,24 @@ LIBRARY = Path(sortgate.__file__).parent
 LAYERS = """
 __main__
 cli
-serve watch
+serve watch cluster
 live
 project
 task
 kinds
 params
-report
+report loading
 export
 certify training examples
 measure
-data
+data deciding
 inputs
 runtime
 markdown progress settings
 errors
 """
 # Entries into the layers above: the public names, the lookup of a kind's steps, and the runner of a task.
-ENTRIES = ("__init__.py", "loading.py", "certify/fresh.py", "training/runners/")
+ENTRIES = ("__init__.py", "certify/fresh.py", "training/runners/")
 DEPTH = {name: depth for depth, line in enumerate(LAYERS.splitlines()) for name in line.split()}
 
 

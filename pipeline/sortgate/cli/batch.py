@@ -3,7 +3,6 @@
 import os
 import select
 import sys
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,18 +10,19 @@ from pathlib import Path
 
 from sortgate.cli.common import say, warn
 from sortgate.cli.output import decision_fields, write_file, write_jsonl
+from sortgate.deciding import Tally, decide_records
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns, Problem, Record, read, read_stdin
 from sortgate.inputs.documents import is_mbox
 from sortgate.inputs.folders import input_files
 from sortgate.inputs.formats import is_table
 from sortgate.inputs.reader import COLUMN_REMEDY, StdinFormat
-from sortgate.inputs.records import InputError, MissingColumnError, encodable
+from sortgate.inputs.records import InputError, MissingColumnError
 from sortgate.progress import progress
 from sortgate.runtime.bundle import MANIFEST
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.gate import Gate, chunks
-from sortgate.runtime.records import Document, Form
+from sortgate.runtime.records import Form
 
 STDIN = Path("-")
 _MOST_FAILURES_SHOWN = 20
@@ -135,9 +135,7 @@ def check_output(output: Path | None, feed: InputFeed, bundle: Path, bundle_erro
 class Prediction:
     gate: Gate
     feed: InputFeed
-    _routes: Counter[str] = field(default_factory=Counter)
-    _reasons: Counter[str] = field(default_factory=Counter)
-    _titled: bool = False
+    _tally: Tally = field(default_factory=Tally)
 
     def run(self, output: Path | None) -> None:
         if output:
@@ -148,7 +146,8 @@ class Prediction:
             show_decisions(self._decisions(), self.feed.form)
         else:
             write_jsonl(sys.stdout.buffer, self._with_progress(), decision_fields(self.feed.form))
-        self._summarise(output)
+        summarise(self._tally, None if self.gate.error else self.feed.columns.title, output)
+        self.feed.report_failures()
 
     def _with_progress(self) -> Iterator[list[Decision]]:
         with progress(None, "deciding", " inputs", self.feed.count()) as bar:
@@ -159,40 +158,20 @@ class Prediction:
     def _decisions(self) -> Iterator[list[Decision]]:
         for records in chunks(self.feed, self.feed.would_wait):
             decisions = decide_records(self.gate, records)
-            self._titled |= any(record.title for record in records)
-            self._routes.update(decision.route for decision in decisions)
-            self._reasons.update(r for d in decisions if d.route == "escalate" for r in d.reasons)
+            self._tally.count(records, decisions)
             yield decisions
 
-    def _summarise(self, output: Path | None) -> None:
-        total, title = self._routes.total(), self.feed.columns.title
-        if title and total and not self._titled and not self.gate.error:
-            warn(
-                f'The model was trained with titles (column "{title}"), and no input had one. '
-                "The certificate may not cover such inputs. Name the column with --title-column."
-            )
-        if total != 1 or output:
-            reasons = ", ".join(f"{reason} {count:,}" for reason, count in self._reasons.most_common())
-            say(
-                f"{self._routes['accept']:,} accepted, {self._routes['escalate']:,} escalated"
-                f"{f' ({reasons})' if reasons else ''}.{f' Wrote {output}.' if output else ''}"
-            )
-        self.feed.report_failures()
 
-
-def decide_records(gate: Gate, records: list[Record]) -> list[Decision]:
-    readable = iter(
-        gate.predict(Document(r.text, r.title, encodable(r.id)) for r in records if not r.problem)
-    )
-    return [
-        gate.escalate(encodable(r.id), r.problem.reason, encodable(r.problem.detail))
-        if r.problem
-        else with_note(next(readable), r)
-        for r in records
-    ]
-
-
-def with_note(decision: Decision, record: Record) -> Decision:
-    """With what the model did not read, such as a mail's attachments, in its detail."""
-    detail = " ".join(filter(None, (decision.detail, record.note, record.doubt)))
-    return replace(decision, detail=encodable(detail)) if record.note or record.doubt else decision
+def summarise(tally: Tally, title_column: str | None, output: Path | str | None) -> None:
+    total = tally.routes.total()
+    if title_column and total and not tally.titled:
+        warn(
+            f'The model was trained with titles (column "{title_column}"), and no input had one. '
+            "The certificate may not cover such inputs. Name the column with --title-column."
+        )
+    if total != 1 or output:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in tally.reasons.most_common())
+        say(
+            f"{tally.routes['accept']:,} accepted, {tally.routes['escalate']:,} escalated"
+            f"{f' ({reasons})' if reasons else ''}.{f' Wrote {output}.' if output else ''}"
+        )

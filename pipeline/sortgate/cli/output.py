@@ -61,17 +61,10 @@ def write_parquet(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-    text, real, whole = pa.string(), pa.float64(), pa.int64()
-    types = {
-        "spans": pa.list_(pa.struct({"label": text, "start": whole, "end": whole, "text": text})),
-        "guess": pa.struct({"label": text, "sublabel": text, "sublabel_confidence": real}),
-        "read": pa.struct({"windows": whole, "tokens": whole, "total_tokens": whole}),
-        "confidence": real,
-        "reasons": pa.list_(text),
-        "version": whole,
-        "request_id": whole,
-    }
-    schema = pa.schema({field: types.get(field, text) for field in fields})
+        from sortgate.runtime.arrow import SCHEMA
+
+    types = {field.name: field.type for field in SCHEMA} | {"version": pa.int64(), "request_id": pa.int64()}
+    schema = pa.schema({field: types.get(field, pa.string()) for field in fields})
     with pq.ParquetWriter(stream, schema) as writer:
         rows: list[dict[str, Any]] = []
         for chunk in chunks:

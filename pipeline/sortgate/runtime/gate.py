@@ -1,15 +1,22 @@
 """What a caller holds: `load(bundle).predict(texts)`."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from sortgate.runtime.bundle import Bundle
+from sortgate.errors import SortgateError, needs
+from sortgate.runtime.bundle import MANIFEST, Bundle, open_bundle, training_columns
 from sortgate.runtime.decision import Decision, decide
+from sortgate.runtime.origin import Files, Origin, as_folder
 from sortgate.runtime.records import Document
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _CHUNK_ROWS = 1024
 _CHUNK_CHARS = 100_000
+_MOST_UNPICKLED = 4
 
 
 class _Titled(Protocol):
@@ -20,19 +27,47 @@ class _Titled(Protocol):
 
 
 T = TypeVar("T", bound=_Titled)
+Batch = TypeVar("Batch", bound="pa.RecordBatch | pa.Table")
 
 
 class Gate:
-    """A model with its certified thresholds. It is safe to share between threads."""
+    """A model with its certified thresholds. It is safe to share between threads, and can be pickled."""
 
-    def __init__(self, bundle: Bundle | None, error: str | None = None) -> None:
-        self._bundle = bundle
+    def __init__(self, bundle: Bundle | None, error: str | None = None, origin: Origin | None = None) -> None:
+        self._bundle, self._origin = bundle, origin
         self.error = error
         """Why the bundle did not open, if this gate failed open."""
 
     def predict(self, texts: Iterable[str | Document]) -> list[Decision]:
         """One decision per text, in order. A text without an id is given its position, from "0"."""
         return [decision for chunk in chunks(as_documents(texts)) for decision in self._decide(chunk)]
+
+    def predict_arrow(
+        self,
+        batch: Batch,
+        *,
+        text_column: str | None = None,
+        title_column: str | None = None,
+        id_column: str | None = None,
+    ) -> Batch:
+        """One decision per row, in order and in `arrow_schema()`: a RecordBatch or a Table, as was given.
+
+        A column that is not named is the one that training used, else "text", "title" or "id". Ids are
+        required, since positions would repeat from batch to batch.
+        """
+        with needs("files", "Gate.predict_arrow"):
+            from sortgate.runtime.arrow import decide_arrow
+
+        given = {"text": text_column, "title": title_column, "id": id_column}
+        return decide_arrow(self.predict, batch, given, self._origin.columns if self._origin else {})
+
+    @staticmethod
+    def arrow_schema() -> "pa.Schema":
+        """Of what `predict_arrow` returns. It is the same for every gate."""
+        with needs("files", "Gate.arrow_schema"):
+            from sortgate.runtime.arrow import SCHEMA
+
+        return SCHEMA
 
     def escalate(self, id: str, reason: str, detail: str | None = None) -> Decision:
         """The decision for an input that never became text, such as a file that could not be read."""
@@ -48,6 +83,35 @@ class Gate:
             bundle.model.score(documents, bundle.calibration), bundle.calibration
         )
         return [decide(id, item, bundle.thresholds) for id, item in zip(ids, assessments, strict=True)]
+
+    def __copy__(self) -> "Gate":
+        return Gate(self._bundle, self.error, self._origin)
+
+    def __deepcopy__(self, memo: object) -> "Gate":
+        return self.__copy__()  # Nothing changes a bundle, so copies share it.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._bundle is None:
+            return Gate, (None, self.error)
+        if self._origin is None:
+            raise SortgateError("Only a gate from sortgate.load can be pickled.")
+        return _unpickle, (self._origin.files(),)
+
+
+_unpickled: dict[bytes, Gate] = {}
+"""By manifest, the latest last. Spark drops a task's gate before it unpickles the next task's."""
+_unpickling = threading.Lock()
+
+
+def _unpickle(files: Files) -> Gate:
+    with _unpickling:
+        if (gate := _unpickled.pop(manifest := files[MANIFEST], None)) is None:
+            with as_folder(files) as folder:
+                gate = Gate(open_bundle(folder), origin=Origin(manifest, training_columns(folder), files))
+        _unpickled[manifest] = gate
+        if len(_unpickled) > _MOST_UNPICKLED:
+            del _unpickled[next(iter(_unpickled))]
+        return gate
 
 
 def chunks(items: Iterable[T], cut_now: Callable[[], bool] = lambda: False) -> Iterator[list[T]]:

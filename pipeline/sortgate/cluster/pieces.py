@@ -1,0 +1,159 @@
+"""Cut a file into pieces, and read one piece as plain `predict` would read those rows of the whole file."""
+
+import io
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import BinaryIO
+
+import pyarrow.parquet as pq
+
+from sortgate.cluster.files import InputFile
+from sortgate.inputs import limits
+from sortgate.inputs.charsets import codec
+from sortgate.inputs.json_rows import open_jsonl
+from sortgate.inputs.parquet import BATCH_ROWS, BUFFER_BYTES, open_parquet
+from sortgate.inputs.reader import COLUMN_REMEDY
+from sortgate.inputs.records import Columns, InputError, MissingColumnError, Record
+from sortgate.inputs.table import Table, TableRow, cell_text, column_key, named_keys, records
+
+_MOST_ROWS = 1_000_000
+"""Of a piece of Parquet, in which a few bytes can stand for many rows."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    file: InputFile
+    header: list[str]
+    """The whole file's. The first rows of a piece of JSON Lines may lack a key."""
+    rows: int | None = None
+    """None for a file that cannot be cut, and is read whole."""
+    rows_before: int = 0
+    lines_before: int = 0
+    start: int = 0
+    end: int = 0
+    """`start` and `end` are bytes of JSON Lines."""
+
+
+def cut(file: InputFile, columns: Columns, piece_bytes: int) -> list[Piece]:
+    """It raises for a file that lacks a column, before any row is decided."""
+    with file.open() as stream:
+        table = (open_parquet if file.is_parquet else open_jsonl)(stream, file.name, columns)
+        try:
+            next(records(table, columns, lambda _: None), None)
+        except MissingColumnError as error:
+            raise InputError(f"{error} {COLUMN_REMEDY}") from error
+    whole = Piece(file, table.header)
+    with file.open() as stream:
+        if file.is_parquet:
+            rows = pq.read_metadata(stream).num_rows
+            size = min(math.ceil(rows / math.ceil(max(file.size, 1) / piece_bytes)), _MOST_ROWS) or 1
+            return [
+                replace(whole, rows=min(size, rows - n), rows_before=n) for n in range(0, rows, size) or [0]
+            ]
+        if file.compression or codec(columns.encoding or "utf-8", stream.peek(3)) != "utf-8-sig":
+            return [whole]
+        return _cut_lines(stream, whole, piece_bytes) or [whole]
+
+
+def _cut_lines(stream: BinaryIO, whole: Piece, piece_bytes: int) -> list[Piece]:
+    """The lines are counted, since a row without an id is given its number in the file."""
+    pieces, start, lines_before, rows_before = [], 0, 0, 0
+    while block := stream.read(piece_bytes) + stream.readline(limits.MAX_LINE_CHARS):
+        if not block.endswith(b"\n") and stream.read(1):  # The reader of the whole file will judge this line.
+            return []
+        lines, rows = _count(block, at_start=not start)
+        end = start + len(block)
+        pieces.append(Piece(whole.file, whole.header, rows, rows_before, lines_before, start, end))
+        start, lines_before, rows_before = end, lines_before + lines, rows_before + rows
+    return pieces
+
+
+def _count(block: bytes, at_start: bool) -> tuple[int, int]:
+    """Its lines, and those that are not blank."""
+    text = io.TextIOWrapper(io.BytesIO(block), "utf-8-sig" if at_start else "utf-8", "replace", newline="")
+    blank = list(map(str.isspace, text))
+    return len(blank), blank.count(False)
+
+
+def read_piece(piece: Piece, columns: Columns) -> Iterator[Record]:
+    """A bad row is a record with a problem. A fault that may reach other rows raises."""
+    file, count = piece.file, 0
+    with file.open() as stream:
+        rows = (_parquet_rows if file.is_parquet else _json_rows)(stream, piece, columns)
+        for count, record in enumerate(_numbered(piece, rows, columns), start=1):  # noqa: B007
+            if record.problem and record.problem.fails_run:
+                raise InputError(record.fault)
+            yield record
+    if piece.rows not in (None, count):
+        raise InputError(f"{file.name} changed while it was being read. Run the command again.")
+
+
+def _numbered(piece: Piece, rows: Iterator[TableRow], columns: Columns) -> Iterator[Record]:
+    """`records` numbers the rows that have no id from 1, and a piece starts later."""
+    keys = [column_key(name) for name in columns.names().get("id", ("id",))]
+    row = TableRow("")
+
+    def watched() -> Iterator[TableRow]:
+        nonlocal row
+        for row in rows:  # noqa: UP028
+            yield row
+
+    table = Table(piece.file.name, piece.header, watched())
+    for number, record in enumerate(records(table, columns, lambda _: None), start=1):
+        id = record.id
+        if id == str(number) and not _spells(next((row.cells[k] for k in keys if k in row.cells), None), id):
+            id = str(piece.rows_before + number)
+        id = piece.file.id_prefix + id
+        yield record if id == record.id else replace(record, id=id)
+
+
+def _spells(cell: object, id: str) -> bool:
+    return cell_text(cell.decode(errors="replace") if isinstance(cell, bytes) else cell).strip() == id
+
+
+def _parquet_rows(stream: BinaryIO, piece: Piece, columns: Columns) -> Iterator[TableRow]:
+    """A row group may be the whole file, so a piece can start inside one, and pass over the rows before."""
+    file = pq.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False)
+    used = named_keys(columns) | {"id"}
+    keys = {name: column_key(name) for name in piece.header if column_key(name) in used}
+    first, last, at = piece.rows_before, piece.rows_before + (piece.rows or 0), 0
+    for group in range(file.num_row_groups):
+        if at + (size := file.metadata.row_group(group).num_rows) <= first:
+            at += size
+            continue
+        for batch in file.iter_batches(BATCH_ROWS, [group], columns=list(keys), use_threads=False):
+            if at >= last:
+                return
+            if at + len(batch) > first:
+                skip = max(first - at, 0)
+                for number, row in enumerate(batch[skip : last - at].to_pylist(), start=at + skip + 1):
+                    yield TableRow(f"row {number}", {keys[name]: cell for name, cell in row.items()})
+            at += len(batch)
+
+
+def _json_rows(stream: BinaryIO, piece: Piece, columns: Columns) -> Iterator[TableRow]:
+    name = piece.file.name
+    if piece.rows is None:
+        yield from open_jsonl(stream, name, columns).rows
+        return
+    # The reader tells a labelling tool's export by the file's first row, so each piece is read after that.
+    lead = b""
+    while len(lead) < piece.start and not _count(lead, at_start=True)[1] and (line := stream.readline()):
+        lead += line
+    lead_lines, lead_rows = _count(lead, at_start=True)
+    stream.seek(piece.start)
+    block = io.BytesIO(lead + stream.read(piece.end - piece.start))
+
+    def in_file(text: str) -> str:
+        return re.sub(r"(?<=\bline )\d+", lambda n: str(int(n[0]) - lead_lines + piece.lines_before), text)
+
+    try:
+        for row in islice(open_jsonl(block, name, columns).rows, lead_rows, None):
+            place = f"line {int(row.place.removeprefix('line ')) - lead_lines + piece.lines_before}"
+            problem = row.problem and replace(row.problem, detail=in_file(row.problem.detail))
+            yield TableRow(place, row.cells, problem)
+    except InputError as error:
+        raise InputError(name + in_file(str(error).removeprefix(name))) from error

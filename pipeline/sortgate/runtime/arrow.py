@@ -1,0 +1,115 @@
+"""Arrow batches in, decisions out. It needs pyarrow, so nothing imports it until it is used."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
+from operator import attrgetter
+from typing import Any
+
+import pyarrow as pa
+
+from sortgate.errors import SortgateError
+from sortgate.runtime.decision import Decision
+from sortgate.runtime.records import Document
+
+_TEXT, _REAL, _WHOLE = pa.string(), pa.float64(), pa.int64()
+SCHEMA = pa.schema(
+    {
+        "id": _TEXT,
+        "route": _TEXT,
+        "confidence": _REAL,
+        "label": _TEXT,
+        "sublabel": _TEXT,
+        "guess": pa.struct({"label": _TEXT, "sublabel": _TEXT, "sublabel_confidence": _REAL}),
+        "read": pa.struct({"windows": _WHOLE, "tokens": _WHOLE, "total_tokens": _WHOLE}),
+        "spans": pa.list_(pa.struct({"label": _TEXT, "start": _WHOLE, "end": _WHOLE, "text": _TEXT})),
+        "reasons": pa.list_(_TEXT),
+        "detail": _TEXT,
+    }
+)
+"""One for every gate, since one that failed open does not know its kind."""
+
+_SLICE_ROWS = 1024
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+
+
+def decide_arrow(
+    predict: Callable[[Iterable[Document]], list[Decision]],
+    data: Any,
+    given: Mapping[str, str | None],
+    trained: Mapping[str, str],
+) -> Any:
+    """`given` and `trained` name each field's column: the caller's choice, and training's."""
+    if not isinstance(data, pa.RecordBatch | pa.Table):
+        raise TypeError(f"predict_arrow takes a pyarrow RecordBatch or Table, not {type(data).__name__}.")
+    columns = {field: _column(data, field, given[field], trained) for field in ("text", "title", "id")}
+    batches = []
+    for start in range(0, len(data), _SLICE_ROWS):  # Python's objects take far more memory than Arrow's.
+        texts, titles, ids = (column.slice(start, _SLICE_ROWS).to_pylist() for column in columns.values())
+        decisions = predict(Document(a or "", b or "", "") for a, b in zip(texts, titles, strict=True))
+        batches.append(to_batch(decisions, [None if id is None else str(id) for id in ids]))
+    table = pa.Table.from_batches(batches or [to_batch([], [])])
+    if isinstance(data, pa.Table):
+        return table
+    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=SCHEMA)
+
+
+def _column(data: Any, field: str, given: str | None, trained: Mapping[str, str]) -> Any:
+    if field == "title" and not given and field not in trained:
+        return pa.nulls(len(data))
+    wanted = [given] if given else list(dict.fromkeys([trained.get(field, field), field]))
+    names = data.schema.names
+    matches = ([i for i, name in enumerate(names) if _key(name) == _key(each)] for each in wanted)
+    found = next(filter(None, matches), [])
+    if len(found) > 1:
+        raise SortgateError(
+            f'The batch has {len(found)} columns called "{names[found[0]]}". Rename all but one.'
+        )
+    if not found:
+        quoted = " or ".join(f'"{name}"' for name in wanted)
+        fault = f"The batch has no column {quoted} (found: {', '.join(names) or 'nothing'})."
+        if given or field != "title":
+            raise SortgateError(f"{fault} Add it, or name yours with {field}_column.")
+        warnings.warn(
+            f"{fault} The model was trained with titles, so the certificate may not cover such inputs.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+        return pa.nulls(len(data))
+    column = data.column(found[0])
+    type = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if type not in _STRINGS and not (field == "id" and pa.types.is_integer(type)):
+        remedy = "a string or an integer" if field == "id" else "a string"
+        raise SortgateError(f'The column "{names[found[0]]}" is of type {type}. Cast it to {remedy}.')
+    return column
+
+
+def _key(name: str) -> str:
+    return "".join(name.split()).casefold()
+
+
+def to_batch(decisions: Sequence[Decision], ids: Sequence[str | None]) -> Any:
+    """What `Decision.to_dict` leaves out is null."""
+    values: dict[str, Sequence[Any]] = {"id": ids}
+    for name in SCHEMA.names[1:]:
+        values[name] = list(map(attrgetter(name), decisions))
+    for name in ("label", "sublabel"):
+        values[name] = [a if b is None else None for a, b in zip(values[name], values["spans"], strict=True)]
+    return pa.record_batch([_array(values[field.name], field.type) for field in SCHEMA], schema=SCHEMA)
+
+
+def _array(values: Sequence[Any], type: Any) -> Any:
+    """Built from flat columns, which is several times as fast as from a dict for each row."""
+    if not type.num_fields:
+        return pa.array(values, type)
+    absent = pa.array([value is None for value in values], pa.bool_())
+    if pa.types.is_list(type):
+        offsets = pa.array(accumulate((len(value or ()) for value in values), initial=0), pa.int32())
+        items = _array([item for value in values if value for item in value], type.value_type)
+        return pa.ListArray.from_arrays(offsets, items, type, mask=absent)
+    children = [pa.array([value and get(value) for value in values], of) for get, of in _getters(type)]
+    return pa.StructArray.from_arrays(children, fields=list(type), mask=absent)
+
+
+def _getters(struct: Any) -> list[tuple[Callable[[Any], Any], Any]]:
+    return [(attrgetter(field.name), field.type) for field in struct]
