@@ -10,7 +10,7 @@ import pytest
 from bundles import make_addresses, make_rows, write_table
 
 TRAIN = ["torch", "transformers", "sklearn", "pandas", "dvc", "onnx", "pycrfsuite", "yaml", "jinja2"]
-EXTRAS = [*TRAIN, "pyarrow", "scipy", "rensa", "fastapi", "uvicorn", "bs4", "openpyxl"]
+EXTRAS = [*TRAIN, "pyarrow", "scipy", "rensa", "fastapi", "uvicorn", "bs4", "openpyxl", "ray", "fsspec"]
 
 
 def command(without, *arguments):
@@ -48,13 +48,14 @@ def test_line_is_answered_while_standard_input_stays_open(tag_bundle, format, li
         assert json.loads(process.stdout.readline())["spans"][0]["text"] == "7"
 
 
-@pytest.mark.parametrize("extra", ["evaluate", "serve", "files"])
+@pytest.mark.parametrize("extra", ["evaluate", "serve", "files", "ray"])
 def test_command_names_the_extra_that_it_lacks(bundle, tmp_path, extra):
     table = write_table(tmp_path / "rows.csv", make_rows(1, 9))
     arguments = {
         "evaluate": ["evaluate", bundle, table],
         "serve": ["serve", bundle],
         "files": ["predict", bundle, table, "--output", tmp_path / "out.parquet"],
+        "ray": ["predict", bundle, table, "--engine", "ray", "--output", tmp_path / "out"],
     }
     result = run(EXTRAS, *arguments[extra])
     assert result.returncode == 1

@@ -47,6 +47,8 @@ def connected(address: str | None, workers: int | None) -> Iterator[int]:
     with ExitStack() as stack:
         if address is None or _check_address(address):
             stack.enter_context(on_loopback())
+        # Or Ray's core prints, as an error, a caution about how Ray Data itself starts its actors.
+        stack.enter_context(patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal", **os.environ}))
         stack.callback(ray.shutdown)
         if address is None:  # "local" overrides RAY_ADDRESS, and a cluster that happens to be running.
             local = {"num_cpus": workers, "object_store_memory": _OBJECT_STORE_BYTES, **NO_ACCELERATORS}

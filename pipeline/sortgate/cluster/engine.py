@@ -22,8 +22,6 @@ from sortgate.runtime.gate import Gate
 _PIECES_A_WORKER = 32
 """So that the workers finish together, and one that dies loses little."""
 _LEAST_PIECE_BYTES, _MOST_PIECE_BYTES = 128 << 10, 16 << 20
-_RETRIES = 5
-"""Ray's default has no limit, so a row that crashes its worker would never let the run end."""
 
 
 def predict_on_ray(
@@ -61,7 +59,7 @@ def predict_on_ray(
 def _cut_all(files: list[InputFile], columns: Columns, workers: int) -> list[Piece]:
     share = sum(file.size for file in files) // (workers * _PIECES_A_WORKER)
     piece_bytes = min(max(share, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES)
-    task = ray.remote(max_retries=_RETRIES)(_cut)
+    task = ray.remote(_cut)
     results = [task.remote(file, columns, piece_bytes) for file in files]
     return [piece for result in results for piece in _raised(ray.get(result))]
 
@@ -94,7 +92,6 @@ def _write_all(
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=min(workers, len(pieces))),
         num_cpus=1,
-        max_task_retries=_RETRIES,
     )
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         yield from (_raised(pickle.loads(result)) for result in batch["result"].to_pylist())

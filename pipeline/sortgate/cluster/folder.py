@@ -16,6 +16,7 @@ from sortgate.export.publish import reach, without_login
 
 UNFINISHED = "UNFINISHED.parquet"
 SUCCESS = "_SUCCESS"
+_ATTEMPTS = "_attempts-"
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,23 @@ class OutputFolder:
     claim: bytes
     """What this run wrote in the unfinished mark."""
 
+    def begin(self, part: str) -> int:
+        """Notes an attempt at a part, and returns how many came before it and did not end."""
+        self.check_claim()
+        path, earlier = f"{self.root}/{_ATTEMPTS}{part}", b""
+        with self._writing():
+            with suppress(FileNotFoundError):
+                earlier = self.filesystem.cat_file(path)
+            self.filesystem.pipe_file(path, earlier + b"x")
+        return len(earlier)
+
     def write(self, part: str, content: BinaryIO) -> None:
         self.check_claim()
-        with self._writing(), self.filesystem.open(f"{self.root}/{part}", "wb") as file:
-            shutil.copyfileobj(content, file)
+        with self._writing():
+            with self.filesystem.open(f"{self.root}/{part}", "wb") as file:
+                shutil.copyfileobj(content, file)
+            with suppress(FileNotFoundError):  # A worker that was given up for dead may have got there first.
+                self.filesystem.rm_file(f"{self.root}/{_ATTEMPTS}{part}")
 
     def check_claim(self) -> None:
         with self._writing(), suppress(FileNotFoundError):
@@ -47,6 +61,9 @@ class OutputFolder:
         with self._writing():
             found = self.listing()
             del found[UNFINISHED]
+            for note in [name for name in found if name.startswith(_ATTEMPTS)]:
+                self.filesystem.rm_file(f"{self.root}/{note}")
+                del found[note]
             if wrong := sorted(part for part in {*found, *sizes} if found.get(part) != sizes.get(part)):
                 raise SortgateError(f"{self.name}/{wrong[0]} is not as this run wrote it. Run it again.")
             self.filesystem.rm_file(f"{self.root}/{UNFINISHED}")
@@ -70,7 +87,7 @@ class OutputFolder:
 
 @contextmanager
 def claimed(location: str) -> Iterator[OutputFolder]:
-    """A new or empty folder, marked as unfinished. If the run fails with no part written, it is emptied."""
+    """A new or empty folder, marked as unfinished. If the run fails before any work, it is emptied."""
     name = without_login(location)
     claim = f"A run of sortgate predict ({uuid.uuid4()}) has not finished this folder.\n".encode()
     with reach(location, "cannot be written") as (filesystem, root):

@@ -9,11 +9,14 @@ import pyarrow.parquet as pq
 from sortgate.cluster.folder import OutputFolder
 from sortgate.cluster.pieces import Piece, read_piece
 from sortgate.deciding import Tally, decide_records
+from sortgate.errors import SortgateError
 from sortgate.inputs.records import Columns
 from sortgate.runtime.arrow import SCHEMA, to_batch
 from sortgate.runtime.gate import Gate, chunks
 
 MOST_FAULTS_SHOWN = 20
+MOST_DEATHS = 5
+"""Of workers on one piece. Ray Data would try for ever."""
 _ROW_GROUP_BYTES = 8 << 20
 
 
@@ -39,8 +42,12 @@ class Receipt:
 
 
 def write_part(gate: Gate, number: int, piece: Piece, columns: Columns, folder: OutputFolder) -> Receipt:
-    folder.check_claim()
     receipt, batches, part = Receipt(), [], f"part-{number:07}.parquet"
+    if folder.begin(part) >= MOST_DEATHS:
+        raise SortgateError(
+            f"{MOST_DEATHS} workers died on {piece.file.name}, at row {piece.rows_before + 1:,} or later. "
+            "Check that the nodes have memory to spare, and that plain `sortgate predict` can read the file."
+        )
     with TemporaryFile() as scratch:
         with pq.ParquetWriter(scratch, SCHEMA) as writer:
             held = 0
