@@ -13,7 +13,7 @@ from sortgate.cluster.connection import connected
 from sortgate.cluster.files import InputFile, list_files
 from sortgate.cluster.folder import OutputFolder, claimed
 from sortgate.cluster.pieces import Piece, cut
-from sortgate.cluster.worker import Receipt, write_part
+from sortgate.cluster.worker import Receipt, or_message, write_part
 from sortgate.errors import SortgateError
 from sortgate.inputs.records import Columns, Tell
 from sortgate.progress import progress
@@ -59,20 +59,12 @@ def predict_on_ray(
 def _cut_all(files: list[InputFile], columns: Columns, workers: int) -> list[Piece]:
     share = sum(file.size for file in files) // (workers * _PIECES_A_WORKER)
     piece_bytes = min(max(share, _LEAST_PIECE_BYTES), _MOST_PIECE_BYTES)
-    task = ray.remote(_cut)
-    results = [task.remote(file, columns, piece_bytes) for file in files]
+    task = ray.remote(or_message)
+    results = [task.remote(cut, file, columns, piece_bytes) for file in files]
     return [piece for result in results for piece in _raised(ray.get(result))]
 
 
-def _cut(file: InputFile, columns: Columns, piece_bytes: int) -> list[Piece] | str:
-    try:
-        return cut(file, columns, piece_bytes)
-    except SortgateError as error:
-        return str(error)
-
-
 def _raised(result: Any) -> Any:
-    """A fault in an input comes back as its message, since Ray would wrap an exception in tracebacks."""
     if isinstance(result, str):
         raise SortgateError(result)
     return result
@@ -103,8 +95,5 @@ class _PartWriter:
 
     def __call__(self, batch: Any) -> Any:
         number, piece = pickle.loads(batch["task"][0].as_py())
-        try:
-            result: Receipt | str = write_part(self._gate, number, piece, self._columns, self._folder)
-        except SortgateError as error:
-            result = str(error)
+        result = or_message(write_part, self._gate, number, piece, self._columns, self._folder)
         return pa.table({"result": [pickle.dumps(result)]})

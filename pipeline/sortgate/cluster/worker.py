@@ -1,7 +1,9 @@
 """What a worker does with a piece: read it, decide it, and write its part."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from tempfile import TemporaryFile
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -39,6 +41,14 @@ class Receipt:
     def note(self, bad_rows: int, faults: list[str]) -> None:
         self.bad_rows += bad_rows
         self.faults = (self.faults + faults)[:MOST_FAULTS_SHOWN]
+
+
+def or_message(work: Callable[..., Any], *arguments: Any) -> Any:
+    """A user's error goes back to the command as a string, since Ray would wrap it in tracebacks."""
+    try:
+        return work(*arguments)
+    except SortgateError as error:
+        return str(error)
 
 
 def write_part(gate: Gate, number: int, piece: Piece, columns: Columns, folder: OutputFolder) -> Receipt:
