@@ -34,6 +34,7 @@ UNCUT = {
     "wide.jsonl": "\n".join(LINES).encode("utf-16"),
     "packed.jsonl.gz": gzip.compress(FILES["no-ids.jsonl"]),
     "empty.jsonl": b"",
+    "fenced.jsonl": "\n".join(["```", *LINES, *["```"] * 99]).encode(),
 }
 
 
@@ -116,10 +117,11 @@ def test_bad_row_is_named_by_its_line_in_the_file(work):
         ("a.jsonl", FILES["no-ids.jsonl"] + b'{"text": "a"}', "a.jsonl line 40: .*Extra data"),
         ("a.jsonl", b'{"body": "a"}', 'a.jsonl has no column "text" .* --text-column'),
         ("a.jsonl.gz", UNCUT["packed.jsonl.gz"][:-9], "a.jsonl.gz cannot be read"),
+        ("a.jsonl", b'[\n{"text": "a"}]', "a.jsonl is a JSON array"),
         ("a.parquet", b"PAR1", "a.parquet cannot be read"),
         ("a.csv", b"text\na", "a.csv is not a .parquet or .jsonl file"),
     ],
-    ids=["encoding", "joined", "column", "cut-short", "damaged", "format"],
+    ids=["encoding", "joined", "column", "cut-short", "array", "damaged", "format"],
 )
 def test_bad_file_is_named_and_the_folder_is_not_finished(work, name, content, message):
     write(f"in/{name}", content)

@@ -68,7 +68,7 @@ def run(tag_bundle, tmp_path_factory):
                     end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end
                 }
                 if seen.commands[-1].startswith("ray::MapWorker"):
-                    seen.killed = process
+                    seen.killed, seen.environment = process, process.environ()
         seen.killed.kill()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Storage) as server:
@@ -76,7 +76,7 @@ def run(tag_bundle, tmp_path_factory):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/in.parquet"
         arguments = ["predict", tag_bundle, url, "--engine", "ray", "--workers", "1", "--output", seen.output]
-        environment = os.environ | {"HOME": str(folder), "RAY_ADDRESS": "127.0.0.1:1"}
+        environment = os.environ | {"HOME": str(folder), "RAY_ADDRESS": "127.0.0.1:1", "OMP_NUM_THREADS": "2"}
         with subprocess.Popen(
             [sys.executable, "-m", "sortgate", *arguments], stderr=subprocess.PIPE, text=True, env=environment
         ) as command:
@@ -103,6 +103,10 @@ def test_local_ray_stays_on_loopback_without_the_process_that_probes_the_clouds(
     assert [address for address in addresses if not address.is_loopback] == []
     assert any("gcs_server" in command for command in run.commands)
     assert not any("dashboard.py" in command for command in run.commands)
+
+
+def test_worker_is_held_to_one_thread(run):
+    assert run.environment["OMP_NUM_THREADS"] == run.environment["RAYON_NUM_THREADS"] == "1"
 
 
 def test_local_ray_ends_with_the_command(run):

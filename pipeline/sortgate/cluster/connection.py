@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import os
+import signal
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -50,6 +51,7 @@ def connected(address: str | None, workers: int | None) -> Iterator[int]:
         # Or Ray's core prints, as an error, a caution about how Ray Data itself starts its actors.
         stack.enter_context(patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal", **os.environ}))
         stack.callback(ray.shutdown)
+        on_stop = signal.getsignal(signal.SIGTERM)
         if address is None:  # "local" overrides RAY_ADDRESS, and a cluster that happens to be running.
             local = {"num_cpus": workers, "object_store_memory": _OBJECT_STORE_BYTES, **NO_ACCELERATORS}
             ray.init("local", include_dashboard=False, **local, **options)
@@ -58,6 +60,7 @@ def connected(address: str | None, workers: int | None) -> Iterator[int]:
                 ray.init(address, **options)
             except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 raise SortgateError(f"The Ray cluster at {address} cannot be joined: {error}") from error
+        signal.signal(signal.SIGTERM, on_stop)  # Ray put its own there, which dumps the stack and aborts.
         if not (workers := workers or int(ray.cluster_resources().get("CPU", 0))):
             raise SortgateError("The cluster has no cores now. If it grows on demand, give --workers.")
         yield workers

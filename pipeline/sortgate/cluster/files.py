@@ -60,7 +60,7 @@ def _files_at(location: str, one_of_several: bool, tell: Tell) -> list[InputFile
     with reach(location, "cannot be read") as (filesystem, root):
         if not filesystem.exists(root):
             raise SortgateError(f"{name} does not exist. Check the path.")
-        if not filesystem.isdir(root) or (root.lower().endswith(_SUFFIXES) and filesystem.isfile(root)):
+        if (root.lower().endswith(_SUFFIXES) and filesystem.isfile(root)) or not filesystem.isdir(root):
             prefix = f"{name}:" if one_of_several else ""
             return [InputFile(filesystem, root, filesystem.size(root) or 0, name, prefix)]
         skipped: list[str] = []

@@ -40,9 +40,12 @@ class Piece:
 def cut(file: InputFile, columns: Columns, piece_bytes: int) -> list[Piece]:
     """It raises for a file that lacks a column, before any row is decided."""
     with file.open() as stream:
+        if stream.peek(1).lstrip(b"\xef\xbb\xbf \r\n").startswith(b"["):
+            raise InputError(f"{file.name} is a JSON array. For --engine ray, write one object per line.")
         table = (open_parquet if file.is_parquet else open_jsonl)(stream, file.name, columns)
+        first = list(islice(table.rows, 1))
         try:
-            next(records(table, columns, lambda _: None), None)
+            list(records(replace(table, rows=first), columns, lambda _: None))
         except MissingColumnError as error:
             raise InputError(f"{error} {COLUMN_REMEDY}") from error
     whole = Piece(file, table.header)
@@ -54,6 +57,10 @@ def cut(file: InputFile, columns: Columns, piece_bytes: int) -> list[Piece]:
                 replace(whole, rows=min(size, rows - n), rows_before=n) for n in range(0, rows, size) or [0]
             ]
         if file.compression or codec(columns.encoding or "utf-8", stream.peek(3)) != "utf-8-sig":
+            return [whole]
+        if not (
+            first and first[0].cells
+        ):  # Every piece is read after the first row, so it must be an object.
             return [whole]
         return _cut_lines(stream, whole, piece_bytes) or [whole]
 
