@@ -43,8 +43,8 @@ def test_loss_of_a_padded_batch_equals_brute_force(batch, smoothing):
 
 def test_training_and_serving_give_a_path_the_same_probability(batch):
     layer, emissions, tags, lengths = batch
-    chain = emissions[:1].numpy(), np.where(forbidden(TAGS), -np.inf, layer.transitions.detach().numpy())
-    served = runtime.log_partition(*chain) - runtime.path_score(*chain, tags[:1].numpy())
+    chain = emissions[0].numpy(), runtime.valid(layer.transitions.detach().numpy()), lengths[:1].numpy()
+    served = runtime.log_partition(*chain) - runtime.path_score(*chain, tags[0].numpy())
     assert layer.loss(emissions, tags, lengths)[0].item() == pytest.approx(served[0], abs=1e-4)
 
 

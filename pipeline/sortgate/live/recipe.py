@@ -88,4 +88,5 @@ def _first_params(home: Home, snapshot: Snapshot, pin: Pin, columns: ColumnSetti
         section["calibrate"]["catch_all"] = []  # "other" is an answer of the teacher's like any other.
         if finetune.get("probe") and not shape.long:
             finetune["epochs"], section["baseline"]["c_values"] = 0, [0.25]
+            section["calibrate"]["cascade_confidence"] = None  # One call saved pays for many encoder runs.
     return starting.dump_params(params)

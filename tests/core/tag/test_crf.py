@@ -23,6 +23,10 @@ def chain(seed, length, scale=3):
     return scale * rng.normal(size=(3, length, TAGS)), transitions
 
 
+def flat(emissions, transitions):
+    return emissions.reshape(-1, TAGS), transitions, np.full(len(emissions), emissions.shape[1])
+
+
 def every_valid_path(emissions, transitions):
     return {
         path: sum(emissions[i, tag] for i, tag in enumerate(path))
@@ -31,34 +35,37 @@ def every_valid_path(emissions, transitions):
     }
 
 
-@pytest.mark.parametrize(("seed", "length"), list(product(range(3), range(1, 6))))
-def test_scores_viterbi_and_marginals_equal_brute_force(seed, length):
-    emissions, transitions = chain(seed, length)
-    best = viterbi(emissions, transitions)
-    for row, one in enumerate(emissions):
+@pytest.mark.parametrize("seed", range(8))
+def test_scores_viterbi_and_marginals_equal_brute_force(seed):
+    counts = np.random.default_rng(seed).integers(1, 6, size=4)
+    strings = [chain(seed + i, length)[0][0] for i, length in enumerate(counts)]
+    both = np.concatenate(strings), (transitions := chain(seed, 1)[1]), counts
+    best, ends = viterbi(*both), counts.cumsum()[:-1]
+    for row, one in enumerate(strings):
         scores = every_valid_path(one, transitions)
         total = logsumexp(list(scores.values()))
-        expected = np.zeros((length, TAGS))
+        expected = np.zeros(one.shape)
         for path, score in scores.items():
-            expected[range(length), path] += np.exp(score - total)
+            expected[range(len(one)), path] += np.exp(score - total)
 
-        assert tuple(best[row]) == max(scores, key=scores.get)
-        assert path_score(emissions, transitions, best)[row] == pytest.approx(max(scores.values()))
-        assert log_partition(emissions, transitions)[row] == pytest.approx(total)
-        assert marginals(emissions, transitions)[row] == pytest.approx(expected)
+        assert tuple(np.split(best, ends)[row]) == max(scores, key=scores.get)
+        assert path_score(*both, best)[row] == pytest.approx(max(scores.values()))
+        assert log_partition(*both)[row] == pytest.approx(total)
+        assert np.split(marginals(*both), ends)[row] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_only_valid_bio_is_decoded_however_much_the_emissions_want_otherwise(seed):
     emissions, transitions = chain(seed, length=12, scale=1e5)
     emissions[..., [2, 4]] += 1e6
-    assert all(map(is_valid_bio, viterbi(emissions, transitions)))
-    assert np.isfinite(log_partition(emissions, transitions)).all()
+    assert all(map(is_valid_bio, viterbi(*flat(emissions, transitions)).reshape(3, 12)))
+    assert np.isfinite(log_partition(*flat(emissions, transitions))).all()
 
 
 def test_a_sequence_scores_the_same_alone_as_in_a_batch():
     emissions, transitions = chain(0, length=9)
-    assert log_partition(emissions[1:2], transitions)[0] == log_partition(emissions, transitions)[1]
+    alone, together = (log_partition(*flat(part, transitions)) for part in (emissions[1:2], emissions))
+    assert alone[0] == together[1]
 
 
 @pytest.mark.parametrize("length", range(1, 5))
@@ -72,4 +79,6 @@ def test_expected_uses_of_tags_and_transitions_equal_brute_force(length):
             np.add.at(steps, ([TAGS, *path], [*path, TAGS]), np.exp(score - total))
     found = expectations(emissions, transitions)
     assert found.transitions == pytest.approx(steps)
-    assert found.tags == pytest.approx(marginals(emissions, transitions), abs=1e-6)
+    assert found.tags == pytest.approx(
+        marginals(*flat(emissions, transitions)).reshape(emissions.shape), abs=1e-6
+    )

@@ -44,7 +44,10 @@ def fit(
 ) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
     """Under cross-validation, the first fold makes the choices for all."""
     train = [*train, *(name_rows(heads) if settings.class_names else ())]
-    documents = [[masked(row.document, inputs.mask) for row in rows] for rows in (train, validation)]
+    documents = [
+        [masked(Document(row.text[: inputs.read_characters], row.title), inputs.mask) for row in rows]
+        for rows in (train, validation)
+    ]
     counted = [_count(side, settings) for side in documents]
     truths, choices = [targets(rows, heads) for rows in (train, validation)], dict[str, Choice]()
 

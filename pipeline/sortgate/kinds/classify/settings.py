@@ -29,6 +29,8 @@ class ClassifierInputSettings(InputSettings):
     """Fill those windows with the sentences that the lexical model finds most telling, instead."""
     max_characters: PositiveInt = 2_000_000
     """A longer text escalates unread."""
+    read_characters: PositiveInt | None = None
+    """Both models see only so many of a text's first characters. Null lets them see it all."""
     mask: tuple[str, ...] = ()
     """Regular expressions, ignoring case, for text that is removed in training and serving alike."""
 

@@ -18,7 +18,7 @@ from sortgate.runtime.decision import Decision
 from sortgate.runtime.records import Span
 from sortgate.runtime.tag.decode import TaggerCalibration, TaggerScores, assess, fuse, student_answer
 from sortgate.runtime.tag.labels import Labels, split_words
-from sortgate.runtime.tag.lexical import by_length, marginals, valid, viterbi
+from sortgate.runtime.tag.lexical import marginals, valid, viterbi
 
 HEADLINES: tuple[str, ...] = (
     "span_f1",
@@ -152,11 +152,13 @@ def confident_wrong_counts(
         return counts
     truth = [to_tags(rows[place], split_words(rows[place].text), labels) for place in places]
     emissions, transitions = fuse(items, calibration)
-    for strings, words in by_length(np.array(list(map(len, truth)))):
-        chain = emissions[words], valid(transitions)
-        for i, path, probabilities in zip(strings, viterbi(*chain), marginals(*chain), strict=True):
-            wrong = path != truth[i]
-            counts["token"][places[i]] = _tally(wrong, probabilities[np.arange(len(path)), path])
+    chain = emissions, valid(transitions), (lengths := np.array(list(map(len, truth))))
+    tags = viterbi(*chain)
+    words = tags != np.concatenate(truth), marginals(*chain)[np.arange(len(tags)), tags]
+    for place, *own in zip(
+        places, *(np.split(column, lengths.cumsum()[:-1]) for column in words), strict=True
+    ):
+        counts["token"][place] = _tally(*own)
     return counts
 
 

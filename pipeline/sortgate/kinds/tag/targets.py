@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from sortgate.data.rows import Row
 from sortgate.runtime.tag.labels import Labels, Word
-from sortgate.runtime.tag.lexical import by_length, log_partition, path_score, valid
+from sortgate.runtime.tag.lexical import log_partition, path_score, valid
 
 
 def to_tags(row: Row, words: Sequence[Word], labels: Labels) -> list[int]:
@@ -23,13 +23,11 @@ def to_tags(row: Row, words: Sequence[Word], labels: Labels) -> list[int]:
 
 def likeliest_scales(emissions: NDArray, transitions: NDArray, truth: Sequence[Sequence[int]]) -> NDArray:
     """One for each model. Takes [model, word, tag] and [model, from, to], and each string's tags."""
-    tags, groups = np.concatenate(truth), list(by_length(np.array(list(map(len, truth)))))
+    tags, counts = np.concatenate(truth), np.array(list(map(len, truth)))
 
     def loss(scales: NDArray) -> float:
-        fused, steps = np.tensordot(scales, emissions, 1), valid(np.tensordot(scales, transitions, 1))
-        total = float(np.square(scales).sum())  # A weak prior, for when every row is right.
-        for _, words in groups:
-            total += (log_partition(fused[words], steps) - path_score(fused[words], steps, tags[words])).sum()
-        return total
+        chain = np.tensordot(scales, emissions, 1), valid(np.tensordot(scales, transitions, 1)), counts
+        prior = np.square(scales).sum()  # A weak one, for when every row is right.
+        return float(prior + (log_partition(*chain) - path_score(*chain, tags)).sum())
 
     return minimize(loss, [1 / len(emissions)] * len(emissions), bounds=[(1e-3, 10)] * len(emissions)).x

@@ -72,11 +72,11 @@ class Windower:
     titles: bool
     mask: Sequence[str] = ()
     excerpts: bool = False
+    read_characters: int | None = None
 
     def prepare(self, document: Document) -> Document:
-        return masked(
-            Document(normalise(document.text), normalise(document.title) if self.titles else ""), self.mask
-        )
+        text = normalised_start(document.text, self.read_characters)
+        return masked(Document(text, normalise(document.title) if self.titles else ""), self.mask)
 
     def cut(
         self, document: Document, tokenizer: FrozenTokenizer, excerpter: Excerpter | None = None
@@ -107,13 +107,22 @@ class Windower:
         return Excerpter(lexical, len(heads[TYPE_HEAD])) if self.excerpts else None
 
 
+def normalised_start(text: str, characters: int | None) -> str:
+    """So many of the normalised text's first characters, at the cost of little more."""
+    size = characters * 5 // 4 if characters else len(text)
+    while len(start := normalise(text[:size])) <= (characters or 0) and size < len(text):
+        size *= 2
+    return start[:characters].rstrip()
+
+
 def masked(document: Document, patterns: Sequence[str]) -> Document:
     """Takes a normalised document, and removes each pattern's matches in turn, whatever their case."""
 
     def remove(text: str) -> str:
+        rest = text
         for pattern in patterns:
-            text = re.sub(pattern, " ", text, flags=re.IGNORECASE)
-        return normalise(text)
+            rest = re.sub(pattern, " ", rest, flags=re.IGNORECASE)
+        return text if rest == text else normalise(rest)
 
     return Document(remove(document.text), remove(document.title)) if patterns else document
 

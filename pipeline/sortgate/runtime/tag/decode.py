@@ -15,7 +15,7 @@ from sortgate.runtime.decision import Assessment
 from sortgate.runtime.model import Calibration
 from sortgate.runtime.records import Span
 from sortgate.runtime.tag.labels import Labels, Words, split_all, to_spans
-from sortgate.runtime.tag.lexical import best_parses, valid
+from sortgate.runtime.tag.lexical import log_partition, path_score, valid, viterbi
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,9 @@ def fuse(scores: Sequence[TaggerScores], calibration: TaggerCalibration) -> tupl
 def parse(
     texts: Sequence[str], words: Words, emissions: NDArray, transitions: NDArray, labels: Labels
 ) -> list[Parse]:
-    tags, probabilities = best_parses(emissions, valid(transitions), words.counts)
+    chain = emissions, valid(transitions), words.counts
+    tags = viterbi(*chain)
+    probabilities = np.minimum(np.exp(path_score(*chain, tags) - log_partition(*chain)), 1)
     return list(map(Parse, to_spans(texts, words, tags, labels), probabilities.tolist()))
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime.tag.labels import SHAPES, Word, shape, split_words
+from sortgate.runtime.tag.labels import SHAPES, split_all
 from sortgate.runtime.text import INVISIBLE
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
@@ -19,7 +20,6 @@ _MAX_CHARACTERS_PER_TOKEN = 100
 @dataclass(frozen=True)
 class Encoded:
     text: str
-    words: list[Word]
     ids: list[int]
     shape_ids: list[int]
     firsts: list[int]
@@ -41,26 +41,29 @@ def surely_fits(texts: Sequence[str], words: NDArray, tokenizer: FrozenTokenizer
 
 def encode(texts: Sequence[str], tokenizer: FrozenTokenizer, max_tokens: int) -> list[Encoded | str]:
     """Or, for a text that cannot be read whole, the reason."""
-    split = [unreadable(text, max_tokens) or split_words(text) for text in texts]
-    distinct = list({word.text for words in split if isinstance(words, list) for word in words} | {"?"})
-    found = dict(zip(distinct, tokenizer.encode([f" {word}" for word in distinct]), strict=True))
-    # A tokenizer may strip a word to nothing.
-    pieces = {word: (tokens or found["?"], 1 + 3 * shape(word)) for word, tokens in found.items()}
+    faults = [unreadable(text, max_tokens) for text in texts]
+    words = split_all(["" if fault else text for text, fault in zip(texts, faults, strict=True)])
+    *found, unknown = tokenizer.encode([f" {word}" for word in (*words.spellings, "?")])
+    pieces = [found[code] or unknown for code in words.codes.tolist()]  # A word may be stripped to nothing.
+    sizes = np.fromiter(map(len, pieces), int, len(pieces))
+    firsts = np.append(0, sizes.cumsum())
 
-    def assemble(text: str, words: list[Word]) -> Encoded | str:
-        ids, shape_ids, firsts = [*tokenizer.opening], [0] * len(tokenizer.opening), []
-        for word, _, _, attached in words:
-            tokens, base = pieces[word]
-            firsts.append(len(ids))
-            ids += tokens
-            shape_ids.append(base + attached)
-            if len(tokens) > 1:
-                shape_ids += [base + 2] * (len(tokens) - 1)
-        if len(ids) + len(tokenizer.closing) > max_tokens:
+    bases = 1 + 3 * words.shapes[words.codes]
+    shapes = (bases + 2).repeat(sizes)
+    shapes[firsts[:-1]] = bases + words.attached
+    ids, shape_ids = list(chain.from_iterable(pieces)), shapes.tolist()
+    opening, closing = tokenizer.opening, tokenizer.closing
+
+    def assemble(text: str, first_word: int, end_word: int) -> Encoded | str:
+        start, end = firsts[first_word], firsts[end_word]
+        if len(opening) + end - start + len(closing) > max_tokens:
             return "oversized"
-        return Encoded(text, words, ids + tokenizer.closing, shape_ids + [0] * len(tokenizer.closing), firsts)
+        return Encoded(
+            text,
+            opening + ids[start:end] + closing,
+            [0] * len(opening) + shape_ids[start:end] + [0] * len(closing),
+            (firsts[first_word:end_word] + (len(opening) - start)).tolist(),
+        )
 
-    return [
-        words if isinstance(words, str) else assemble(text, words)
-        for text, words in zip(texts, split, strict=True)
-    ]
+    bounds = pairwise([0, *words.counts.cumsum().tolist()])
+    return [fault or assemble(text, *own) for text, fault, own in zip(texts, faults, bounds, strict=True)]

@@ -29,7 +29,7 @@ FORM = Form(
 
 
 # On a string of the same length with one letter per character: see `_character_class`.
-_WORD = re.compile(r"(?<![ i])([ i]*+)(a(?:i*[am])*|[sm]m*)")
+_WORD = re.compile(r"(a[am]*+(?:i++[am]++)*+|[sm]m*+)")
 
 
 class Word(NamedTuple):
@@ -43,8 +43,8 @@ class Word(NamedTuple):
 
 def split_words(text: str) -> list[Word]:
     """A word is a run of letters and digits, or any other one character, with its combining marks."""
-    words, end = [], 0
-    for gap, letters in _WORD.findall(_classes(text)):
+    words, end, parts = [], 0, _WORD.split(_classes(text))
+    for gap, letters in zip(parts[::2], parts[1::2], strict=False):
         attached, start = end > 0 and " " not in gap, end + len(gap)
         word = text[start : (end := start + len(letters))]
         words.append(Word(word if word.isascii() else normalise(word), start, end, attached))
@@ -56,6 +56,8 @@ class Words:
     """The words of many strings, end to end, with an array for each field of `Word`."""
 
     spellings: list[str]
+    shapes: NDArray
+    """Of each spelling."""
     codes: NDArray
     """Each word's place in `spellings`."""
     starts: NDArray
@@ -68,16 +70,19 @@ class Words:
 def split_all(texts: Sequence[str]) -> Words:
     """`split_words` of each, without an object for every word."""
     joined, classes = " ".join(texts), " ".join(map(_classes, texts))
-    bounds = np.fromiter(map(len, _WORD.split(classes)), int).cumsum()  # Unmatched, gap, word, and so on.
-    gaps, starts, ends = bounds[:-1].reshape(-1, 3).T
+    bounds = np.fromiter(map(len, _WORD.split(classes)), int).cumsum()  # A gap, a word, and so on.
+    starts, ends = bounds[:-1].reshape(-1, 2).T
+    gaps = np.append(0, ends)[:-1]
     spaces = np.append(0, np.cumsum(np.frombuffer(classes.encode(), np.uint8) == ord(" ")))
     origins = np.cumsum([0, *(len(text) + 1 for text in texts)])
     counts = np.diff(starts.searchsorted(origins))
 
     found = [joined[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
     places = dict(zip(dict.fromkeys(found), count()))
+    spellings = [word if word.isascii() else normalise(word) for word in places]
     return Words(
-        spellings=[word if word.isascii() else normalise(word) for word in places],
+        spellings=spellings,
+        shapes=np.fromiter(map(shape, spellings), int, len(spellings)),
         codes=np.fromiter(map(places.__getitem__, found), int, len(found)),
         starts=starts - origins[:-1].repeat(counts),
         ends=ends - origins[:-1].repeat(counts),
@@ -91,10 +96,10 @@ SHAPES = 12
 
 def shape(word: str) -> int:
     """What a tokenizer that folds case and digits would hide. Below `SHAPES`."""
-    if word.isdigit():
-        return min(len(word), 6) - 1
     if word.isalpha():
         return 6 if word.islower() else 7 if word.isupper() else 8 if word.istitle() else 9
+    if word.isdigit():
+        return len(word) - 1 if len(word) < 6 else 5
     return 10 if word.isalnum() else 11
 
 
@@ -135,11 +140,9 @@ def to_spans(texts: Sequence[str], words: Words, tags: NDArray, labels: Labels) 
     """For each string. Takes valid BIO."""
     inside, owners = (tags > 0) & (tags % 2 == 0), np.arange(len(texts)).repeat(words.counts)
     firsts, lasts = np.flatnonzero(tags % 2), np.flatnonzero((tags > 0) & ~np.roll(inside, -1))
-    columns = tags[firsts] // 2, words.starts[firsts], words.ends[lasts], owners[firsts]
-    order = list(labels)
-    spans = [
-        Span(order[label], start, end, texts[owner][start:end])
-        for label, start, end, owner in zip(*(column.tolist() for column in columns), strict=True)
-    ]
+    starts, ends, order = words.starts[firsts].tolist(), words.ends[lasts].tolist(), list(labels)
+    names = [order[label] for label in (tags[firsts] // 2).tolist()]
+    parts = [texts[i][start:end] for i, start, end in zip(owners[firsts].tolist(), starts, ends, strict=True)]
+    spans = list(map(Span, names, starts, ends, parts))
     bounds = owners[firsts].searchsorted(np.arange(len(texts) + 1)).tolist()
     return [tuple(spans[start:end]) for start, end in pairwise(bounds)]

@@ -1,19 +1,20 @@
-"""The feature CRF, and inference in it or any linear-chain CRF, for a batch of sequences of one length.
+"""The feature CRF, and inference in it or any linear-chain CRF, for many strings at once.
 
 Features are kept as hashes in a sorted table, so a bundle holds no text.
 
-`emissions` is [sequence, position, tag], unless it says otherwise. `transitions` is [from, to] with one tag
-more, the last, which stands for the start and the end of a sequence. A forbidden transition scores -inf.
+`emissions` is [word, tag], with the strings end to end, and `counts` says how many words each has.
+`transitions` is [from, to] with one tag more, the last, which stands for the start and the end of a string.
+A forbidden transition scores -inf.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.runtime.index import Index
-from sortgate.runtime.tag.labels import SHAPES, Words, forbidden, shape
+from sortgate.runtime.tag.labels import SHAPES, Words, forbidden
 from sortgate.runtime.text import Hashes, hash_ngrams, hash_strings
 
 _DIGIT = re.compile(r"\d")
@@ -58,10 +59,10 @@ def features(words: Words) -> Hashes:
 def _traits(words: Words) -> list[Hashes]:
     """Of each word: its spelling; its shape, and whether it is attached; its start; its end; its length."""
     folded = _DIGIT.sub("0", "\n".join(words.spellings).casefold()).split("\n")
-    shapes, sizes = np.array(list(map(shape, words.spellings)), int), np.array(list(map(len, folded)))
+    sizes = np.fromiter(map(len, folded), int, len(folded))
     return [
         hash_strings(folded)[words.codes],
-        _FORMS[2 * shapes[words.codes] + words.attached],
+        _FORMS[2 * words.shapes[words.codes] + words.attached],
         hash_strings([word[:3] for word in folded])[words.codes],
         hash_strings([word[-3:] for word in folded])[words.codes],
         _SIZES.take(sizes, mode="clip")[words.codes],
@@ -93,66 +94,56 @@ def valid(transitions: NDArray) -> NDArray:
     return np.where(forbidden(len(transitions) - 1), -np.inf, transitions.astype(float))
 
 
-def by_length(counts: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-    """For each number of words: those strings, and [string, position], the rows of their words."""
-    firsts = counts.cumsum() - counts
-    for length in np.flatnonzero(np.bincount(counts)):
-        strings = np.flatnonzero(counts == length)
-        yield strings, firsts[strings, None] + np.arange(length)
+def viterbi(emissions: NDArray, transitions: NDArray, counts: NDArray) -> Paths:
+    """Each word's tag, on its string's best path."""
+    transitions = transitions.astype(emissions.dtype)
+    steps, inner = _steps(counts), transitions[:-1, :-1]
+    bests = [transitions[-1, :-1, None] + emissions[steps[0]].T]  # Strings last, for long inner loops.
+    for words in steps[1:]:
+        bests.append((bests[-1][:, None, : len(words)] + inner[..., None]).max(axis=0) + emissions[words].T)
+    tags, following = np.zeros(len(emissions), int), np.full(len(counts), -1)
+    # Finding again the one step that was taken is cheaper than noting them all.
+    for words, best in zip(steps[::-1], bests[::-1], strict=True):
+        own = following[: len(words)]
+        tags[words] = own[:] = (best + transitions[:-1, own]).argmax(axis=0)
+    return tags
 
 
-def best_parses(emissions: NDArray, transitions: NDArray, counts: NDArray) -> tuple[Paths, NDArray]:
-    """Takes [word, tag]. Gives each word's tag, and the probability of each string's parse."""
-    tags, log_p = np.zeros(len(emissions), int), np.zeros(len(counts))
-    for strings, rows in by_length(counts):
-        own = emissions[rows].astype(float)
-        tags[rows] = paths = viterbi(own, transitions)
-        log_p[strings] = path_score(own, transitions, paths) - log_partition(own, transitions)
-    return tags, np.minimum(np.exp(log_p), 1)
+def path_score(emissions: NDArray, transitions: NDArray, counts: NDArray, tags: Paths) -> NDArray:
+    ends, before = counts.cumsum(), np.roll(tags, 1)
+    before[ends - counts] = -1
+    scores = emissions[np.arange(len(tags)), tags] + transitions[before, tags]
+    return np.bincount(np.arange(len(counts)).repeat(counts), scores) + transitions[tags[ends - 1], -1]
 
 
-def viterbi(emissions: NDArray, transitions: NDArray) -> Paths:
-    """The best path of each sequence."""
-    first, *rest = np.ascontiguousarray(emissions.transpose(1, 2, 0))  # Sequences last, for long inner loops.
-    bests = [transitions[-1, :-1, None] + first]
-    for emission in rest:
-        bests.append((bests[-1][:, None] + transitions[:-1, :-1, None]).max(axis=0) + emission)
-    path = [np.full(len(emissions), -1)]
-    for best in reversed(bests):  # Finding again the one step that was taken is cheaper than noting them all.
-        path.append((best + transitions[:-1, path[-1]]).argmax(axis=0))
-    return np.stack(path[:0:-1], axis=1)
+def log_partition(emissions: NDArray, transitions: NDArray, counts: NDArray) -> NDArray:
+    """For each string: the log of the sum, over all paths, of exp(score)."""
+    last = _forward(emissions, transitions, counts)[counts.cumsum() - 1] + transitions[:-1, -1]
+    top = last.max(axis=1)
+    return np.log(np.exp(last - top[:, None]).sum(axis=1)) + top
 
 
-def path_score(emissions: NDArray, transitions: NDArray, paths: Paths) -> NDArray:
-    edged = np.pad(paths, [(0, 0), (1, 1)], constant_values=-1)
-    emitted = np.take_along_axis(emissions, paths[..., None], axis=2)[..., 0]
-    return emitted.sum(axis=1) + transitions[edged[:, :-1], edged[:, 1:]].sum(axis=1)
+def marginals(emissions: NDArray, transitions: NDArray, counts: NDArray) -> NDArray:
+    """[word, tag]: the probability of that tag there."""
+    backward = _forward(emissions[::-1], transitions.T, counts[::-1])[::-1]
+    both = _forward(emissions, transitions, counts) + backward - emissions
+    return np.exp(both - log_partition(emissions, transitions, counts).repeat(counts)[:, None])
 
 
-def log_partition(emissions: NDArray, transitions: NDArray) -> NDArray:
-    """The log of the sum, over all paths, of exp(score)."""
-    return _log_sum_exp(_forward(emissions, transitions)[:, -1] + transitions[:-1, -1])
+def _steps(counts: NDArray) -> list[NDArray]:
+    """Every string's first word, then every second word, and so on. The longest strings come first."""
+    firsts = (counts.cumsum() - counts)[np.argsort(-counts)]
+    longer = len(counts) - np.bincount(counts).cumsum()[:-1]
+    return [firsts[:strings] + position for position, strings in enumerate(longer.tolist())]
 
 
-def marginals(emissions: NDArray, transitions: NDArray) -> NDArray:
-    """[sequence, position, tag]: the probability of each tag at each position."""
-    backward = _forward(emissions[:, ::-1], transitions.T)[:, ::-1]
-    both = _forward(emissions, transitions) + backward - emissions
-    return np.exp(both - log_partition(emissions, transitions)[:, None, None])
-
-
-def _forward(emissions: NDArray, transitions: NDArray) -> NDArray:
+def _forward(emissions: NDArray, transitions: NDArray, counts: NDArray) -> NDArray:
     """Each log-sum-exp is a matrix product. It is einsum's, as BLAS rounds by the size of the batch."""
-    peak = transitions[:-1, :-1].max(axis=0)
-    odds, alphas = np.exp(transitions[:-1, :-1] - peak), [transitions[-1, :-1] + emissions[:, 0]]
-    for position in range(1, emissions.shape[1]):
-        top = alphas[-1].max(axis=1, keepdims=True)
-        reach = np.einsum("sf,ft->st", np.exp(np.maximum(alphas[-1] - top, _NEGLIGIBLE)), odds)
-        alphas.append(np.log(reach) + top + peak + emissions[:, position])
-    return np.stack(alphas, axis=1)
-
-
-def _log_sum_exp(values: NDArray) -> NDArray:
-    """Over axis 1."""
-    top = values.max(axis=1, keepdims=True)
-    return np.log(np.exp(values - top).sum(axis=1)) + top[:, 0]
+    peak, (first, *rest) = transitions[:-1, :-1].max(axis=0), _steps(counts)
+    odds, alphas = np.exp(transitions[:-1, :-1] - peak), np.empty(emissions.shape)
+    alphas[first] = alpha = transitions[-1, :-1] + emissions[first]
+    for words in rest:
+        top = (alpha := alpha[: len(words)]).max(axis=1, keepdims=True)
+        reach = np.einsum("sf,ft->st", np.exp(np.maximum(alpha - top, _NEGLIGIBLE)), odds)
+        alphas[words] = alpha = np.log(reach) + top + peak + emissions[words]
+    return alphas

@@ -16,7 +16,7 @@ from sortgate.kinds.tag.settings import TaggerParams
 from sortgate.kinds.tag.targets import likeliest_scales, to_tags
 from sortgate.progress import in_chunks
 from sortgate.runtime.tag.inputs import Encoded, encode
-from sortgate.runtime.tag.labels import Labels, split_all
+from sortgate.runtime.tag.labels import Labels, split_all, split_words
 from sortgate.runtime.tag.lexical import FeatureCrf, features, valid, viterbi
 from sortgate.runtime.text import Hashes
 from sortgate.runtime.tokenizer import FrozenTokenizer
@@ -57,7 +57,7 @@ class TaggerSupervision(Supervision[Tagged]):
                     e.ids,
                     word_ids(e),
                     e,
-                    to_tags(rows[i], e.words, labels),
+                    to_tags(rows[i], split_words(e.text), labels),
                     rows[i].split == SYNTHETIC,
                 )
                 for i, e in readable([row.text for row in rows], tokenizer, params.inputs).items()
@@ -95,8 +95,8 @@ class TaggerSupervision(Supervision[Tagged]):
             emissions = self._emissions([example.encoded for example in batch])
             losses += self._losses(emissions, batch, 0.0).tolist()
             for scores, example in zip(emissions.cpu().numpy(), batch, strict=True):
-                path = viterbi(scores[None, : len(example.tags)], transitions)
-                exact.append(path[0].tolist() == example.tags)
+                path = viterbi(scores[: len(example.tags)], transitions, np.array([len(example.tags)]))
+                exact.append(path.tolist() == example.tags)
         return {"accuracy": float(np.mean(exact)), "loss": float(np.mean(losses))}
 
     def select(self, curve: Curve) -> int:

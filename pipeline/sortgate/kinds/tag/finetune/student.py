@@ -14,7 +14,7 @@ from scipy import sparse
 
 from sortgate.progress import progress
 from sortgate.runtime.index import Index
-from sortgate.runtime.tag.lexical import by_length, valid
+from sortgate.runtime.tag.lexical import valid
 from sortgate.runtime.text import Hashes
 
 _LEAST_USES = 3
@@ -47,7 +47,9 @@ def distil(
     found = Index(table).find(hashes).T
 
     def batches() -> Iterator[_Batch]:
-        for strings, words in by_length(counts):
+        for length in np.unique(counts):
+            strings = np.flatnonzero(counts == length)
+            words = counts.cumsum()[strings, None] - length + np.arange(length)
             shown = rng.permutation(words.repeat(repeats[strings], axis=0))
             for part in np.array_split(shown, -(-len(shown) // _BATCH_STRINGS)):
                 rows, columns = np.unique(found[part].ravel(), return_inverse=True)
