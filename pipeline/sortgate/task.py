@@ -1,5 +1,6 @@
 """A task: its validated section of params.yaml, and where its stages read and write."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -104,7 +105,10 @@ def run(main: Callable[[Task], None]) -> None:
             raise SortgateError(f"Name one task of params.yaml: {', '.join(tasks)}.")
         main(tasks[sys.argv[1]])
 
+    gc.freeze()  # The imports' objects, of which torch has a million, need not be walked again.
+    gc.enable()
     run_command(stage)
+    gc.freeze()  # Nor anything at exit.
 
 
 def project_root() -> Path:

@@ -1,8 +1,11 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from bundles import make_rows
+from sortgate.errors import SortgateError
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.classify.decode import Fusion
 from sortgate.runtime.decision import decide
@@ -28,3 +31,24 @@ def test_gate_runs_the_encoder_only_on_unclear_texts_and_decides_as_was_certifie
     assert Gate(replace(opened, calibration=calibration)).predict(documents) == certified
     read = [decision.read.windows for decision in certified if decision.read]
     assert (len(read), sum(read)) == (20, len(windows))
+
+
+def test_lazy_bundle_decides_alike_and_refuses_a_graph_that_changed_before_it_was_needed(bundle, tmp_path):
+    documents, folder = (
+        [row.document for row in make_rows(5, 99)],
+        shutil.copytree(bundle, tmp_path / "bundle"),
+    )
+    eager, lazy, late = (
+        open_bundle(folder),
+        open_bundle(folder, lazily=True),
+        open_bundle(folder, lazily=True),
+    )
+    assert lazy.model.assess(lazy.model.score(documents), None) == eager.model.assess(
+        eager.model.score(documents), None
+    )
+
+    (folder / "model.onnx").write_bytes(b"another")
+    lexical = replace(late.calibration, heads=dict.fromkeys(late.model.heads, Fusion(lexical=1)))
+    assert len(late.model.score(documents, lexical)) == len(documents)
+    with pytest.raises(SortgateError, match="changed since the bundle was opened"):
+        late.model.score(documents)

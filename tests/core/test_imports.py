@@ -59,7 +59,7 @@ def test_the_block_stops_a_module_that_needs_torch(run_without_heavy_packages):
 
 def test_a_core_test_cannot_reach_onnxruntime_through_a_late_import(tmp_path):
     with pytest.raises(pytest.fail.Exception, match="imports onnxruntime"):
-        Graph(tmp_path / "model.onnx")
+        Graph(tmp_path / "model.onnx").loaded()
 
 
 @pytest.mark.parametrize(("given", "expected"), [(None, "1"), ("0", "0")])

@@ -1,6 +1,5 @@
 from itertools import pairwise, product
 
-import numpy as np
 import pytest
 import torch
 

@@ -1,5 +1,6 @@
 """The `sortgate` command. Each module imports its heavy libraries only once its command runs."""
 
+import gc
 from collections.abc import Callable
 from typing import Annotated
 
@@ -78,4 +79,5 @@ def _options(
 
 
 def main() -> None:
+    gc.freeze()  # The modules live until the end, so the collector need not walk them again, or at exit.
     run_command(app)

@@ -4,7 +4,7 @@ import os
 import select
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -150,10 +150,16 @@ class Prediction:
         self.feed.report_failures()
 
     def _with_progress(self) -> Iterator[list[Decision]]:
-        with progress(None, "deciding", " inputs", self.feed.count()) as bar:
+        """The bar comes with the second chunk, as most runs have only one."""
+        done, bar = 0, None
+        with ExitStack() as stack:
             for decisions in self._decisions():
+                if done and bar is None:
+                    bar = stack.enter_context(progress(None, "deciding", " inputs", self.feed.count(), done))
                 yield decisions
-                bar.update(len(decisions))
+                done += len(decisions)
+                if bar is not None:
+                    bar.update(len(decisions))
 
     def _decisions(self) -> Iterator[list[Decision]]:
         for records in chunks(self.feed, self.feed.would_wait):

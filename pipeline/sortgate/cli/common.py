@@ -32,12 +32,12 @@ def column_option(help: str) -> Any:
     return typer.Option(help=help, metavar="NAME", rich_help_panel="Columns (by default, as in training)")
 
 
-def open_gate(location: str) -> tuple[Gate, Path]:
+def open_gate(location: str, *, lazily: bool = False) -> tuple[Gate, Path]:
     """With its folder. A bundle that does not open gives a gate that escalates everything, and says why."""
     folder = Path(location)
     try:
         folder = local_bundle(location)
-        return Gate(open_bundle(folder)), folder
+        return Gate(open_bundle(folder, lazily=lazily)), folder
     except SortgateError as error:
         say(f"error: {error} Until then, every input escalates.")
         return Gate(None, str(error)), folder

@@ -109,7 +109,7 @@ def _predict_here(
     from sortgate.cli.batch import InputFeed, Prediction, check_output
     from sortgate.inputs.reader import bundle_columns
 
-    gate, bundle = open_gate(location)
+    gate, bundle = open_gate(location, lazily=True)
     columns = bundle_columns(bundle, given, encoding=encoding)
     feed = InputFeed(paths, columns, stdin_format.value if stdin_format else None, read_form(bundle))
     check_output(output, feed, bundle, gate.error)

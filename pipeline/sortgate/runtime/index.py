@@ -14,11 +14,10 @@ class Index:
     def __init__(self, table: Hashes) -> None:
         self.missing = len(table)
         """The position given to a hash that is not in the table."""
-        bits = max(len(table).bit_length(), 1)
+        bits = max((len(table) - 1).bit_length(), 1)
         self._shift = np.uint64(64 - bits)
         self._table = np.append(table, np.iinfo(np.uint64).max)
-        counts = np.bincount(self._buckets(table), minlength=2**bits)
-        self._firsts = (counts.cumsum() - counts).astype(np.int32)
+        self._firsts = np.bincount(self._buckets(table) + 1, minlength=2**bits).cumsum(dtype=np.int32)
 
     def find(self, hashes: Hashes) -> NDArray[np.intp]:
         wanted = hashes.ravel()

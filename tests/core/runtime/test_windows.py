@@ -6,11 +6,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from sortgate.runtime.classify.inputs import Windower, window_starts
+from sortgate.runtime.classify.inputs import Windower, normalised_start, window_starts
 from sortgate.runtime.classify.lexical import LexicalModel
 from sortgate.runtime.decision import Reading
 from sortgate.runtime.records import Document
-from sortgate.runtime.text import hash_ngrams, hash_strings
+from sortgate.runtime.text import hash_ngrams, hash_strings, normalise
 from sortgate.runtime.tokenizer import FrozenTokenizer
 
 CLS, SEP, UNK = 20_000, 20_001, 20_002
@@ -136,3 +136,15 @@ def test_model_trained_without_titles_is_given_none(tokenizer):
 def test_special_token_in_a_text_is_only_text(tokenizer):
     [ids] = cut(tokenizer, Document("1 [SEP] 2")).ids
     assert SEP not in ids[:-1]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.text("ab \n\u200bﬁ", max_size=80), st.integers(1, 30))
+def test_start_of_a_text_is_the_start_of_its_normal_form(text, characters):
+    assert normalised_start(text, characters) == normalise(text)[:characters].rstrip()
+    assert normalised_start(text, None) == normalise(text)
+
+
+def test_nothing_past_read_characters_is_read(tokenizer):
+    windows = cut(tokenizer, Document(numbers(1000)), read_characters=10)
+    assert (windows.ids, windows.read) == ([[CLS, 0, 1, 2, 3, 4, SEP]], Reading(1, 5, 5))

@@ -67,12 +67,12 @@ def _with_cascade(
 ) -> TaggerCalibration:
     scores = [item for _, item in scored]
     alone, both = (assess(scores, labels, side) for side in (replace(fused, cascade_confidence=0), fused))
-    right = (
+    cheap, full = (
         np.array([p.spans == row.spans for (row, _), p in zip(scored, side, strict=True)])
         for side in (alone, both)
     )
     confidence = np.array([parse.confidence for parse in alone])
-    return replace(fused, cascade_confidence=cascade_cut_off(confidence, *right, least))
+    return replace(fused, cascade_confidence=cascade_cut_off(confidence, cheap, full, least))
 
 
 def _temperature(scored: Scored, labels: Labels, weights: TaggerCalibration) -> float:

@@ -5,6 +5,7 @@ So each stage depends on a committed digest of its installed code, and an upgrad
 stages whose code changed.
 """
 
+import gc
 import hashlib
 import io
 import runpy
@@ -143,4 +144,5 @@ def run_stage(name: str, task: str) -> None:
             "Run `sortgate upgrade` to adopt it, or install the version that made this workspace."
         )
     sys.argv = [name, task]
+    gc.disable()  # As stages/__init__.py does.
     runpy.run_path(str(script(name)), run_name="__main__")

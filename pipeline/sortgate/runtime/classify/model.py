@@ -87,7 +87,9 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
         for document, joined, pairs, runs in zip(documents, *self._lexical.read(documents), strict=True):
             logits = by_head(joined, self.heads)
             types = logits[TYPE_HEAD]
-            leads = self._lexical.passage_leads(document, len(types), types.argmax()) if passages else None
+            leads = (
+                self._lexical.passage_leads(document, len(types), int(types.argmax())) if passages else None
+            )
             yield ClassifierScores(
                 {}, logits, float(pairs), None, len(document.text), leads, known_runs=float(runs)
             )

@@ -110,8 +110,8 @@ class TaggerSupervision(Supervision[Tagged]):
             return Conclusion(curve)
         real = [example.encoded for example in self._real][:_MAX_STUDENT_TEXTS]
         held_out, truth = [e.encoded for e in self._validation], [e.tags for e in self._validation]
-        checked, _, *scores = self._read(held_out)
-        scales = likeliest_scales(*scores, truth).astype(np.float32)
+        checked, _, emissions, transitions = self._read(held_out)
+        scales = likeliest_scales(emissions, transitions, truth).astype(np.float32)
 
         hashes, counts, *scores = self._read(real + self._others)
         emissions, transitions = (np.tensordot(scales, both, 1) for both in scores)
@@ -144,7 +144,7 @@ class TaggerSupervision(Supervision[Tagged]):
         emissions = np.stack([np.concatenate([neural[i] for i in sorted(neural)]), lexical.emissions(hashes)])
         return hashes, words.counts, emissions, np.stack([transitions, lexical.transitions])
 
-    def _emissions(self, batch: Sequence[Encoded], ids: list[list[int]] | None = None) -> torch.Tensor:
+    def _emissions(self, batch: Sequence[Encoded], ids: Sequence[Sequence[int]] = ()) -> torch.Tensor:
         """[string, word, tag]. `ids` stand in for the strings' own, where words were dropped."""
         device, ids = self.network.encoder.device, ids or [example.ids for example in batch]
         shape_ids = pad([example.shape_ids for example in batch], device=device)

@@ -53,7 +53,7 @@ def distil(
             shown = rng.permutation(words.repeat(repeats[strings], axis=0))
             for part in np.array_split(shown, -(-len(shown) // _BATCH_STRINGS)):
                 rows, columns = np.unique(found[part].ravel(), return_inverse=True)
-                ends = np.arange(0, len(columns) + 1, len(hashes), np.int32)
+                ends = np.arange(0, len(columns) + 1, len(hashes), dtype=np.int32)
                 features = sparse.csr_array(
                     (np.ones(len(columns), np.float32), columns.astype(np.int32), ends)
                 )
