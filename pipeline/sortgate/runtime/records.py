@@ -26,7 +26,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Reading:
-    """How much of a document the encoder read. The lexical model reads all of it."""
+    """How much of a document the encoder read."""
 
     windows: int
     tokens: int
