@@ -64,8 +64,9 @@ def cascade_cut_off(confidence: NDArray, cheap: NDArray, full: NDArray, least: f
 
     `cheap` and `full` say which rows each is right on.
     """
-    order = np.argsort(-confidence, kind="stable")
-    order = order[confidence[order] >= least]
-    lost = np.append(0, np.cumsum(full[order].astype(int) - cheap[order]))
-    kept = np.flatnonzero(lost <= max(_CASCADE_LOSS * len(confidence), 1))[-1]
-    return least if kept == len(order) else float(confidence[order[kept]]) + _CLEARANCE
+    sure = confidence >= least
+    values, places = np.unique(confidence[sure], return_inverse=True)
+    lost = np.bincount(places, full[sure].astype(int) - cheap[sure], len(values))[::-1].cumsum()[::-1]
+    too_many = np.append(lost, 0) > max(_CASCADE_LOSS * len(confidence), 1)
+    lowest = int(too_many.argmin())
+    return float(values[lowest - 1]) + _CLEARANCE if lowest else least

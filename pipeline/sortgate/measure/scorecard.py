@@ -55,7 +55,12 @@ def evaluate(
     rows: Sequence[Row], bundle: Bundle[S, C], baseline: Bundle[S, C], scores: Sequence[S | str] | None = None
 ) -> Evaluation[S, C]:
     """`baseline` is the same model under the calibration and thresholds that leave its encoder out."""
-    everything, sampled = Side(bundle, rows, scores), [row for row in rows if row.sampled]
+    sampled, others = [row for row in rows if row.sampled], [row for row in rows if not row.sampled]
+    if scores is None:  # The others are only decided, so they need no more than serving would score.
+        full = iter(score_rows(bundle.model, sampled))
+        served = iter(score_rows(bundle.model, others, bundle.calibration))
+        scores = [next(full if row.sampled else served) for row in rows]
+    everything = Side(bundle, rows, scores)
     scores = [item for row, item in zip(rows, everything.scores, strict=True) if row.sampled]
     return Evaluation(Side(bundle, sampled, scores), Side(baseline, sampled, scores), everything)
 

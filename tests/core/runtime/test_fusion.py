@@ -7,7 +7,7 @@ import pytest
 from sortgate.data.rows import Row
 from sortgate.kinds.classify import calibrate
 from sortgate.kinds.classify.settings import ClassifierCalibrateSettings
-from sortgate.runtime.classify.decode import ClassifierScores, assess, needs_encoder
+from sortgate.runtime.classify.decode import ClassifierScores, assess, choose_subclass, needs_encoder
 from sortgate.runtime.records import Reading
 
 HEADS = {"type": {"mail": 9, "deed": 9}, "subclass.mail": {"a": 9, "b": 9}, "subclass.deed": {"a": 9, "b": 9}}
@@ -52,7 +52,9 @@ def test_cascade_spares_the_encoder_and_loses_at_most_one_answer(least):
     spared = lost = 0
     for row, scores in zip(*validation(), strict=True):
         fast, slow = (assess(scores, HEADS, replace(c, prior_shift=0)) for c in (cascade, always))
-        lost += (slow.guess.sublabel == row.sublabel) - (fast.guess.sublabel == row.sublabel)
+        for sign, calibration in ((1, always), (-1, cascade)):
+            answer, _ = choose_subclass(scores, "subclass.mail", HEADS, replace(calibration, prior_shift=0))
+            lost += sign * ((row.label, row.sublabel) == ("mail", answer))
         assert (slow.read is not None) == (slow.guess.label == "mail")
         spared += fast.read != slow.read
     assert 0 < spared < 200

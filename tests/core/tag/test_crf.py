@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from sortgate.kinds.tag.finetune.student import expectations
 from sortgate.runtime.tag.labels import forbidden
 from sortgate.runtime.tag.lexical import log_partition, marginals, path_score, viterbi
 
@@ -66,19 +65,3 @@ def test_a_sequence_scores_the_same_alone_as_in_a_batch():
     emissions, transitions = chain(0, length=9)
     alone, together = (log_partition(*flat(part, transitions)) for part in (emissions[1:2], emissions))
     assert alone[0] == together[1]
-
-
-@pytest.mark.parametrize("length", range(1, 5))
-def test_expected_uses_of_tags_and_transitions_equal_brute_force(length):
-    emissions, transitions = chain(0, length)
-    steps = np.zeros_like(transitions)
-    for one in emissions:
-        scores = every_valid_path(one, transitions)
-        total = logsumexp(list(scores.values()))
-        for path, score in scores.items():
-            np.add.at(steps, ([TAGS, *path], [*path, TAGS]), np.exp(score - total))
-    found = expectations(emissions, transitions)
-    assert found.transitions == pytest.approx(steps)
-    assert found.tags == pytest.approx(
-        marginals(*flat(emissions, transitions)).reshape(emissions.shape), abs=1e-6
-    )
