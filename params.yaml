@@ -57,10 +57,10 @@ tasks:
       pin:
         hub: sentence-transformers/all-MiniLM-L6-v2
         revision: 1110a243fdf4706b3f48f1d95db1a4f5529b4d41
-      layers: 4
+      layers: 3
     tokenizer: {}
     inputs:
-      window_tokens: 160
+      window_tokens: 128
       max_windows: 1
       excerpts: true # The clause that decides a licence's type can be anywhere in it.
     baseline:
@@ -70,7 +70,7 @@ tasks:
     finetune:
       epochs: 2
       batch_size: 16
-      learning_rate: 0.0002
+      learning_rate: 0.0003
       head_learning_rate: 0.001
       freeze_embeddings: true
       rows_per_group: 1

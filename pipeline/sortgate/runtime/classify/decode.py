@@ -97,6 +97,8 @@ def needs_encoder(scores: ClassifierScores, heads: Heads, calibration: Classifie
     """Whether `assess` reads the encoder's logits. This reads only the lexical model's."""
     if (fusion := _fusion(scores, TYPE_HEAD, heads, calibration)).encoder:
         return True
+    if len(heads) == 1:
+        return False
     head = subclass_head(list(heads[TYPE_HEAD])[softmax(_fuse(scores, TYPE_HEAD, heads, fusion)[0]).argmax()])
     return head in heads and bool(_fusion(scores, head, heads, calibration).encoder)
 
@@ -114,7 +116,9 @@ def _fuse(scores: ClassifierScores, head: str, heads: Heads, fusion: Fusion) -> 
         fused = fused + fusion.encoder * scores.encoder[head].astype(float)
     if fusion.neighbours:
         fused = fused + fusion.neighbours * scores.neighbours[head]
-    return (fused + fusion.prior * log_prior(heads[head])) / fusion.temperature
+    if fusion.prior:
+        fused = fused + fusion.prior * log_prior(heads[head])
+    return fused / fusion.temperature
 
 
 def softmax(logits: NDArray) -> NDArray:
@@ -139,12 +143,14 @@ def _passages_disagree(scores: ClassifierScores, choice: int, calibration: Class
 
 
 def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibration) -> Assessment:
-    votes = window_logits(scores, TYPE_HEAD, heads, calibration)
+    fusion = _fusion(scores, TYPE_HEAD, heads, calibration)
+    votes = _fuse(scores, TYPE_HEAD, heads, fusion)
     probabilities = softmax(votes.mean(axis=0))
     choice = int(probabilities.argmax())
     label, confidence = list(heads[TYPE_HEAD])[choice], float(probabilities[choice])
     catch_all = {name.casefold() for name in (UNKNOWN, *calibration.catch_all)}
-    encoded = needs_encoder(scores, heads, calibration)
+    head = subclass_head(label)
+    encoded = bool(fusion.encoder or (head in heads and _fusion(scores, head, heads, calibration).encoder))
     signs = [
         (scores.familiarity, calibration.min_familiarity),
         (scores.known_pairs, calibration.min_known_pairs),
@@ -156,14 +162,15 @@ def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibr
         "out_of_distribution": any(
             sign < least for sign, least in signs if sign is not None and least is not None
         ),
-        "windows_disagree": np.mean(votes.argmax(axis=1) == choice) < calibration.min_agreement,
+        "windows_disagree": votes.argmax(axis=1).tolist().count(choice) / len(votes)
+        < calibration.min_agreement,
         "passages_disagree": _passages_disagree(scores, choice, calibration),
-        "thin_margin": confidence - np.delete(probabilities, choice).max() < calibration.min_margin,
+        "thin_margin": confidence - np.sort(probabilities)[-2] < calibration.min_margin,
         "catch_all": label.casefold() in catch_all,
     }
 
     guess, sublabel_guards = Guess(label), {}
-    if (head := subclass_head(label)) in heads:
+    if head in heads:
         sublabel, probability = choose_subclass(scores, head, heads, calibration)
         guess = Guess(label, sublabel, confidence * probability)  # That type and subclass are both right.
         sublabel_guards = {
