@@ -1,13 +1,15 @@
 """An encoder that also sees each word's shape, a score per token and tag, and the trainable half of a CRF."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from sortgate.runtime.tag.inputs import SHAPE_IDS
+from sortgate.runtime.tag.inputs import SHAPE_IDS, Encoded
 from sortgate.runtime.tag.labels import Labels, forbidden, tag_count
-from sortgate.training.encoder import Network
+from sortgate.training.encoder import Network, attention_mask, pad
 
 _FORBIDDEN = -1e4  # Not -inf, whose gradient is NaN.
 _NEGLIGIBLE = -70.0  # Below the best tag's score. Its exponential is still a normal fp32 number.
@@ -95,6 +97,14 @@ class Tagger(Network):
         embedded = self.encoder.get_input_embeddings()(input_ids) + self.top.shapes(shape_ids)
         hidden = self.encoder(inputs_embeds=embedded, attention_mask=attention).last_hidden_state
         return self.top.emit(hidden).float(), self.top.crf.transitions.expand(input_ids.shape[0], -1, -1)
+
+    def word_scores(self, batch: Sequence[Encoded], ids: Sequence[Sequence[int]] = ()) -> torch.Tensor:
+        """[string, word, tag]. `ids` stand in for the strings' own, where words were dropped."""
+        device, ids = self.encoder.device, ids or [string.ids for string in batch]
+        shape_ids = pad([string.shape_ids for string in batch], device=device)
+        emissions, _ = self(pad(ids, device=device), shape_ids, attention_mask(ids, device))
+        firsts = pad([string.firsts for string in batch], device=device)
+        return emissions.take_along_dim(firsts[..., None], dim=1)
 
 
 build = Tagger

@@ -1,8 +1,8 @@
 """Train a tagger on real rows, and on synthetic ones if there are any. Real validation rows judge it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sortgate.data.rows import SYNTHETIC, Row
 from sortgate.kinds.tag.corpus import readable, word_ids
-from sortgate.kinds.tag.finetune.student import distil
+from sortgate.kinds.tag.finetune.teaching import Teacher
 from sortgate.kinds.tag.network import Tagger
 from sortgate.kinds.tag.settings import TaggerParams
 from sortgate.kinds.tag.targets import likeliest_scales, to_tags
@@ -25,9 +25,6 @@ from sortgate.training.encoder import attention_mask, pad
 from sortgate.training.finetune import Conclusion, Supervision
 from sortgate.training.loop import Curve
 from sortgate.training.objectives.masking import Tokens
-
-_MAX_STUDENT_TEXTS = 50_000
-_REAL_SHARE = 0.1  # Real rows are repeated until they are this much of the other texts.
 
 
 @dataclass(frozen=True)
@@ -73,9 +70,10 @@ class TaggerSupervision(Supervision[Tagged]):
         self._real = [example for example in examples if not example.synthetic]
         synthetic = [example for example in examples if example.synthetic]
         self._synthetic, self._lexical = cycle(synthetic), lexical
-        texts = list(islice(unlabelled, _MAX_STUDENT_TEXTS if settings.distil else 0))
-        others = [e for e in encode(texts, tokenizer, params.inputs.max_tokens) if isinstance(e, Encoded)]
-        self._others = [*others, *(example.encoded for example in synthetic)][:_MAX_STUDENT_TEXTS]
+        self._others = chain(
+            _encoded(unlabelled, tokenizer, params.inputs.max_tokens),
+            (example.encoded for example in synthetic),
+        )
         self._per_epoch = (
             len(synthetic) if settings.synthetic_per_epoch is None else settings.synthetic_per_epoch
         )
@@ -84,7 +82,7 @@ class TaggerSupervision(Supervision[Tagged]):
         return [*self._real * self._settings.real_repeats, *islice(self._synthetic, self._per_epoch)]
 
     def loss(self, batch: Sequence[Tagged]) -> torch.Tensor:
-        emissions = self._emissions([e.encoded for e in batch], [e.ids for e in batch])
+        emissions = self.network.word_scores([e.encoded for e in batch], [e.ids for e in batch])
         return self._losses(emissions, batch, self._settings.label_smoothing).mean()
 
     def validate(self) -> dict[str, float]:
@@ -92,7 +90,7 @@ class TaggerSupervision(Supervision[Tagged]):
         transitions = crf.transitions.masked_fill(crf.forbidden, -torch.inf).cpu().numpy()
         exact, losses = [], []
         for batch in (self._validation[i : i + size] for i in range(0, len(self._validation), size)):
-            emissions = self._emissions([example.encoded for example in batch])
+            emissions = self.network.word_scores([example.encoded for example in batch])
             losses += self._losses(emissions, batch, 0.0).tolist()
             for scores, example in zip(emissions.cpu().numpy(), batch, strict=True):
                 path = viterbi(scores[: len(example.tags)], transitions, np.array([len(example.tags)]))
@@ -108,54 +106,25 @@ class TaggerSupervision(Supervision[Tagged]):
     def conclude(self, curve: Curve) -> Conclusion:
         if not self._settings.distil:
             return Conclusion(curve)
-        real = [example.encoded for example in self._real][:_MAX_STUDENT_TEXTS]
-        held_out, truth = [e.encoded for e in self._validation], [e.tags for e in self._validation]
-        checked, _, emissions, transitions = self._read(held_out)
-        scales = likeliest_scales(emissions, transitions, truth).astype(np.float32)
-
-        hashes, counts, *scores = self._read(real + self._others)
-        emissions, transitions = (np.tensordot(scales, both, 1) for both in scores)
-        repeats = np.ones(len(counts), int)
-        repeats[: len(real)] = max(round(_REAL_SHARE * len(self._others) / len(real)), 1)
-        student = distil(hashes, counts, emissions, valid(transitions), repeats)
-
-        [scale] = likeliest_scales(
-            FeatureCrf(student).emissions(checked)[None], student["transitions"][None], truth
+        student = Teacher(self.network, self._lexical, self._settings).teach(
+            (example.encoded for example in self._real),
+            self._others,
+            [example.encoded for example in self._validation],
+            [example.tags for example in self._validation],
         )
-        arrays = {
-            "student_table": student["table"],
-            "student_weights": (scale * student["weights"]).astype(np.float16),
-            "student_transitions": scale * student["transitions"],
-        }
-        return Conclusion(curve, {"student": arrays})
-
-    def _read(self, strings: Sequence[Encoded]) -> tuple[Hashes, NDArray, NDArray, NDArray]:
-        """Their features and numbers of words; then the emissions and transitions of both models."""
-        neural: dict[int, NDArray] = {}
-        order = sorted(range(len(strings)), key=lambda i: len(strings[i].ids))
-        self.network.to(devices.accelerator().device).eval()
-        with torch.no_grad(), devices.autocast(self._settings):
-            for places in in_chunks(order, "teaching"):
-                scores = self._emissions([strings[i] for i in places]).cpu().numpy()
-                neural |= {i: own[: len(strings[i].firsts)] for i, own in zip(places, scores, strict=True)}
-        transitions = self.network.cpu().top.crf.transitions.detach().numpy()
-        words, lexical = split_all([string.text for string in strings]), FeatureCrf(self._lexical)
-        hashes = features(words)
-        emissions = np.stack([np.concatenate([neural[i] for i in sorted(neural)]), lexical.emissions(hashes)])
-        return hashes, words.counts, emissions, np.stack([transitions, lexical.transitions])
-
-    def _emissions(self, batch: Sequence[Encoded], ids: Sequence[Sequence[int]] = ()) -> torch.Tensor:
-        """[string, word, tag]. `ids` stand in for the strings' own, where words were dropped."""
-        device, ids = self.network.encoder.device, ids or [example.ids for example in batch]
-        shape_ids = pad([example.shape_ids for example in batch], device=device)
-        emissions, _ = self.network(pad(ids, device=device), shape_ids, attention_mask(ids, device))
-        firsts = pad([example.firsts for example in batch], device=device)
-        return emissions.take_along_dim(firsts[..., None], dim=1)
+        return Conclusion(curve, {"student": student})
 
     def _losses(self, emissions: torch.Tensor, batch: Sequence[Tagged], smoothing: float) -> torch.Tensor:
         tags = pad([example.tags for example in batch], device=emissions.device)
         lengths = torch.tensor([len(example.tags) for example in batch], device=emissions.device)
         return self.network.top.crf.loss(emissions, tags, lengths, smoothing)
+
+
+def _encoded(texts: Iterable[str], tokenizer: FrozenTokenizer, max_tokens: int) -> Iterator[Encoded]:
+    """Those that can be read, a few at a time."""
+    texts = iter(texts)
+    while some := list(islice(texts, 1024)):
+        yield from (item for item in encode(some, tokenizer, max_tokens) if isinstance(item, Encoded))
 
 
 supervise = TaggerSupervision
