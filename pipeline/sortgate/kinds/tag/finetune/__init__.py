@@ -13,15 +13,12 @@ from sortgate.kinds.tag.corpus import readable, word_ids
 from sortgate.kinds.tag.finetune.teaching import Teacher
 from sortgate.kinds.tag.network import Tagger
 from sortgate.kinds.tag.settings import TaggerParams
-from sortgate.kinds.tag.targets import likeliest_scales, to_tags
-from sortgate.progress import in_chunks
+from sortgate.kinds.tag.targets import to_tags
 from sortgate.runtime.tag.inputs import Encoded, encode
-from sortgate.runtime.tag.labels import Labels, split_all, split_words
-from sortgate.runtime.tag.lexical import FeatureCrf, features, valid, viterbi
-from sortgate.runtime.text import Hashes
+from sortgate.runtime.tag.labels import Labels, split_words
+from sortgate.runtime.tag.lexical import viterbi
 from sortgate.runtime.tokenizer import FrozenTokenizer
-from sortgate.training import devices
-from sortgate.training.encoder import attention_mask, pad
+from sortgate.training.encoder import pad
 from sortgate.training.finetune import Conclusion, Supervision
 from sortgate.training.loop import Curve
 from sortgate.training.objectives.masking import Tokens
