@@ -144,7 +144,7 @@ tasks:
       try_int8: true
     calibrate:
       ood_percentile: 1
-      cascade_confidence: 0.7
+      cascade_confidence: 0.9 # Lower is faster, but lets in confident mistakes, which cost certified coverage.
     sweep:
       risk_budget: 0.07
       ceiling_ratio: 1.5

@@ -1,28 +1,36 @@
 """Addresses, beside `usaddress`. It has one thread, so sortgate gets one.
 
-They are the held-out rows: on its own training rows, the tagger would need its encoder less.
+Neither set was trained on. The labelled rows were collected because parsers found them hard, so the tagger
+often needs its encoder. The OpenAddresses points are everyday addresses, as their source spells them.
 """
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import usaddress
 
 import sortgate
 from benchmarks.peers.timing import Line, in_turn, one_thread
 from sortgate.data.rows import HELD_OUT, read_split
-from sortgate.task import Paths
+from sortgate.examples.addresses import AddressOptions
+from sortgate.examples.addresses.archives import read_points
+from sortgate.examples.addresses.resolver import split_points
+from sortgate.task import load_tasks
+
+
+def peer(texts: list[str]) -> list:
+    return [usaddress.parse(text) for text in texts]
 
 
 def measure() -> Iterator[Line]:
     one_thread()
-    paths = Paths("addresses")
-    texts = [row.text for split in HELD_OUT for row in read_split(paths.dataset, split, all_rows=True)]
-    gate = sortgate.load(paths.bundle)
-    ours, theirs = in_turn(
-        lambda: gate.predict(texts),
-        lambda: list(map(usaddress.parse, texts)),
-        rounds=31,
-        clock=time.process_time,
-    )
-    yield Line("addresses a CPU second", len(texts) / ours, len(texts) / theirs)
+    task = load_tasks()["addresses"]
+    gate, options = sortgate.load(task.paths.bundle), AddressOptions(**task.params.dataset.options)
+    _, points = split_points(read_points(task.sources["points"]), options.resolver_share, options.seed)
+    rows = [row for split in HELD_OUT for row in read_split(task.paths.dataset, split, all_rows=True)]
+    for name, items in (("labelled", rows), ("everyday", points)):
+        texts = [item.text for item in items]
+        works = partial(gate.predict, texts), partial(peer, texts)
+        ours, theirs = in_turn(*works, rounds=31, clock=time.process_time)
+        yield Line(f"{name} addresses a CPU second", len(texts) / ours, len(texts) / theirs)

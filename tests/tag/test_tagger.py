@@ -102,7 +102,7 @@ def test_student_that_validation_shows_to_be_wrong_never_answers(tagger):
         calibrate.fit(tagger.model, tagger.test, own, TaggerCalibrateSettings())["model"]
         for own in (scores, fooled)
     )
-    assert sound.cascade_confidence == 0.8
+    assert sound.cascade_confidence == 0.9
     assert spoilt.cascade_confidence > 0.99
 
 

@@ -38,7 +38,7 @@ class TaggerFinetuneSettings(FinetuneSettings):
 class TaggerCalibrateSettings(CalibrateSettings):
     fuse: bool = True
     """Add the feature CRF's scores to the encoder's, with weights fitted on validation."""
-    cascade_confidence: Share | None = 0.8
+    cascade_confidence: Share | None = 0.9
     """From here up, the distilled CRF answers alone. Validation may raise it. Null turns the cascade off."""
     ood_percentile: Annotated[float, Field(ge=0, lt=100)] = 1
     """A text that is less familiar than this percentile of validation escalates. 0 turns the guard off."""
