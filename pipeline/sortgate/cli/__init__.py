@@ -79,5 +79,8 @@ def _options(
 
 
 def main() -> None:
-    gc.freeze()  # The modules live until the end, so the collector need not walk them again, or at exit.
-    run_command(app)
+    gc.freeze()  # The modules live until the end, so the collector need not walk them again.
+    try:
+        run_command(app)
+    finally:
+        gc.freeze()  # Nor anything at exit, which would take a tenth of a short run.

@@ -40,7 +40,9 @@ class Gate:
 
     def predict(self, texts: Iterable[str | Document]) -> list[Decision]:
         """One decision per text, in order. A text without an id is given its position, from "0"."""
-        return [decision for chunk in chunks(as_documents(texts)) for decision in self._decide(chunk)]
+        # Nobody waits for a first chunk here, and a large one fills the encoder's batches better.
+        parts = chunks(as_documents(texts), rows=4 * _CHUNK_ROWS)
+        return [decision for chunk in parts for decision in self._decide(chunk)]
 
     def predict_arrow(
         self,
@@ -114,13 +116,15 @@ def _unpickle(files: Files) -> Gate:
         return gate
 
 
-def chunks(items: Iterable[T], cut_now: Callable[[], bool] = lambda: False) -> Iterator[list[T]]:
+def chunks(
+    items: Iterable[T], cut_now: Callable[[], bool] = lambda: False, rows: int = _CHUNK_ROWS
+) -> Iterator[list[T]]:
     """Bounded in characters as well as rows, since tokens take far more memory than their text."""
     chunk, characters = [], 0
     for item in items:
         chunk.append(item)
         characters += len(item.text) + len(item.title)
-        if len(chunk) == _CHUNK_ROWS or characters >= _CHUNK_CHARS or cut_now():
+        if len(chunk) == rows or characters >= _CHUNK_CHARS or cut_now():
             yield chunk
             chunk, characters = [], 0
     if chunk:
