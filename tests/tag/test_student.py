@@ -22,7 +22,7 @@ def test_expected_uses_are_the_slopes_of_the_log_partition(length):
         assert (found.transitions * step).sum() == pytest.approx(rise.sum() / 1e-6, abs=1e-4)
 
 
-def test_student_learns_the_teachers_doubts_as_well_as_its_answers():
+def test_student_learns_the_taggers_doubts_as_well_as_its_answers():
     texts = ["sure 1", "maybe 1"] * 20
     words, emissions = split_all(texts), np.zeros((80, TAGS))
     emissions[0::4, 1], emissions[2::4, [1, 3]], emissions[1::2, 0] = 9, 9, 9

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sortgate.data.rows import SYNTHETIC, Row
 from sortgate.kinds.tag.corpus import readable, word_ids
-from sortgate.kinds.tag.finetune.teaching import Teacher
+from sortgate.kinds.tag.finetune.teaching import FusedTagger
 from sortgate.kinds.tag.network import Tagger
 from sortgate.kinds.tag.settings import TaggerParams
 from sortgate.kinds.tag.targets import to_tags
@@ -103,7 +103,7 @@ class TaggerSupervision(Supervision[Tagged]):
     def conclude(self, curve: Curve) -> Conclusion:
         if not self._settings.distil:
             return Conclusion(curve)
-        student = Teacher(self.network, self._lexical, self._settings).teach(
+        student = FusedTagger(self.network, self._lexical, self._settings).teach(
             (example.encoded for example in self._real),
             self._others,
             [example.encoded for example in self._validation],

@@ -1,8 +1,8 @@
 """Distil the fused tagger into a feature CRF, which then answers the strings that it is sure of.
 
-The student learns the teacher's probabilities of all parses, and no labels. So it can learn from any text,
-and is in doubt where the teacher is. A CRF's gradient is how often it expects to use each weight, less how
-often the teacher does.
+The student learns the tagger's probabilities of all parses, and no labels. So it can learn from any text,
+and is in doubt where the tagger is. A CRF's gradient is how often it expects to use each weight, less how
+often the tagger does.
 """
 
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ class _Batch(NamedTuple):
 def distil(
     hashes: Hashes, counts: NDArray, emissions: NDArray, transitions: NDArray, repeats: NDArray
 ) -> dict[str, NDArray]:
-    """Takes the strings' features and numbers of words, the teacher's scores, and how often to show each."""
+    """Takes the strings' features and numbers of words, the tagger's scores, and how often to show each."""
     table, uses = np.unique(hashes, return_counts=True)
     table, rng = table[uses >= _LEAST_USES], np.random.default_rng(0)
     found = Index(table).find(hashes).T

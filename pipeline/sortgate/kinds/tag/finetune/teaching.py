@@ -1,4 +1,4 @@
-"""The fused tagger as a teacher: the strings that it reads for the student, and its scores on them."""
+"""What the student learns from: the strings that the fused tagger reads for it, and its scores on them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -17,11 +17,11 @@ from sortgate.runtime.text import Hashes
 from sortgate.training import devices
 from sortgate.training.settings import LoopSettings
 
-_MAX_WORDS = 500_000  # Of real rows, and again of other text. The teacher's scores are held in memory.
+_MAX_WORDS = 500_000  # Of real rows, and again of other text. Their scores are held in memory.
 _REAL_SHARE = 0.1  # Real rows are repeated until they are this much of the other strings.
 
 
-class Teacher:
+class FusedTagger:
     def __init__(self, network: Tagger, lexical: Mapping[str, NDArray], settings: LoopSettings) -> None:
         self._network, self._lexical, self._settings = network, FeatureCrf(lexical), settings
 
@@ -32,7 +32,7 @@ class Teacher:
         validation: Sequence[Encoded],
         truth: Sequence[Sequence[int]],
     ) -> dict[str, NDArray]:
-        """The student's arrays. Validation weighs the teacher's two models, and then scales the student."""
+        """The student's arrays. Validation weighs the two fused models, and then scales the student."""
         checked, _, emissions, transitions = self._read(validation)
         scales = likeliest_scales(emissions, transitions, truth).astype(np.float32)
 
