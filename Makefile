@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 # The tests that need no extra.
 BASE_TESTS = tests/test_base.py tests/test_released.py::test_bundle_of_a_release_gives_the_decisions_that_it_gave \
-	$(addprefix tests/core/,inputs/test_conll.py inputs/test_reader.py runtime/test_decision.py \
+	$(addprefix tests/,inputs/test_conll.py inputs/test_reader.py runtime/test_decision.py \
 	runtime/test_text.py runtime/test_windows.py)
 
 .PHONY: repro check test lowest lint install docs bench

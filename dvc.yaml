@@ -14,7 +14,7 @@ stages:
       deps:
         - stages/sources.py
         - pipeline/sortgate/data/fetch.py
-        - pipeline/sortgate/data/pins.py
+        - pipeline/sortgate/data/settings.py
         - pipeline/sortgate/runtime/files.py
       params:
         - tasks.${key}.sources
@@ -33,31 +33,28 @@ stages:
         - stages/dataset.py
         - pipeline/sortgate/data/audit.py
         - pipeline/sortgate/data/build.py
-        - pipeline/sortgate/data/crowd.py
         - pipeline/sortgate/data/duplicates.py
-        - pipeline/sortgate/data/extension.py
         - pipeline/sortgate/data/labels.py
-        - pipeline/sortgate/data/ledger.py
-        - pipeline/sortgate/data/pins.py
         - pipeline/sortgate/data/readers.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/data/settings.py
         - pipeline/sortgate/data/splits.py
-        - pipeline/sortgate/data/text.py
         - pipeline/sortgate/examples
         - pipeline/sortgate/inputs
-        - pipeline/sortgate/kinds/${item.kind}/dataset.py
         - pipeline/sortgate/runtime/${item.kind}
         - pipeline/sortgate/runtime/bundle.py
         - pipeline/sortgate/runtime/certificate.py
         - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
-        - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
-        - pipeline/sortgate/runtime/neighbours.py
-        - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/${item.kind}/dataset.py
       params:
         - tasks.${key}.sources
         - tasks.${key}.dataset
@@ -79,10 +76,14 @@ stages:
         - data/${key}/encoder
         - stages/tokenizer.py
         - pipeline/sortgate/data/rows.py
-        - pipeline/sortgate/data/text.py
         - pipeline/sortgate/runtime/files.py
-        - pipeline/sortgate/training/settings.py
-        - pipeline/sortgate/training/tokenizer.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/settings.py
+        - pipeline/sortgate/train/tokenizer.py
       params:
         - tasks.${key}.encoder.pin
         - tasks.${key}.tokenizer
@@ -97,18 +98,22 @@ stages:
       deps:
         - data/${key}/dataset
         - stages/baseline.py
+        - pipeline/sortgate/certify/calibration.py
         - pipeline/sortgate/data/rows.py
-        - pipeline/sortgate/kinds/${item.kind}/baseline.py
-        - pipeline/sortgate/kinds/${item.kind}/settings.py
-        - pipeline/sortgate/kinds/${item.kind}/targets.py
-        - pipeline/sortgate/measure/calibration.py
+        - pipeline/sortgate/runtime/${item.kind}/__init__.py
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
-        - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
+        - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/index.py
-        - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/${item.kind}/baseline.py
+        - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/${item.kind}/targets.py
       params:
         - tasks.${key}.inputs
         - tasks.${key}.baseline
@@ -126,24 +131,26 @@ stages:
         - data/${key}/tokenizer
         - stages/pretrain.py
         - pipeline/sortgate/data/rows.py
-        - pipeline/sortgate/data/text.py
-        - pipeline/sortgate/kinds/${item.kind}/corpus.py
-        - pipeline/sortgate/kinds/${item.kind}/settings.py
+        - pipeline/sortgate/runtime/${item.kind}/__init__.py
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
-        - pipeline/sortgate/runtime/${item.kind}/labels.py
         - pipeline/sortgate/runtime/${item.kind}/lexical.py
+        - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/index.py
-        - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/tokenizer.py
-        - pipeline/sortgate/training/batches.py
-        - pipeline/sortgate/training/devices.py
-        - pipeline/sortgate/training/encoder.py
-        - pipeline/sortgate/training/loop.py
-        - pipeline/sortgate/training/objectives
-        - pipeline/sortgate/training/pinned.py
-        - pipeline/sortgate/training/pretrain.py
-        - pipeline/sortgate/training/settings.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/${item.kind}/corpus.py
+        - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/batches.py
+        - pipeline/sortgate/train/encoder.py
+        - pipeline/sortgate/train/loop.py
+        - pipeline/sortgate/train/masking.py
+        - pipeline/sortgate/train/objectives.py
+        - pipeline/sortgate/train/pretrain.py
+        - pipeline/sortgate/train/settings.py
       params:
         - runner
         - smoke
@@ -164,32 +171,25 @@ stages:
         - data/${key}/baseline
         - data/${key}/pretrain
         - stages/finetune.py
+        - pipeline/sortgate/certify/calibration.py
         - pipeline/sortgate/data/rows.py
-        - pipeline/sortgate/data/text.py
-        - pipeline/sortgate/kinds/${item.kind}/corpus.py
-        - pipeline/sortgate/kinds/${item.kind}/finetune
-        - pipeline/sortgate/kinds/${item.kind}/network.py
-        - pipeline/sortgate/kinds/${item.kind}/settings.py
-        - pipeline/sortgate/kinds/${item.kind}/targets.py
-        - pipeline/sortgate/measure/calibration.py
-        - pipeline/sortgate/runtime/${item.kind}/inputs.py
-        - pipeline/sortgate/runtime/${item.kind}/labels.py
-        - pipeline/sortgate/runtime/${item.kind}/lexical.py
+        - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/index.py
-        - pipeline/sortgate/runtime/neighbours.py
-        - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/tokenizer.py
-        - pipeline/sortgate/training/batches.py
-        - pipeline/sortgate/training/devices.py
-        - pipeline/sortgate/training/encoder.py
-        - pipeline/sortgate/training/finetune.py
-        - pipeline/sortgate/training/loop.py
-        - pipeline/sortgate/training/objectives/base.py
-        - pipeline/sortgate/training/objectives/masking.py
-        - pipeline/sortgate/training/objectives/mlm.py
-        - pipeline/sortgate/training/pinned.py
-        - pipeline/sortgate/training/settings.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/${item.kind}
+        - pipeline/sortgate/train/batches.py
+        - pipeline/sortgate/train/encoder.py
+        - pipeline/sortgate/train/finetune.py
+        - pipeline/sortgate/train/loop.py
+        - pipeline/sortgate/train/masking.py
+        - pipeline/sortgate/train/objectives.py
+        - pipeline/sortgate/train/settings.py
       params:
         - epochs
         - runner
@@ -210,25 +210,24 @@ stages:
         - data/${key}/baseline
         - data/${key}/finetune
         - stages/graph.py
+        - pipeline/sortgate/certify/outcomes.py
         - pipeline/sortgate/data/rows.py
-        - pipeline/sortgate/export/attention.py
-        - pipeline/sortgate/export/graph.py
-        - pipeline/sortgate/export/int8.py
-        - pipeline/sortgate/export/settings.py
-        - pipeline/sortgate/kinds/${item.kind}/network.py
-        - pipeline/sortgate/measure/outcomes.py
         - pipeline/sortgate/runtime/${item.kind}
         - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
-        - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
-        - pipeline/sortgate/runtime/neighbours.py
-        - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/tokenizer.py
-        - pipeline/sortgate/training/encoder.py
-        - pipeline/sortgate/training/pinned.py
-        - pipeline/sortgate/training/settings.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/${item.kind}/network.py
+        - pipeline/sortgate/train/encoder.py
+        - pipeline/sortgate/train/export.py
+        - pipeline/sortgate/train/int8.py
+        - pipeline/sortgate/train/settings.py
       params:
         - tasks.${key}.graph
       outs:
@@ -246,21 +245,23 @@ stages:
         - data/${key}/finetune
         - data/${key}/graph
         - stages/calibrate.py
+        - pipeline/sortgate/certify/calibration.py
+        - pipeline/sortgate/certify/outcomes.py
         - pipeline/sortgate/data/rows.py
-        - pipeline/sortgate/kinds/${item.kind}/calibrate.py
-        - pipeline/sortgate/kinds/${item.kind}/settings.py
-        - pipeline/sortgate/kinds/${item.kind}/targets.py
-        - pipeline/sortgate/measure/calibration.py
-        - pipeline/sortgate/measure/outcomes.py
         - pipeline/sortgate/runtime/${item.kind}
         - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
-        - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
-        - pipeline/sortgate/runtime/neighbours.py
-        - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/${item.kind}/calibrate.py
+        - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/${item.kind}/targets.py
       params:
         - tasks.${key}.calibrate
       outs:
@@ -274,24 +275,25 @@ stages:
       deps:
         - data/${key}/calibrate
         - stages/sweep.py
-        - pipeline/sortgate/certify/binomial.py
+        - pipeline/sortgate/certify/calibration.py
+        - pipeline/sortgate/certify/intervals.py
+        - pipeline/sortgate/certify/outcomes.py
         - pipeline/sortgate/certify/settings.py
         - pipeline/sortgate/certify/sweep.py
         - pipeline/sortgate/certify/walk.py
         - pipeline/sortgate/data/rows.py
-        - pipeline/sortgate/measure/calibration.py
-        - pipeline/sortgate/measure/intervals.py
-        - pipeline/sortgate/measure/outcomes.py
         - pipeline/sortgate/runtime/${item.kind}
         - pipeline/sortgate/runtime/certificate.py
         - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
-        - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
-        - pipeline/sortgate/runtime/neighbours.py
-        - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
       params:
         - tasks.${key}.sweep
       outs:
@@ -313,36 +315,33 @@ stages:
         - data/${key}/calibrate
         - data/${key}/sweep
         - stages/export.py
-        - pipeline/sortgate/certify/binomial.py
+        - pipeline/sortgate/certify/calibration.py
         - pipeline/sortgate/certify/evidence.py
+        - pipeline/sortgate/certify/intervals.py
+        - pipeline/sortgate/certify/outcomes.py
         - pipeline/sortgate/certify/settings.py
         - pipeline/sortgate/certify/sweep.py
         - pipeline/sortgate/certify/walk.py
-        - pipeline/sortgate/data/crowd.py
         - pipeline/sortgate/data/duplicates.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/data/settings.py
-        - pipeline/sortgate/export/attention.py
-        - pipeline/sortgate/export/graph.py
-        - pipeline/sortgate/export/settings.py
-        - pipeline/sortgate/kinds/${item.kind}/network.py
-        - pipeline/sortgate/measure/calibration.py
-        - pipeline/sortgate/measure/intervals.py
-        - pipeline/sortgate/measure/outcomes.py
         - pipeline/sortgate/runtime/${item.kind}
         - pipeline/sortgate/runtime/bundle.py
         - pipeline/sortgate/runtime/certificate.py
         - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
-        - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
-        - pipeline/sortgate/runtime/neighbours.py
-        - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/tokenizer.py
-        - pipeline/sortgate/training/encoder.py
-        - pipeline/sortgate/training/pinned.py
-        - pipeline/sortgate/training/settings.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/${item.kind}/network.py
+        - pipeline/sortgate/train/encoder.py
+        - pipeline/sortgate/train/export.py
+        - pipeline/sortgate/train/settings.py
       params:
         - tasks.${key}.sweep
       outs:
@@ -365,39 +364,37 @@ stages:
         - data/${key}/bundle
         - data/${key}/parity.json
         - stages/report.py
-        - pipeline/sortgate/certify/binomial.py
+        - pipeline/sortgate/certify/calibration.py
+        - pipeline/sortgate/certify/intervals.py
+        - pipeline/sortgate/certify/outcomes.py
+        - pipeline/sortgate/certify/scorecard.py
         - pipeline/sortgate/certify/settings.py
         - pipeline/sortgate/certify/sweep.py
         - pipeline/sortgate/certify/walk.py
-        - pipeline/sortgate/data/extension.py
-        - pipeline/sortgate/data/pins.py
         - pipeline/sortgate/data/readers.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/data/settings.py
         - pipeline/sortgate/examples
         - pipeline/sortgate/inputs
-        - pipeline/sortgate/kinds/${item.kind}/calibrate.py
-        - pipeline/sortgate/kinds/${item.kind}/measures.py
-        - pipeline/sortgate/kinds/${item.kind}/settings.py
-        - pipeline/sortgate/kinds/${item.kind}/targets.py
         - pipeline/sortgate/markdown.py
-        - pipeline/sortgate/measure/calibration.py
-        - pipeline/sortgate/measure/figures.py
-        - pipeline/sortgate/measure/intervals.py
-        - pipeline/sortgate/measure/outcomes.py
-        - pipeline/sortgate/measure/scorecard.py
         - pipeline/sortgate/report
         - pipeline/sortgate/runtime/${item.kind}
         - pipeline/sortgate/runtime/bundle.py
         - pipeline/sortgate/runtime/certificate.py
         - pipeline/sortgate/runtime/decision.py
+        - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
-        - pipeline/sortgate/runtime/graph.py
         - pipeline/sortgate/runtime/index.py
         - pipeline/sortgate/runtime/model.py
-        - pipeline/sortgate/runtime/neighbours.py
-        - pipeline/sortgate/runtime/text.py
-        - pipeline/sortgate/runtime/tokenizer.py
+        - pipeline/sortgate/schema/__init__.py
+        - pipeline/sortgate/schema/classes.py
+        - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/${item.kind}/calibrate.py
+        - pipeline/sortgate/train/${item.kind}/measures.py
+        - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/${item.kind}/targets.py
       params:
         - tasks.${key}.sources
         - tasks.${key}.dataset

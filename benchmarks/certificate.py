@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from sortgate.certify.binomial import ANYTIME, EXACT, BinomialTest
+from sortgate.certify.intervals import ANYTIME, EXACT, BinomialTest
 from sortgate.certify.verdict import check
 from sortgate.certify.walk import Sample, candidate_thresholds, certify, choose_budget
 from sortgate.runtime.certificate import Claim

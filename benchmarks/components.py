@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import sortgate
-from sortgate.measure.intervals import proportion
+from sortgate.certify.intervals import proportion
 
 
 def fields(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -9,13 +9,12 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from benchmarks.peers.modernbert import MODEL
-from sortgate.training.batches import chunks, in_memory
-from sortgate.training.loop import Course
-from sortgate.training.objectives.base import Objective, encoder_flops
-from sortgate.training.objectives.masking import Tokens
-from sortgate.training.runners.remote import estimate
-from sortgate.training.runners.settings import ModalSettings
-from sortgate.training.settings import LoopSettings
+from sortgate.train.batches import chunks, in_memory
+from sortgate.train.loop import Course
+from sortgate.train.masking import Tokens
+from sortgate.train.objectives import Objective, encoder_flops
+from sortgate.train.runners.remote import estimate
+from sortgate.train.settings import LoopSettings, ModalSettings
 
 WINDOWS, RECIPE = 5068, LoopSettings(epochs=4, batch_size=4, accumulation=8)
 

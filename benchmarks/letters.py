@@ -23,8 +23,8 @@ from sortgate.data.audit import audit
 from sortgate.data.rows import Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.data.splits import assign_splits
-from sortgate.kinds.classify.dataset import clean
 from sortgate.runtime.bundle import SEEN
+from sortgate.train.classify.dataset import clean
 
 sys.path.append(str(ROOT / "tests"))
 from letters import MAKES, letters

@@ -21,9 +21,8 @@ from ruamel.yaml import YAML
 import sortgate
 from benchmarks.processes import cost
 from benchmarks.unrelated import escalated
-from sortgate.measure.figures import MACRO_F1, statistics
-from sortgate.measure.intervals import Estimate, Statistic, paired_bootstrap
-from sortgate.measure.scorecard import Entry, read_scorecard
+from sortgate.certify.intervals import Estimate, Statistic, paired_bootstrap
+from sortgate.certify.scorecard import MACRO_F1, Entry, read_scorecard, statistics
 from sortgate.runtime.files import read_json, write_json
 from sortgate.task import Paths
 

@@ -30,8 +30,7 @@ from benchmarks.load import server
 from benchmarks.workload import parser, texts
 from sortgate.live.classes import classes_from
 from sortgate.live.start import task_files
-from sortgate.runtime.bundle import read_form
-from sortgate.runtime.model import form_of
+from sortgate.runtime.bundle import read_schema
 
 JSON = {"content-type": "application/json"}
 FLOODS = {
@@ -54,7 +53,7 @@ async def answer(text):
 @contextmanager
 def workspace(bundle: Path) -> Iterator[str]:
     """Goes into one, where the bundle is in service. Yields what `serve` takes in the bundle's place."""
-    tags = read_form(bundle) is form_of("tag")
+    tags = read_schema(bundle).indexes_text
     classes = classes_from({"spans": ["a"]} if tags else ["a", "b"])
     files = task_files("flood", classes, "python:teacher:answer", None, 0.05)
     with TemporaryDirectory() as scratch:

@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sortgate.data.rows import read_split
-from sortgate.export import int8
 from sortgate.runtime.model import open_model
 from sortgate.task import load_tasks
+from sortgate.train import int8
 
 ROUNDS = 15
 

@@ -20,16 +20,15 @@ from sortgate.inputs import Columns
 from sortgate.live.dispatch import Dispatcher
 from sortgate.live.home import Home, open_home
 from sortgate.live.labelling import Labelling, check_reply
+from sortgate.live.labels import GivenLabel
 from sortgate.live.log.requests import Request, find
 from sortgate.live.log.schema import Call
 from sortgate.live.replay.run import TASK, feed
 from sortgate.live.replay.stream import Stream, read_stream
 from sortgate.live.settings import NO_TEACHER
+from sortgate.live.spot_check import Pool, Sampler, measure
 from sortgate.live.start import task_files
-from sortgate.project.workspace import scaffold, starting
-from sortgate.watch.accuracy import measure
-from sortgate.watch.labels import GivenLabel
-from sortgate.watch.sample import Pool, Sampler
+from sortgate.project import presets, scaffold
 
 RISK_BUDGET, DRAWS, LOOK_EVERY = 0.1, 1000, 10
 NAMES = ("gate", "teacher", "whole")
@@ -39,7 +38,7 @@ def replayed(stream: Stream, folder: Path) -> Home:
     if not folder.exists():
         folder.mkdir(parents=True)
         files = task_files(TASK, stream.classes, NO_TEACHER, None, RISK_BUDGET)
-        with scaffold.written(folder, files | {"params.yaml": starting.without_tasks(), "dvc.yaml": ""}):
+        with scaffold.written(folder, files | {"params.yaml": presets.without_tasks(), "dvc.yaml": ""}):
             home = open_home(folder)
         with closing(Dispatcher(home, seed=0)) as dispatcher:
             for line in feed(dispatcher, stream.rows):

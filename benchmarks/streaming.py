@@ -13,8 +13,7 @@ from tempfile import TemporaryDirectory
 from ruamel.yaml import YAML
 
 from benchmarks.processes import run_stage
-from sortgate.data.rows import SYNTHETIC, read_split
-from sortgate.data.text import write_shards
+from sortgate.data.rows import SYNTHETIC, read_split, write_shards
 from sortgate.task import Paths
 
 TASK, SIZES, STEPS = "addresses", (1_000_000, 10_000_000), 300

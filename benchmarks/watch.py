@@ -18,22 +18,22 @@ from fastapi.testclient import TestClient
 
 from sortgate.certify.trial import TrialPlan, alpha, judge_trial
 from sortgate.certify.walk import Sample
+from sortgate.live import labels
 from sortgate.live.classes import classes_from
 from sortgate.live.dispatch import audit_rate
 from sortgate.live.home import Home, open_home
 from sortgate.live.labelling import Labelling
+from sortgate.live.labels import Queue
 from sortgate.live.log import requests, totals, versions
 from sortgate.live.log.database import Log
 from sortgate.live.log.requests import Request
 from sortgate.live.log.schema import Call
 from sortgate.live.log.versions import State, Version
+from sortgate.live.spot_check import Sampler
 from sortgate.live.start import task_files
-from sortgate.project.workspace import scaffold
+from sortgate.project import scaffold
 from sortgate.runtime.certificate import Trial
-from sortgate.watch import labels
-from sortgate.watch.app import create_app
-from sortgate.watch.labels import Queue
-from sortgate.watch.sample import Sampler
+from sortgate.web.watch import create_app
 
 ROWS, DAYS, LABELS, USD_A_CALL = 1_000_000, 90, 1000, 0.004
 LIFE = {0.03: 0.45, 0.12: 0.7, 0.5: None, 0.56: 0.74, 0.72: 0.88}

@@ -21,10 +21,10 @@ from transformers.initialization import no_init_weights
 
 from benchmarks.peers.timing import apart
 from benchmarks.processes import cost
-from sortgate.export import attention
-from sortgate.export.graph import export_graph
-from sortgate.kinds.classify.network import Classifier
-from sortgate.training.encoder import prepare_for_training
+from sortgate.train import export
+from sortgate.train.classify.network import Classifier
+from sortgate.train.encoder import prepare_for_training
+from sortgate.train.export import export_graph
 
 HEADS = {"type": dict.fromkeys("abcde", 1)}
 BATCH_SIZE = 4
@@ -39,8 +39,8 @@ def network(layers: int) -> Classifier:
     return Classifier(AutoModel.from_config(ModernBertConfig(num_hidden_layers=layers)), HEADS)
 
 
-def export(path: Path, layers: int, by_head: bool) -> None:
-    with patch.object(attention, "_ALL_HEADS_UP_TO_TOKENS", 0 if by_head else sys.maxsize):
+def write_graph(path: Path, layers: int, by_head: bool) -> None:
+    with patch.object(export, "_ALL_HEADS_UP_TO_TOKENS", 0 if by_head else sys.maxsize):
         export_graph(network(layers), HEADS, path)
 
 
@@ -71,7 +71,7 @@ def main() -> None:
     if "graph" in arguments.parts:
         for by_head in (True, False)[: 1 + arguments.all_heads]:
             with TemporaryDirectory() as scratch:
-                apart(export, path := Path(scratch, "model.onnx"), arguments.layers, by_head)
+                apart(write_graph, path := Path(scratch, "model.onnx"), arguments.layers, by_head)
                 seconds, peak = cost([sys.executable, "-c", RUN, path, str(arguments.tokens)])
             name = "a head at a time" if by_head else "all heads at once"
             print(f"graph, {name}: {peak:.2f} GB, {seconds:.0f} s", flush=True)

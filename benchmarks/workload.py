@@ -11,7 +11,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from sortgate.inputs import Columns, read
-from sortgate.runtime.bundle import model_files, read_form, verify
+from sortgate.runtime.bundle import model_files, read_schema, verify
 
 SORTGATE = [sys.executable, "-c", "from sortgate.cli import main; main()"]
 
@@ -33,7 +33,7 @@ def texts(bundle: Path, source: Path | None) -> Iterator[str]:
         pool = [record.text for record in islice(read(source, Columns()), 2_000)]
         return (f"{rng.choice(pool)} {number}" for number in count())
     tokenizer = Tokenizer.from_file(str(model_files(bundle).tokenizer))
-    ids, length = range(tokenizer.get_vocab_size()), 6 if read_form(bundle).one_per_line else 30
+    ids, length = range(tokenizer.get_vocab_size()), 6 if read_schema(bundle).indexes_text else 30
     return (f"{number} {tokenizer.decode(rng.choices(ids, k=length))}" for number in count())
 
 

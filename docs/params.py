@@ -7,10 +7,10 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from sortgate.kinds import Kind
 from sortgate.live.settings import LiveSettings
 from sortgate.runtime.model import KINDS
 from sortgate.task import ParamsFile
+from sortgate.train.kinds import Kind
 
 INTRODUCTION = """\
 # Params

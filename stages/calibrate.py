@@ -1,7 +1,7 @@
 """Fit fusion weights, temperatures and guards on validation, and score the rows that certify."""
 
+from sortgate.certify.outcomes import assess_rows, judge, write_outcomes
 from sortgate.data.rows import read_split, read_validation
-from sortgate.measure.outcomes import assess_rows, judge, write_outcomes
 from sortgate.runtime.files import write_json
 from sortgate.runtime.model import open_model
 from sortgate.task import Task, run

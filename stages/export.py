@@ -4,17 +4,17 @@ import shutil
 from pathlib import Path
 
 from sortgate.certify.evidence import write_evidence
+from sortgate.certify.outcomes import read_outcomes
 from sortgate.certify.sweep import with_budget
 from sortgate.data.rows import SPLITS, read_split, read_validation
 from sortgate.data.settings import DatasetSettings
-from sortgate.export.graph import check_parity
-from sortgate.measure.outcomes import read_outcomes
 from sortgate.runtime import bundle
+from sortgate.runtime.encoder import FrozenTokenizer
 from sortgate.runtime.files import read_json, sha256_file, write_json
 from sortgate.runtime.model import open_model
-from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import Task, run
-from sortgate.training.encoder import load_checkpoint
+from sortgate.train.encoder import load_checkpoint
+from sortgate.train.export import check_parity
 
 
 def main(task: Task) -> None:

@@ -4,16 +4,15 @@ from pathlib import Path
 
 import torch
 
-from sortgate.data.rows import read_training_rows, read_validation
-from sortgate.data.text import unlabelled_text
+from sortgate.data.rows import read_training_rows, read_validation, unlabelled_text
+from sortgate.runtime.encoder import FrozenTokenizer
 from sortgate.runtime.files import read_arrays, read_json, write_arrays, write_json
-from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import Task, run
-from sortgate.training.encoder import load_encoder, save_checkpoint
-from sortgate.training.finetune import finetuning, keep_selected
-from sortgate.training.loop import Checkpoints, History
-from sortgate.training.runners.job import Job
-from sortgate.training.runners.launch import launch
+from sortgate.train.encoder import load_encoder, save_checkpoint
+from sortgate.train.finetune import finetuning, keep_selected
+from sortgate.train.loop import Checkpoints, History
+from sortgate.train.runners import Job
+from sortgate.train.runners.launch import launch
 
 
 def main(task: Task) -> None:

@@ -3,13 +3,13 @@
 import shutil
 
 from sortgate.data.rows import read_validation
-from sortgate.export import int8
-from sortgate.export.graph import export_graph
+from sortgate.runtime.encoder import FrozenTokenizer
 from sortgate.runtime.files import read_json, write_json
 from sortgate.runtime.model import open_model
-from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import Task, run
-from sortgate.training.encoder import load_checkpoint
+from sortgate.train import int8
+from sortgate.train.encoder import load_checkpoint
+from sortgate.train.export import export_graph
 
 
 def main(task: Task) -> None:

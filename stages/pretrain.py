@@ -5,16 +5,16 @@ from pathlib import Path
 
 import torch
 
-from sortgate.data.text import TrainingText
+from sortgate.data.rows import TrainingText
+from sortgate.runtime.encoder import FrozenTokenizer
 from sortgate.runtime.files import read_json, write_json
-from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import Task, run
-from sortgate.training.batches import streamed
-from sortgate.training.encoder import initial_encoder
-from sortgate.training.loop import History
-from sortgate.training.pretrain import pretraining
-from sortgate.training.runners.job import Job
-from sortgate.training.runners.launch import launch
+from sortgate.train.batches import streamed
+from sortgate.train.encoder import initial_encoder
+from sortgate.train.loop import History
+from sortgate.train.pretrain import pretraining
+from sortgate.train.runners import Job
+from sortgate.train.runners.launch import launch
 
 
 def main(task: Task) -> None:

@@ -1,12 +1,11 @@
 """Predict the test split through the bundle, and write metrics, plots, a page and a model card."""
 
+from sortgate.certify.outcomes import write_outcomes
+from sortgate.certify.scorecard import evaluate, write_scorecard
 from sortgate.data.readers import run_checks
 from sortgate.data.rows import read_split, read_validation
-from sortgate.measure.outcomes import write_outcomes
-from sortgate.measure.scorecard import evaluate, write_scorecard
 from sortgate.report.build import Artefacts, build_report
-from sortgate.report.dvc_files import metrics, write_plots
-from sortgate.report.pages import render_card, render_page
+from sortgate.report.pages import metrics, render_card, render_page, write_plots
 from sortgate.runtime.bundle import CALIBRATION, MANIFEST, Bundle, open_bundle, read_certificate
 from sortgate.runtime.files import read_json, visible_files, write_json
 from sortgate.task import Paths, Task, run

@@ -1,7 +1,7 @@
 """Certify the thresholds at which the model, and for comparison the baseline, may answer alone."""
 
+from sortgate.certify.outcomes import read_outcomes
 from sortgate.certify.sweep import certify_gate, risk_coverage, with_budget
-from sortgate.measure.outcomes import read_outcomes
 from sortgate.runtime.files import write_json
 from sortgate.task import Task, run
 

@@ -2,9 +2,9 @@
 
 from itertools import islice
 
-from sortgate.data.text import TrainingText
+from sortgate.data.rows import TrainingText
 from sortgate.task import Task, run
-from sortgate.training.tokenizer import copy_tokenizer, train_tokenizer
+from sortgate.train.tokenizer import copy_tokenizer, train_tokenizer
 
 _MAX_TEXTS = 1_000_000  # SentencePiece holds its sample in memory.
 

@@ -17,24 +17,24 @@ from onnx import TensorProto, helper, numpy_helper
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from sortgate.certify.evidence import write_evidence
+from sortgate.certify.outcomes import judge, score_rows
 from sortgate.certify.settings import SweepSettings
 from sortgate.certify.sweep import certify_gate
 from sortgate.data.rows import Row
 from sortgate.data.settings import DatasetSettings
-from sortgate.kinds import Kind
-from sortgate.kinds.classify import baseline
-from sortgate.kinds.classify.dataset import label_set
-from sortgate.kinds.classify.settings import ClassifierBaselineSettings, ClassifierInputSettings
-from sortgate.kinds.tag import baseline as tag_baseline
-from sortgate.kinds.tag import dataset as tag_dataset
-from sortgate.kinds.tag.settings import TaggerBaselineSettings, TaggerInputSettings
-from sortgate.measure.outcomes import judge, score_rows
 from sortgate.runtime import bundle
-from sortgate.runtime.classify.labels import Heads
+from sortgate.runtime.classify import Heads
 from sortgate.runtime.files import sha256_file, write_json
 from sortgate.runtime.model import open_model
-from sortgate.runtime.records import Span
-from sortgate.runtime.tag.labels import Labels, tag_count
+from sortgate.runtime.tag import Labels, tag_count
+from sortgate.text import Span
+from sortgate.train.classify import baseline
+from sortgate.train.classify.dataset import label_set
+from sortgate.train.classify.settings import ClassifierBaselineSettings, ClassifierInputSettings
+from sortgate.train.kinds import Kind
+from sortgate.train.tag import baseline as tag_baseline
+from sortgate.train.tag import dataset as tag_dataset
+from sortgate.train.tag.settings import TaggerBaselineSettings, TaggerInputSettings
 
 CLASSES = [("contract", "lease"), ("contract", "supply"), ("invoice", None), ("letter", None)]
 SPLIT_SEEDS = {"train": 1, "validation": 2, "certification": 3}

@@ -6,14 +6,14 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from bundles import make_rows
-from sortgate.kinds.classify.dataset import label_set
-from sortgate.kinds.classify.finetune.supervision import ClassifierSupervision
-from sortgate.kinds.classify.network import Classifier
-from sortgate.kinds.classify.settings import ClassifierParams
-from sortgate.runtime.tokenizer import FrozenTokenizer
-from sortgate.training.loop import Curve
-from sortgate.training.settings import TokenizerSettings
-from sortgate.training.tokenizer import train_tokenizer
+from sortgate.runtime.encoder import FrozenTokenizer
+from sortgate.train.classify.dataset import label_set
+from sortgate.train.classify.finetune import ClassifierSupervision
+from sortgate.train.classify.network import Classifier
+from sortgate.train.classify.settings import ClassifierParams
+from sortgate.train.loop import Curve
+from sortgate.train.settings import TokenizerSettings
+from sortgate.train.tokenizer import train_tokenizer
 from toy import MAX_TOKENS, finetune
 
 TRAIN, VALIDATION = make_rows(96, seed=1), make_rows(40, seed=2)

@@ -20,7 +20,7 @@ from sortgate.live.status import Status, read_status
 from sortgate.live.trials import conclude
 from sortgate.runtime.bundle import model_digest
 from sortgate.runtime.certificate import Trial
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 TYPES = {"contract": {"lease": "", "supply": ""}, "invoice": "A bill", "letter": ""}
 SPANS = {"spans": ["number", "street", "city"]}

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from own_data import write_spans
 from sortgate.runtime.files import sha256_file, sha256_files
 from sortgate.task import load_tasks
-from sortgate.training.runners.job import Job
+from sortgate.train.runners import Job
 
 STAGES = Path(__file__).parent.parent / "stages"
 TRAINING = ["pretrain", "finetune"]

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import sortgate
 from sortgate.cli import app
 from sortgate.cli.terminal import show_decisions
-from sortgate.runtime.bundle import read_form
+from sortgate.runtime.bundle import read_schema
 
 RELEASED = Path(__file__).parent / "released" / "0.1.0"
 COMMANDS = [
@@ -72,6 +72,6 @@ def test_inspect_states_the_certificate(bundle):
 
 def test_decisions_make_a_table_for_a_terminal(bundle, recorded, capsys):
     decisions = sortgate.load(bundle).predict(recorded["texts"])
-    show_decisions([decisions], read_form(bundle))
+    show_decisions([decisions], read_schema(bundle))
     printed = capsys.readouterr().out
     assert printed.count("escalate") == sum(decision.route == "escalate" for decision in decisions)

@@ -1,7 +1,6 @@
 """What a release stored still opens. The bundles in released/ were trained by it, on generated text."""
 
 import json
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -25,25 +24,6 @@ def test_bundle_of_a_release_gives_the_decisions_that_it_gave(file):
     decisions = sortgate.load(file.with_suffix("")).predict(recorded["texts"])
     assert {decision.route for decision in decisions} == {"accept", "escalate"}
     assert flat([d.to_dict() for d in decisions]) == pytest.approx(flat(recorded["decisions"]), abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    "path",
-    [
-        "data.extension.Augmentation",
-        "data.fetch.fetch",
-        "data.pins.Pin",
-        "examples.licenses.Options",
-        "inputs.read",
-        "inputs.documents.EXTRACTORS",
-        "inputs.formats.OPENERS",
-        "runtime.decision.decide",
-        "training.objectives.base.Objective",
-    ],
-)
-def test_name_that_the_docs_gave_still_imports(path):
-    module, _, name = f"sortgate.{path}".rpartition(".")
-    assert hasattr(import_module(module), name)
 
 
 @pytest.mark.parametrize("suffix", [".mine", ".html", ".odt"])

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
-from sortgate.training.batches import batches_by_length, in_memory
-from sortgate.training.encoder import new_bert
-from sortgate.training.finetune import finetuning, keep_selected
-from sortgate.training.loop import Checkpoints, Course, train
-from sortgate.training.objectives.masking import NO_WORD, Tokens
-from sortgate.training.pretrain import pretraining
+from sortgate.train.batches import batches_by_length, in_memory
+from sortgate.train.encoder import new_bert
+from sortgate.train.finetune import finetuning, keep_selected
+from sortgate.train.loop import Checkpoints, Course, train
+from sortgate.train.masking import NO_WORD, Tokens
+from sortgate.train.pretrain import pretraining
 
 OPENING, CLOSING, MASK = 2, 3, 4
 TOPICS = [[5, 6, 7], [8, 9, 10], [11, 12, 13], [14, 15, 16]]

@@ -14,8 +14,7 @@ from usaddress import tokens2features
 
 from benchmarks.peers.quality import compared
 from sortgate.data.rows import Row, read_split
-from sortgate.examples.addresses.archives import read_labelled
-from sortgate.examples.addresses.labelled import to_row
+from sortgate.examples.addresses.archives import read_labelled, to_row
 from sortgate.task import load_tasks
 
 SETTINGS = {"c1": 0.1, "c2": 0.01}  # Those of parserator, which trains it.

@@ -15,8 +15,8 @@ from transformers import AutoModel, PreTrainedTokenizerFast
 from benchmarks.peers.quality import compared
 from sortgate.data.rows import Row, read_split
 from sortgate.task import load_tasks
-from sortgate.training import devices
-from sortgate.training.settings import LoopSettings
+from sortgate.train import loop
+from sortgate.train.settings import LoopSettings
 
 TOKENS, C_VALUES = 256, (1, 3, 10, 30, 100, 300)
 
@@ -29,7 +29,7 @@ def measure() -> Iterator[str]:
     @cache
     def embed(text: str) -> NDArray:
         ids = tokenizer(text, truncation=True, max_length=TOKENS, return_tensors="pt")["input_ids"]
-        with torch.no_grad(), devices.autocast(LoopSettings()):
+        with torch.no_grad(), loop.autocast(LoopSettings()):
             pooled = encoder(ids).last_hidden_state[0].float().mean(0)
         return (pooled / pooled.norm()).numpy()
 

@@ -17,9 +17,9 @@ from transformers import AutoModel, AutoTokenizer
 import sortgate
 from benchmarks.peers.timing import Line, apart, in_turn, seconds
 from sortgate.data.rows import read_split
-from sortgate.export.graph import export_graph
-from sortgate.kinds.classify.network import Classifier
 from sortgate.task import Paths
+from sortgate.train.classify.network import Classifier
+from sortgate.train.export import export_graph
 
 MODEL = {"pretrained_model_name_or_path": "answerdotai/ModernBERT-base"}
 MODEL["revision"] = "8949b909ec900327062f0ebf497f51aef5e6f0c8"

@@ -11,8 +11,8 @@ from benchmarks.peers.timing import Line, in_turn
 from sortgate.data.rows import read_split
 from sortgate.runtime.bundle import open_bundle
 from sortgate.task import load_tasks
-from sortgate.training.objectives.base import encoder_flops
-from sortgate.training.objectives.masking import Tokens
+from sortgate.train.masking import Tokens
+from sortgate.train.objectives import encoder_flops
 
 TEXTS, SIDE = 300, 2048
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from sortgate.certify.intervals import Estimate, mean, paired_bootstrap, proportion
+from sortgate.certify.scorecard import read_scorecard
 from sortgate.certify.walk import Sample, certify
 from sortgate.data.rows import HELD_OUT, Row, read_split
-from sortgate.measure.intervals import Estimate, mean, paired_bootstrap, proportion
-from sortgate.measure.scorecard import read_scorecard
 from sortgate.task import Task
 
 Peer = Callable[[Sequence[Row]], tuple[NDArray, NDArray]]

@@ -11,14 +11,14 @@ from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from benchmarks.peers.timing import Line, apart, seconds
 from sortgate.data.rows import read_split
-from sortgate.kinds.classify.finetune import ClassifierSupervision, Window
-from sortgate.kinds.classify.network import Classifier
+from sortgate.runtime.encoder import FrozenTokenizer
 from sortgate.runtime.files import read_json
-from sortgate.runtime.tokenizer import FrozenTokenizer
 from sortgate.task import load_tasks
-from sortgate.training.encoder import load_encoder
-from sortgate.training.finetune import finetuning
-from sortgate.training.loop import Checkpoints, train
+from sortgate.train.classify.finetune import ClassifierSupervision, Window
+from sortgate.train.classify.network import Classifier
+from sortgate.train.encoder import load_encoder
+from sortgate.train.finetune import finetuning
+from sortgate.train.loop import Checkpoints, train
 
 ROWS = 384
 

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from sortgate.errors import SortgateError, needs
-from sortgate.loading import load
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.gate import Gate
-from sortgate.runtime.records import Document, Span
+from sortgate.storage import load
+from sortgate.text import Document, Span
 
 if TYPE_CHECKING:
     from sortgate.live.answer import Answer as Answer

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from sortgate.inputs.records import Record, encodable
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.gate import Gate
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 
 @dataclass

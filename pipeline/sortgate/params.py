@@ -6,12 +6,16 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, model_validator
 
 from sortgate.certify.settings import SweepSettings
-from sortgate.data.pins import Pin
-from sortgate.data.settings import DatasetSettings
-from sortgate.export.settings import GraphSettings
+from sortgate.data.settings import DatasetSettings, Pin
 from sortgate.report.settings import ReportSettings
 from sortgate.settings import Settings
-from sortgate.training.settings import EncoderSettings, FinetuneSettings, PretrainSettings, TokenizerSettings
+from sortgate.train.settings import (
+    EncoderSettings,
+    FinetuneSettings,
+    GraphSettings,
+    PretrainSettings,
+    TokenizerSettings,
+)
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z]([A-Za-z0-9_-]*[A-Za-z0-9])?$")]
 """Safe in a path, a shell command, a dotted params key and a model registry's tag."""

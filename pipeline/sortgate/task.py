@@ -13,11 +13,11 @@ from ruamel.yaml import YAML, YAMLError
 
 from sortgate.data.readers import example
 from sortgate.errors import SortgateError, run_command
-from sortgate.kinds import Kind
 from sortgate.params import Name, TaskParams
 from sortgate.runtime.model import KINDS, ModelFiles
 from sortgate.settings import explained
-from sortgate.training.runners.settings import SMOKE_STEPS, RunSettings
+from sortgate.train.kinds import Kind
+from sortgate.train.settings import SMOKE_STEPS, RunSettings
 
 
 class ParamsFile(RunSettings):

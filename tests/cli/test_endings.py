@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sortgate.export import publish
+from sortgate import storage
 
 # A command of the test's own, which prints a line once it is ready to be stopped.
 COMMAND = """
@@ -78,13 +78,13 @@ def test_a_full_disk_is_a_message_however_a_library_reports_it(cli, monkeypatch,
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(publish, "publish", fail)
+    monkeypatch.setattr(storage, "publish", fail)
     result = cli("publish", "bundle", "shelf")
     assert (result.code, "The disk is full. Free some space" in result.err) == (1, True)
 
 
 def test_a_bug_keeps_its_traceback(cli, monkeypatch):
-    monkeypatch.setattr(publish, "publish", lambda *_: 1 / 0)
+    monkeypatch.setattr(storage, "publish", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         cli("publish", "bundle", "shelf")
 

@@ -4,20 +4,9 @@ import uuid
 import pytest
 from sqlalchemy import create_engine, make_url
 
-from bundles import build_bundle, build_tag_bundle
 from teachers import fake_server
 
 KEY = "sk-of-the-tests"
-
-
-@pytest.fixture(scope="session")
-def bundle(tmp_path_factory):
-    return build_bundle(tmp_path_factory.mktemp("classify") / "bundle")
-
-
-@pytest.fixture(scope="session")
-def tag_bundle(tmp_path_factory):
-    return build_tag_bundle(tmp_path_factory.mktemp("tag") / "bundle")
 
 
 @pytest.fixture

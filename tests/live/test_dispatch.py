@@ -8,7 +8,7 @@ import sortgate
 from bundles import make_addresses, make_rows
 from lives import SPANS, configure, logged, make_home, put_in_service, status_of, truth
 from sortgate.live.dispatch import Arrival, Dispatcher
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 TEXTS = [row.text for row in make_rows(1200, 4)]
 FOREIGN = "Ничего похожего модель не видела"

@@ -18,7 +18,7 @@ from sortgate.live.handback import hand_back
 from sortgate.live.home import open_home
 from sortgate.live.log import totals, versions
 from sortgate.live.trials import conclude
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 TEXTS = [row.text for row in make_rows(700, 4)]
 POINTS = {  # The function after which it dies, the calls that it lets pass, and the trials counted by then.

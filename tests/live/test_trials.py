@@ -15,7 +15,7 @@ from sortgate.live.log import requests
 from sortgate.live.trials import conclude
 from sortgate.runtime.bundle import CERTIFICATE, open_bundle, seal
 from sortgate.runtime.files import read_json, write_json
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 TEXTS = [row.text for row in make_rows(1000, 4)]
 

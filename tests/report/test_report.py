@@ -8,17 +8,15 @@ from sklearn.metrics import f1_score
 
 import sortgate
 from bundles import build_bundle, make_rows
-from sortgate.kinds.classify import measures
-from sortgate.measure.figures import statistics
-from sortgate.measure.intervals import proportion
-from sortgate.measure.scorecard import evaluate, read_scorecard, write_scorecard
+from sortgate.certify.intervals import proportion
+from sortgate.certify.scorecard import evaluate, read_scorecard, statistics, write_scorecard
 from sortgate.report.build import Artefacts, _warnings, build_report
-from sortgate.report.dvc_files import metrics, write_plots
-from sortgate.report.pages import render_card, render_page
+from sortgate.report.pages import metrics, render_card, render_page, write_plots
 from sortgate.report.settings import ReportSettings
 from sortgate.runtime.bundle import open_bundle, read_certificate
 from sortgate.runtime.decision import Thresholds
 from sortgate.runtime.files import read_json
+from sortgate.train.classify import measures
 
 MARKUP = "<script>alert(1)</script> | [link](x)"
 CLEAN = make_rows(80, seed=8)

@@ -14,15 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binom
 
+from sortgate.certify.outcomes import Outcome, read_outcomes, write_outcomes
 from sortgate.certify.settings import SweepSettings
 from sortgate.data.duplicates import shingles
 from sortgate.data.rows import Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
-from sortgate.measure.outcomes import Outcome, read_outcomes, write_outcomes
 from sortgate.runtime.bundle import MANIFEST, SEEN, SETTINGS, VALIDATION
 from sortgate.runtime.files import read_json, write_json
-from sortgate.runtime.text import hash_ngrams
+from sortgate.text import hash_ngrams
 
 _SKETCH_BYTES = 256
 _GLANCE_BYTES = 16

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Self
 
-from sortgate.certify.binomial import EXACT
+from sortgate.certify.intervals import EXACT
 
 ALARM = 10_000
 FIRST_AUDITS = 200

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sortgate.certify.binomial import EXACT, BinomialTest
+from sortgate.certify.calibration import ece
+from sortgate.certify.intervals import EXACT, BinomialTest, proportion
+from sortgate.certify.outcomes import Outcome
 from sortgate.certify.settings import SweepSettings
 from sortgate.certify.walk import (
     Sample,
@@ -19,9 +21,6 @@ from sortgate.certify.walk import (
     likely_reach,
     plan_walk,
 )
-from sortgate.measure.calibration import ece
-from sortgate.measure.intervals import proportion
-from sortgate.measure.outcomes import Outcome
 from sortgate.runtime.certificate import Certificate
 from sortgate.runtime.decision import UNKNOWN, Thresholds, decide
 

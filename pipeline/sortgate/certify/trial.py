@@ -12,7 +12,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from sortgate.certify.binomial import EXACT, BinomialTest
+from sortgate.certify.intervals import EXACT, BinomialTest
 from sortgate.certify.walk import Sample, plan_to_beat
 from sortgate.runtime.certificate import CONFIDENCE, Certificate, Claim, Trial
 from sortgate.runtime.decision import Assessment, Thresholds, decide

@@ -7,10 +7,10 @@ from typing import Literal
 
 from scipy.stats import fisher_exact
 
-from sortgate.certify.binomial import ANYTIME
+from sortgate.certify.intervals import ANYTIME
+from sortgate.certify.outcomes import Outcome
 from sortgate.certify.sweep import answer_sample, sublabel_sample
 from sortgate.certify.walk import Sample
-from sortgate.measure.outcomes import Outcome
 from sortgate.runtime.certificate import Certificate, Claim
 
 Verdict = Literal["holds", "violated", "too_few_rows", "not_random", "not_certified"]

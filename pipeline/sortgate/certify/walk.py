@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, softmax
 
-from sortgate.certify.binomial import EXACT, BinomialTest
+from sortgate.certify.intervals import EXACT, BinomialTest
 from sortgate.runtime.certificate import Claim
 
 BUDGETS = (0.02, 0.05, 0.1)

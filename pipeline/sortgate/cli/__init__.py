@@ -6,23 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sortgate.cli import (
-    evaluate,
-    experiments,
-    inspect,
-    labels,
-    live,
-    log,
-    predict,
-    replay,
-    route,
-    serve,
-    shipping,
-    status,
-    study,
-    watch,
-    workspace,
-)
+from sortgate.cli import bundle, experiments, labels, live, log, predict, route, serve, shipping, workspace
 from sortgate.errors import run_command
 
 app = typer.Typer(
@@ -32,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Use a bundle": [predict.predict, evaluate.evaluate, inspect.inspect, serve.serve],
+    "Use a bundle": [predict.predict, bundle.evaluate, bundle.inspect, serve.serve],
     "Train on your own data": [
         workspace.init,
         workspace.add,
@@ -41,15 +25,15 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         workspace.stage,
     ],
     "In front of an LLM": [
-        replay.replay,
+        live.replay,
         route.route,
-        status.status,
-        watch.watch,
+        live.status,
+        serve.watch,
         live.learn,
         live.approve,
         live.stop,
     ],
-    "Try arms": [experiments.arms, experiments.compare, study.study],
+    "Try arms": [experiments.arms, experiments.compare, experiments.study],
     "Ship": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
 }
 for panel, commands in _PANELS.items():

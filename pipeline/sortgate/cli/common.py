@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sortgate.errors import SortgateError, needs, printable
-from sortgate.export.publish import local_bundle
 from sortgate.markdown import escape
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.gate import Gate
+from sortgate.storage import local_bundle
 
 if TYPE_CHECKING:
     from sortgate.live.home import Home

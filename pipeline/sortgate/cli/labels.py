@@ -30,11 +30,11 @@ def export(
     if spot_check and unlabelled:
         raise SortgateError("The spot check is labelled only in `sortgate watch`. Leave out --unlabelled.")
     with opened_log(task) as (home, log), log.read() as connection:
-        from sortgate.watch import table
-        from sortgate.watch.labels import Queue
+        from sortgate.live import fixes
+        from sortgate.live.labels import Queue
 
-        rows = list(table.export_rows(connection, home, Queue.CHECK if spot_check else Queue.FIX, unlabelled))
-    write_file(file, [rows], table.fields(home.classes.kind))
+        rows = list(fixes.export_rows(connection, home, Queue.CHECK if spot_check else Queue.FIX, unlabelled))
+    write_file(file, [rows], fixes.fields(home.classes.kind))
     print(f"Wrote {len(rows):,} rows to {file}, {sum(bool(row.answer) for row in rows):,} with a label.")
 
 
@@ -46,7 +46,7 @@ def import_(
 ) -> None:
     """Add labels that win over the teacher's at the next `learn`. They never count in the spot check."""
     with opened_log(task) as (home, log):
-        from sortgate.watch.table import import_table
+        from sortgate.live.fixes import import_table
 
         done = import_table(home, log, file, encoding)
     print(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from sortgate.errors import SortgateError, needs
-from sortgate.runtime.records import Form
+from sortgate.schema import Schema
 
 
 class Writable(Protocol):
@@ -26,12 +26,12 @@ _ROW_GROUP_ROWS = 4096
 _CSV_COLUMNS = {"guess": ["guess_label", "guess_sublabel", "guess_sublabel_confidence"], "read": []}
 
 
-def decision_fields(form: Form) -> Fields:
-    return ["id", "route", "confidence", *form.answers_with, "reasons", "detail"]
+def decision_fields(schema: Schema) -> Fields:
+    return ["id", "route", "confidence", *schema.decision_columns, "reasons", "detail"]
 
 
-def answer_fields(form: Form) -> Fields:
-    return ["id", "source", *form.labelled_by, "version", "reasons", "request_id", "detail"]
+def answer_fields(schema: Schema) -> Fields:
+    return ["id", "source", *schema.columns, "version", "reasons", "request_id", "detail"]
 
 
 def write_jsonl(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:

@@ -12,7 +12,7 @@ import typer
 from sortgate.cli.common import TaskOption, column_option, say
 from sortgate.cli.predict import EncodingOption, InputsArgument, OutputOption, StdinFormatOption, input_paths
 from sortgate.errors import needs
-from sortgate.runtime.records import Form
+from sortgate.schema import Schema
 
 if TYPE_CHECKING:
     from sortgate.live.answer import Answer
@@ -33,19 +33,21 @@ def route(
 ) -> None:
     """Answer each input, by the gate or else the teacher. Run it again to go on where it stopped."""
     with needs("live", "sortgate route"):
-        from sortgate.cli.batch import STDIN, InputFeed, check_output
+        from sortgate.cli.predict import STDIN, InputFeed, check_output
         from sortgate.inputs.reader import bundle_columns
         from sortgate.live import backlog
         from sortgate.live.dispatch import Dispatcher
         from sortgate.live.home import open_home
         from sortgate.live.tending import Tender
-        from sortgate.runtime.model import form_of
+        from sortgate.schema import Schema
 
     paths, home = input_paths(inputs, stdin_format), open_home(task=task)
     given = {"text": text_column, "id": id_column} | ({} if title_column else {"title": None})
     columns = bundle_columns(home.pipeline_bundle, given, encoding=encoding)
     columns = replace(columns, title=title_column or columns.title)
-    feed = InputFeed(paths, columns, stdin_format.value if stdin_format else None, form_of(home.classes.kind))
+    feed = InputFeed(
+        paths, columns, stdin_format.value if stdin_format else None, Schema.of_kind(home.classes.kind)
+    )
     check_output(output, feed, home.pipeline_bundle)
 
     tally = _Tally()
@@ -54,7 +56,7 @@ def route(
             answers = backlog.as_they_come(dispatcher, feed, feed.would_wait)
         else:
             answers = backlog.shuffled(dispatcher, feed)
-        _write(tally.count(answers), output, feed.form)
+        _write(tally.count(answers), output, feed.schema)
         tally.report(output)
         feed.report_failures()
         if learn and tender.will_learn():
@@ -63,17 +65,17 @@ def route(
         raise typer.Exit(1)
 
 
-def _write(answers: Iterable[list["Answer"]], output: Path | None, form: Form) -> None:
+def _write(answers: Iterable[list["Answer"]], output: Path | None, schema: Schema) -> None:
     from sortgate.cli.output import answer_fields, write_file, write_jsonl
 
     if output:
-        write_file(output, answers, answer_fields(form))
+        write_file(output, answers, answer_fields(schema))
     elif sys.stdout.isatty():
         from sortgate.cli.terminal import show_answers
 
-        show_answers(answers, form)
+        show_answers(answers, schema)
     else:
-        write_jsonl(sys.stdout.buffer, answers, answer_fields(form))
+        write_jsonl(sys.stdout.buffer, answers, answer_fields(schema))
 
 
 @dataclass

@@ -1,7 +1,11 @@
-"""`sortgate serve`."""
+"""`sortgate serve`.
+
+`sortgate watch`.
+"""
 
 import os
 import re
+import secrets
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -9,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import TaskOption, open_gate, say
+from sortgate.cli.common import TaskOption, open_gate, opened_log, say
 from sortgate.cli.route import LearnOption
 from sortgate.errors import SortgateError, needs
 
@@ -28,13 +32,13 @@ class AppPlan:
 
     def app(self) -> "FastAPI":
         if self.bundle is not None:
-            from sortgate.serve.app import create_app
+            from sortgate.web.app import create_app
 
             gate, _ = open_gate(self.bundle)
             return create_app(gate, token=self.token)
         with needs("live", "sortgate serve without a BUNDLE"):
             from sortgate.live.home import open_home
-            from sortgate.serve.workspace import create_workspace_app
+            from sortgate.web.route import create_workspace_app
 
         return create_workspace_app(open_home(task=self.task), learn=self.learn, token=self.token)
 
@@ -65,11 +69,10 @@ def serve(
     if bundle is not None and (learn or task is not None):
         raise typer.BadParameter("--task and --learn are for a workspace. Leave them out, or the BUNDLE.")
     with needs("serve", "sortgate serve"):
-        from sortgate.serve.access import is_loopback
-        from sortgate.serve.server import listen, url
-        from sortgate.serve.workers import run_workers
+        from sortgate.web.access import is_loopback
+        from sortgate.web.server import listen, run_workers, url
 
-        import_module("sortgate.serve.app")
+        import_module("sortgate.web.app")
 
     plan = AppPlan(bundle=bundle, task=task, learn=learn, token=_token())
     if bundle is None:
@@ -100,3 +103,18 @@ def _token() -> str | None:
             "`openssl rand -hex 32` prints, or unset it to serve without a token."
         )
     return token
+
+
+def watch(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8700,
+    task: TaskOption = None,
+) -> None:
+    """Serve a page that shows the gate, and lets you check its answers. Only this machine can open it."""
+    with needs("live,serve", "sortgate watch"):
+        from sortgate.web.server import HttpServer, listen, url
+        from sortgate.web.watch import create_app
+
+    token = secrets.token_urlsafe(24)
+    with opened_log(task) as (home, log), listen("127.0.0.1", port) as listener:
+        ready = f"Watching {home.task}. Ctrl-C stops it. Open {url(listener)}/{token}/"
+        HttpServer(create_app(home, log, token), lambda: print(ready, flush=True)).run([listener])

@@ -98,7 +98,7 @@ def publish(
     ],
 ) -> None:
     """Copy a bundle or a data set, read it back, and print its pinned location."""
-    from sortgate.export.publish import publish
+    from sortgate.storage import publish
 
     pinned = publish(folder, location)
     say("Published; every file read back with its sha256.")

@@ -9,7 +9,8 @@ from rich.text import Text
 
 from sortgate.cli.common import printable
 from sortgate.runtime.decision import UNKNOWN, Decision
-from sortgate.runtime.records import Form, Span
+from sortgate.schema import Schema
+from sortgate.text import Span
 
 if TYPE_CHECKING:
     from sortgate.live.answer import Answer
@@ -17,10 +18,10 @@ if TYPE_CHECKING:
 _SOURCE_COLOURS = {"gate": "green", "teacher": "blue", "none": "yellow"}
 
 
-def show_decisions(chunks: Iterable[list[Decision]], form: Form) -> None:
+def show_decisions(chunks: Iterable[list[Decision]], schema: Schema) -> None:
     console = Console()
     for number, chunk in enumerate(chunks):
-        table = _table(console, "route", form, "confidence", first=number == 0)
+        table = _table(console, "route", schema, "confidence", first=number == 0)
         for decision in chunk:
             table.add_row(
                 Text(printable(decision.id)),
@@ -32,10 +33,10 @@ def show_decisions(chunks: Iterable[list[Decision]], form: Form) -> None:
         console.print(table)
 
 
-def show_answers(chunks: Iterable[list["Answer"]], form: Form) -> None:
+def show_answers(chunks: Iterable[list["Answer"]], schema: Schema) -> None:
     console = Console()
     for number, chunk in enumerate(chunks):
-        table = _table(console, "source", form, "request", first=number == 0)
+        table = _table(console, "source", schema, "request", first=number == 0)
         for answer in chunk:
             names = " / ".join(name for name in (answer.label, answer.sublabel) if name != UNKNOWN)
             table.add_row(
@@ -48,11 +49,11 @@ def show_answers(chunks: Iterable[list["Answer"]], form: Form) -> None:
         console.print(table)
 
 
-def _table(console: Console, who: str, form: Form, figure: str, first: bool) -> Table:
+def _table(console: Console, who: str, schema: Schema, figure: str, first: bool) -> Table:
     return Table(
         Column("id", ratio=3, overflow="fold"),
         Column(who, width=8),
-        Column(form.answers_with[0], ratio=5, overflow="fold"),
+        Column(schema.decision_columns[0], ratio=5, overflow="fold"),
         Column(figure, width=10, justify="right"),
         Column("reasons", ratio=5, overflow="fold"),
         box=None,

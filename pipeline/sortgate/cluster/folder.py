@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from sortgate.errors import SortgateError
-from sortgate.export.publish import reach, without_login
+from sortgate.storage import reach, without_login
 
 UNFINISHED = "UNFINISHED.parquet"
 SUCCESS = "_SUCCESS"

@@ -12,13 +12,10 @@ from typing import Any
 
 from sortgate.data.audit import Finding, audit, refuse_leaks
 from sortgate.data.duplicates import DuplicateIndex
-from sortgate.data.extension import Augmentation
-from sortgate.data.ledger import read_ledger, write_ledger
-from sortgate.data.readers import example, read_unlabelled
-from sortgate.data.rows import HELD_OUT, SPLITS, SYNTHETIC, UNLABELLED, Row, write_rows
+from sortgate.data.readers import Augmentation, example, read_unlabelled
+from sortgate.data.rows import HELD_OUT, SPLITS, SYNTHETIC, UNLABELLED, Row, write_rows, write_shards
 from sortgate.data.settings import DatasetSettings
-from sortgate.data.splits import assign_splits
-from sortgate.data.text import write_shards
+from sortgate.data.splits import assign_splits, read_ledger, write_ledger
 from sortgate.errors import SortgateError
 from sortgate.progress import progress
 

@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 from tqdm import tqdm
 from unearth import PackageFinder
 
-from sortgate.data.pins import Pin
+from sortgate.data.settings import Pin
 from sortgate.errors import SortgateError
 from sortgate.runtime.files import sha256_file, sha256_files, visible_files
 

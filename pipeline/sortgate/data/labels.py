@@ -8,8 +8,8 @@ from functools import cache
 
 from sortgate.errors import SortgateError
 from sortgate.inputs.cells import ONE_LABEL
-from sortgate.runtime.text import normalise
 from sortgate.settings import Settings
+from sortgate.text import normalise
 
 
 class LabelRules(Settings):

@@ -1,20 +1,51 @@
-"""From a task's fetched sources to raw rows: the user's tables and folders, or an example's reader."""
+"""What a reader in `sortgate.examples` may give beyond its rows.
+
+From a task's fetched sources to raw rows: the user's tables and folders, or an example's reader.
+"""
 
 import pkgutil
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
 from sortgate import inputs
-from sortgate.data.extension import Check, Parse
 from sortgate.data.rows import AUDITED, SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
 from sortgate.inputs.charsets import ENCODING_REMEDY
 from sortgate.inputs.records import Tell, some, tell_stderr
+from sortgate.text import Span
+
+Parse = Callable[[Sequence[str]], list[tuple[Span, ...]]]
+"""A tagger's best spans for each text, whether or not its gate accepts them."""
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """More to train on. The leak audit checks all three lists against the held-out texts."""
+
+    synthetic: list[Row] = field(default_factory=list)
+    unlabelled: list[str] = field(default_factory=list)
+    """Real text for the tokenizer and pre-training."""
+    pooled: list[str] = field(default_factory=list)
+    """The real texts from whose parts the synthetic rows were built."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A pass rate on cases that the example supplies."""
+
+    name: str
+    """The key in the metrics."""
+    meaning: str
+    passed: list[bool]
+    cases: list[str]
+    guides_choices: bool = False
+    """It counts as a validation figure, which a quality check may read. Otherwise it is a test figure."""
+
 
 _PACKAGE = "sortgate.examples"  # Readers build on this package, so they are found by name.
 _EXAMPLES = [module.name for module in pkgutil.iter_modules(import_module(_PACKAGE).__path__)]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sortgate import inputs
-from sortgate.data.pins import Pin
 from sortgate.data.rows import Row
+from sortgate.data.settings import Pin
 from sortgate.errors import SortgateError
 from sortgate.settings import Settings
 

@@ -26,7 +26,7 @@ from sortgate.inputs.records import (
     tell_stderr,
 )
 from sortgate.inputs.table import Table, TableRow, records
-from sortgate.runtime.bundle import read_form, training_columns
+from sortgate.runtime.bundle import read_schema, training_columns
 
 STDIN = "standard input"
 COLUMN_REMEDY = "Rename the column, or name yours with an option such as --text-column."
@@ -118,7 +118,7 @@ def labelled_records(
     bundle: Path, data: Path, given: Mapping[str, str | None] | None = None, encoding: str | None = None
 ) -> Iterator[Record]:
     """With the fields that the bundle's kind of task is labelled by. `given` holds the column options."""
-    truth = read_form(bundle).labelled_by
+    truth = read_schema(bundle).columns
     names = {field: (given or {}).get(field) for field in ("text", "title", "group", *truth)}
     left_out = defaultdict(list)
     try:

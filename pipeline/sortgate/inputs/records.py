@@ -10,7 +10,7 @@ from typing import Literal
 
 from sortgate.errors import SortgateError, needs, printable
 from sortgate.inputs.charsets import codec
-from sortgate.runtime.records import Span
+from sortgate.text import Span
 
 Reason = Literal["unreadable", "encrypted", "scanned", "oversized"]
 Tell = Callable[[str], None]

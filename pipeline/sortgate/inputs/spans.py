@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sortgate.inputs.cells import structure
 from sortgate.inputs.records import InputError
-from sortgate.runtime.records import Span
+from sortgate.text import Span
 
 SHAPE = 'Spans must be a list of {"label", "start", "end"} objects or of [start, end, label] triples.'
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")

@@ -7,7 +7,7 @@ from sortgate.live.labelling import Labelling
 from sortgate.live.log.requests import Request
 from sortgate.live.log.schema import Call
 from sortgate.runtime.decision import UNKNOWN
-from sortgate.runtime.records import Span
+from sortgate.text import Span
 
 Source = Literal["gate", "teacher", "none"]
 

@@ -16,7 +16,7 @@ from sortgate.live.answer import Answer
 from sortgate.live.dispatch import Arrival, Dispatcher, Due
 from sortgate.progress import progress
 from sortgate.runtime.gate import chunks
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 _SMALL_BATCH, _LARGE_BATCH = 64, 1024
 """All of a batch has one audit rate and one gate, so it is small while the teacher is busy."""

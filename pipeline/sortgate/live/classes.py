@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from sortgate.errors import SortgateError
-from sortgate.runtime.text import normalise
+from sortgate.text import normalise
 
 SEPARATOR = " / "
 _MAX_BYTES = 1_000_000

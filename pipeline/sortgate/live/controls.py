@@ -8,8 +8,7 @@ from sortgate.live.home import Home
 from sortgate.live.log import versions
 from sortgate.live.log.database import Log
 from sortgate.live.log.versions import SERVED, Service, State, Version
-from sortgate.runtime.bundle import MANIFEST, model_digest, read_certificate, read_form, verify
-from sortgate.runtime.model import form_of
+from sortgate.runtime.bundle import MANIFEST, model_digest, read_certificate, read_schema, verify
 
 SNAPSHOT_SOURCE = "log"
 
@@ -78,7 +77,7 @@ def adopt(home: Home, log: Log, *, replace: bool) -> Version | None:
     sources, certificate = verify(bundle)["provenance"].get("sources", {}), read_certificate(bundle)
     if certificate.trial or certificate.answer.failure or (SNAPSHOT_SOURCE in sources and not replace):
         return None
-    if read_form(bundle) is not form_of(home.classes.kind):
+    if read_schema(bundle).kind != home.classes.kind:
         raise SortgateError(f"{bundle} is not for a {home.classes.kind} task, as classes.yaml is.")
     model, location = model_digest(bundle), shelf.shelve(home, bundle)
     with log.write() as connection:

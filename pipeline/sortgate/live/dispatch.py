@@ -32,7 +32,7 @@ from sortgate.live.teacher import open_teacher
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.decision import UNKNOWN, Decision
 from sortgate.runtime.gate import Gate
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 MAX_CHARACTERS = 5_000_000
 _WARY_AUDIT_RATE = 0.3

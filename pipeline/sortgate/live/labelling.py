@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from sortgate.live.classes import SEPARATOR, Choice, Classes
 from sortgate.runtime.decision import Assessment, Decision
-from sortgate.runtime.records import Span
-from sortgate.runtime.tag.labels import split_words
+from sortgate.text import Span, split_words
 
 
 class Place(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 from filelock import Timeout
 
+from sortgate.certify.outcomes import read_outcomes
 from sortgate.certify.trial import TrialPlan, plan_trial, score
 from sortgate.certify.walk import Sample
 from sortgate.live import due, shelf
@@ -22,7 +23,6 @@ from sortgate.live.log.versions import Service, State, Version
 from sortgate.live.recipe import pin_snapshot
 from sortgate.live.snapshot import Snapshot
 from sortgate.live.trials import conclude, sample_of
-from sortgate.measure.outcomes import read_outcomes
 from sortgate.runtime.bundle import model_digest, open_bundle
 from sortgate.task import Task, load_tasks
 

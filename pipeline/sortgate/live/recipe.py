@@ -3,17 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from sortgate.data.pins import Pin
 from sortgate.data.rows import Row
-from sortgate.data.settings import ColumnSettings
+from sortgate.data.settings import ColumnSettings, Pin
 from sortgate.errors import SortgateError
 from sortgate.live import snapshot as snapshots
 from sortgate.live.controls import SNAPSHOT_SOURCE
 from sortgate.live.home import Home
 from sortgate.live.snapshot import Snapshot
-from sortgate.project.workspace import definition, starting
-from sortgate.project.workspace.recipe import profile
-from sortgate.project.workspace.scaffold import written
+from sortgate.project import definition, presets
+from sortgate.project.presets import profile
+from sortgate.project.scaffold import written
 from sortgate.runtime.files import sha256_file
 from sortgate.task import Task, load_tasks
 
@@ -34,15 +33,15 @@ def pin_snapshot(home: Home, snapshot: Snapshot) -> Task:
     snapshots.write(snapshot, path, columns, home.classes.kind)
     pin, files = Pin(path=path.as_posix(), sha256=sha256_file(path)), {}
     if task:
-        params = starting.load_params(text)
+        params = presets.load_params(text)
         section = params["tasks"][home.task]
         section["sources"][SNAPSHOT_SOURCE] = pin.model_dump(exclude_defaults=True)
         section["dataset"]["train_only"] = [
             *dict.fromkeys([*task.params.dataset.train_only, SNAPSHOT_SOURCE])
         ]
-        files[str(PARAMS)] = starting.dump_params(params)
+        files[str(PARAMS)] = presets.dump_params(params)
     else:
-        files[str(PARAMS)] = starting.with_task(text, _first_params(home, snapshot, pin, columns))
+        files[str(PARAMS)] = presets.with_task(text, _first_params(home, snapshot, pin, columns))
         pipeline = Path("dvc.yaml").read_text("utf-8")
         if f'\n  "{home.task}": ' not in pipeline:
             files["dvc.yaml"] = definition.with_artifact(pipeline, home.task)
@@ -68,12 +67,12 @@ def _first_params(home: Home, snapshot: Snapshot, pin: Pin, columns: ColumnSetti
     kind, budget = home.classes.kind, home.settings.risk_budget
     shape = profile([Row(id=str(row.id), text=row.text or "") for row in snapshot.rows], len(snapshot.rows))
     preset = home.settings.learn.preset or shape.preset(kind)
-    if preset not in starting.presets():
-        raise SortgateError(f"Set learn.preset in live.yaml to one of: {', '.join(starting.presets())}.")
-    rendered = starting.render(
+    if preset not in presets.presets():
+        raise SortgateError(f"Set learn.preset in live.yaml to one of: {', '.join(presets.presets())}.")
+    rendered = presets.render(
         kind, preset, shape, name=home.task, pin=pin, columns=columns, risk_budget=budget
     )
-    params = starting.load_params(rendered)
+    params = presets.load_params(rendered)
     section: Any = params["tasks"][home.task]
     section["sources"] = {SNAPSHOT_SOURCE: pin.model_dump(exclude_defaults=True)}
     dataset, finetune = section["dataset"], section["finetune"]
@@ -89,4 +88,4 @@ def _first_params(home: Home, snapshot: Snapshot, pin: Pin, columns: ColumnSetti
         if finetune.get("probe") and not shape.long:
             finetune["epochs"], section["baseline"]["c_values"] = 0, [0.25]
             section["calibrate"]["cascade_confidence"] = None  # One call saved pays for many encoder runs.
-    return starting.dump_params(params)
+    return presets.dump_params(params)

@@ -9,10 +9,10 @@ from sortgate.live.log.database import Log
 from sortgate.live.log.versions import Version
 from sortgate.live.recipe import PARAMS
 from sortgate.project import registry
+from sortgate.project.presets import dump_params, load_params
 from sortgate.project.runs import Run
+from sortgate.project.scaffold import written
 from sortgate.project.tools import dvc, git, identity, succeeds
-from sortgate.project.workspace.scaffold import written
-from sortgate.project.workspace.starting import dump_params, load_params
 from sortgate.runtime.bundle import MANIFEST, model_digest
 from sortgate.task import Paths, Task, load_tasks
 

@@ -12,7 +12,7 @@ from sortgate.live.handback import hand_back
 from sortgate.live.home import open_home
 from sortgate.live.tending import Tender
 from sortgate.runtime.gate import as_documents, chunks
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 _FIRST_BATCH = 64
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from sortgate.errors import SortgateError
-from sortgate.export.publish import local_bundle, publish
 from sortgate.live.home import Home
 from sortgate.live.log.versions import SERVED, Service, State, Version
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, model_digest, read_certificate, seal, verify
 from sortgate.runtime.files import read_json, write_json
+from sortgate.storage import local_bundle, publish
 
 
 def shelve(home: Home, bundle: Path) -> str | None:

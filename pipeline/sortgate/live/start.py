@@ -15,10 +15,10 @@ from sortgate.errors import SortgateError
 from sortgate.live.classes import Choice, Classes, read_classes, spelling
 from sortgate.live.home import CLASSES, LIVE, PROMPT, SETTINGS, live_tasks
 from sortgate.live.settings import FUNCTION, NO_TEACHER
-from sortgate.project.workspace import definition, scaffold, starting
-from sortgate.project.workspace.attributes import missing_attributes
-from sortgate.project.workspace.init import check_options, check_vacant, valid_name
-from sortgate.project.workspace.survey import fetched, read_cleaned
+from sortgate.project import definition, presets, scaffold
+from sortgate.project.init import check_options, check_vacant, valid_name
+from sortgate.project.scaffold import missing_attributes
+from sortgate.project.survey import fetched, read_cleaned
 from sortgate.task import Task, load_tasks
 
 _IGNORED = f"""\
@@ -67,7 +67,7 @@ def start(
         classes = _fitting(classes, _trained_classes(folder, tasks[name]), name)
     elif not classes:
         raise SortgateError("Name the classes with --classes FILE, or labelled data with --from DATA.")
-    if preset and classes.kind not in starting.presets()[preset]:
+    if preset and classes.kind not in presets.presets()[preset]:
         raise SortgateError(f"The {preset} preset is not for a {classes.kind} task. Leave out --preset.")
 
     files = task_files(name, classes, teacher, preset, risk_budget or 0.05)
@@ -76,7 +76,7 @@ def start(
             done = f"Gave {name} a teacher, in {folder / LIVE / name}, which is yours to commit."
     else:
         check_vacant(folder)
-        files |= {"params.yaml": starting.without_tasks(), **definition.generated_files([])}
+        files |= {"params.yaml": presets.without_tasks(), **definition.generated_files([])}
         scaffold.create(
             folder, files | missing_attributes(folder, []), f"Start a sortgate workspace for {name}"
         )

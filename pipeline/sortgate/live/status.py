@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sortgate.certify.binomial import ANYTIME
+from sortgate.certify.intervals import ANYTIME
 from sortgate.live import due
 from sortgate.live.dispatch import audit_rate
 from sortgate.live.home import Home

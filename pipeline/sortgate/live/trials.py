@@ -21,7 +21,7 @@ from sortgate.live.log.schema import OPEN, requests
 from sortgate.live.log.versions import Service, State, Version
 from sortgate.runtime.bundle import Bundle, open_bundle
 from sortgate.runtime.gate import Gate, chunks
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 
 def sample_of(bundle: Bundle, audits: Sequence[Request]) -> Sample:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sortgate.export.settings import PARITY_TOLERANCE
 from sortgate.project.runs import Run
 from sortgate.project.tools import dvc
 from sortgate.task import Paths, load_tasks
+from sortgate.train.settings import PARITY_TOLERANCE
 
 Status = dict[str, list[Any]]
 """What `dvc status` says of each stage."""

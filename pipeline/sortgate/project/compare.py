@@ -8,16 +8,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sortgate.certify.fresh import fresh_rows
+from sortgate.certify.evaluate import fresh_rows
+from sortgate.certify.intervals import Estimate, paired_bootstrap
+from sortgate.certify.scorecard import Entry, Side, entries, lower_is_better, statistics
 from sortgate.errors import SortgateError
 from sortgate.inputs.reader import labelled_records
-from sortgate.kinds import Kind
-from sortgate.measure.figures import lower_is_better, statistics
-from sortgate.measure.intervals import Estimate, paired_bootstrap
-from sortgate.measure.scorecard import Entry, Side, entries
 from sortgate.project.runs import Run
 from sortgate.runtime.bundle import open_bundle
 from sortgate.task import Paths
+from sortgate.train.kinds import Kind
 
 Judgement = Literal["better", "worse", "no clear difference", "not measured"]
 

@@ -1,22 +1,26 @@
 """Ship an arm that passes its checks and is not clearly worse; or go back to an earlier run.
 
 It commits, tags, and checks out, in that order. After a kill, the same command does what is left.
+
+Bring a run's files into the work tree and commit them, without overwriting anybody's work.
+
+Only the pipeline's own files count: those that a lock names, and the three that define it. An edit to any
+other file is neither committed nor in the way.
 """
 
 import json
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sortgate.certify.scorecard import MACRO_F1
 from sortgate.errors import SortgateError
-from sortgate.measure.figures import MACRO_F1
-from sortgate.project import worktree
 from sortgate.project.check import Result, check, not_checked_out
 from sortgate.project.compare import NothingSharedError, compare, risk_budget
 from sortgate.project.registry import create_tag, fetching_advice, in_production, plan_tags
 from sortgate.project.runs import Run, find_run
-from sortgate.project.tools import dvc, succeeds
+from sortgate.project.tools import dvc, git, has_identity, succeeds
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST
 from sortgate.runtime.certificate import Certificate
 from sortgate.task import Paths
@@ -34,8 +38,8 @@ class Shipment:
 def judge(arm: Run, data: Path | None = None) -> list[Result]:
     """Every task's lock must be in step. The other checks are those of the tasks that would ship."""
     _require_commit(arm)
-    head, paths = find_run("HEAD"), worktree.pipeline_paths([arm, find_run("HEAD")], code=True)
-    if newer := worktree.newer_files(arm, paths):
+    head, paths = find_run("HEAD"), pipeline_paths([arm, find_run("HEAD")], code=True)
+    if newer := newer_files(arm, paths):
         raise SortgateError(
             f"HEAD has changed {_some(newer)} since {arm.name} ran, and promoting would undo that. "
             "Run the arm again on HEAD. To return to an earlier model, use `sortgate rollback`."
@@ -62,7 +66,7 @@ def judge(arm: Run, data: Path | None = None) -> list[Result]:
 
 def promote(arm: Run) -> Shipment:
     """Takes an arm that `judge` passed."""
-    tasks, paths = _new_models(arm), worktree.pipeline_paths([arm, find_run("HEAD")], code=True)
+    tasks, paths = _new_models(arm), pipeline_paths([arm, find_run("HEAD")], code=True)
     if not tasks:
         return Shipment([], None, _check_out())
     return _ship(arm, tasks, paths, f"Promote {arm.name}: {', '.join(tasks)}")
@@ -73,7 +77,7 @@ def roll_back(run: Run) -> Shipment:
     _require_commit(run)
     if not run.tasks:
         raise SortgateError(f"{run.name} holds no model. Name a version, such as TASK@v1.0.0, or a commit.")
-    paths = worktree.pipeline_paths([run, find_run("HEAD")], code=False)
+    paths = pipeline_paths([run, find_run("HEAD")], code=False)
     _refuse_edits(run, paths)
     if not (tasks := _new_models(run)):
         _require_unfinished(run)
@@ -97,7 +101,7 @@ def _ship(run: Run, tasks: list[str], paths: list[str], message: str) -> Shipmen
 
     tags: list[str] = []
     advice: list[str] = []
-    with worktree.committed(run, paths, message) as commit, ExitStack() as undo:
+    with committed(run, paths, message) as commit, ExitStack() as undo:
         for task in tasks:
             for tag, target in plan_tags(task, Run(run.name, commit)).items():
                 if not succeeds("show-ref", "--verify", f"refs/tags/{tag}"):
@@ -181,7 +185,7 @@ def _require_commit(run: Run) -> None:
 
 
 def _refuse_edits(run: Run, paths: list[str]) -> None:
-    if edited := worktree.edited_files(run, paths):
+    if edited := edited_files(run, paths):
         raise SortgateError(
             f"The work tree has uncommitted edits to {_some(edited)} that are not {run.name}'s. "
             "Commit or stash them first. If they are another experiment's, DVC has kept a copy."
@@ -190,3 +194,75 @@ def _refuse_edits(run: Run, paths: list[str]) -> None:
 
 def _some(paths: list[str]) -> str:
     return ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")
+
+
+Files = dict[str, str]
+"""Git's hash of each file, by path."""
+
+
+def pipeline_paths(runs: Iterable[Run], *, code: bool) -> list[str]:
+    sections = ("outs", "deps") if code else ("outs",)
+    named = {item["path"] for run in runs for s in run.stages.values() for k in sections for item in s[k]}
+    return sorted(named | {"params.yaml", "dvc.lock", *(["dvc.yaml"] if code else [])})
+
+
+def newer_files(run: Run, paths: list[str]) -> list[str]:
+    """Those that HEAD has changed since the run left it, and that the run would change back."""
+    base = git("merge-base", "HEAD", str(run.commit))
+    return _neither(_committed("HEAD", paths), _committed(base, paths), _committed(str(run.commit), paths))
+
+
+def edited_files(run: Run, paths: list[str]) -> list[str]:
+    """Those that, on disk or staged, are neither HEAD's nor the run's."""
+    names = _lines(git("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *paths))
+    names = [name for name in names if Path(name).is_file()]
+    on_disk = dict(zip(names, git("hash-object", "--", *names).split(), strict=True))
+    known = _committed("HEAD", paths), _committed(str(run.commit), paths)
+    return sorted({*_neither(on_disk, *known), *_neither(_staged(paths), *known)})
+
+
+@contextmanager
+def committed(run: Run, paths: list[str], message: str) -> Iterator[str]:
+    """Gives the new HEAD. If committing or the body fails, the files, the index and HEAD are put back."""
+    if not has_identity():
+        raise SortgateError("git does not know who you are. Set `git config user.name` and `user.email`.")
+    head, wanted = git("rev-parse", "HEAD"), _committed(str(run.commit), paths)
+    current = _committed(head, paths)
+    changed = _neither(wanted, current, current)
+    with ExitStack() as undo:
+        if changed:
+            undo.callback(git, "read-tree", git("write-tree"))
+            for path in map(Path, changed):
+                if path.is_file():
+                    undo.callback(path.write_bytes, path.read_bytes())
+                else:
+                    undo.callback(path.unlink, missing_ok=True)
+            git("reset", "--quiet", "--", *changed)  # So that git knows each file that it must delete.
+            git("restore", "--source", str(run.commit), "--staged", "--worktree", "--", *changed)
+            undo.callback(_return_to, head)  # First, as an interruption may come once git has committed.
+            git("commit", "--only", "--message", message, "--", *changed)
+        yield git("rev-parse", "HEAD")
+        undo.pop_all()
+
+
+def _return_to(commit: str) -> None:
+    if git("rev-parse", "HEAD") != commit:
+        succeeds("reset", "--soft", commit)
+
+
+def _neither(files: Files, first: Files, second: Files) -> list[str]:
+    return sorted(p for p in files | first | second if files.get(p) not in (first.get(p), second.get(p)))
+
+
+def _committed(commit: str, paths: list[str]) -> Files:
+    entries = (line.split("\t", 1) for line in _lines(git("ls-tree", "-r", "-z", commit, "--", *paths)))
+    return {path: details.split()[2] for details, path in entries}
+
+
+def _staged(paths: list[str]) -> Files:
+    entries = (line.split("\t", 1) for line in _lines(git("ls-files", "--stage", "-z", "--", *paths)))
+    return {path: details.split()[1] for details, path in entries}
+
+
+def _lines(listing: str) -> list[str]:
+    return [line for line in listing.split("\0") if line]

@@ -14,8 +14,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from sortgate.certify.scorecard import Entry, read_scorecard
 from sortgate.errors import SortgateError
-from sortgate.measure.scorecard import Entry, read_scorecard
 from sortgate.project.tools import git, succeeds
 from sortgate.task import Paths
 

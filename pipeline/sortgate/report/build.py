@@ -4,20 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from sortgate.certify.calibration import Bin, reliability
+from sortgate.certify.intervals import Estimate
+from sortgate.certify.scorecard import Evaluation, Figure, check_figures
 from sortgate.certify.sweep import answer_sample
 from sortgate.certify.walk import supported_budget
-from sortgate.data.extension import Check
-from sortgate.measure.calibration import Bin, reliability
-from sortgate.measure.figures import Figure, check_figures
-from sortgate.measure.intervals import Estimate
-from sortgate.measure.scorecard import Evaluation
+from sortgate.data.readers import Check
 from sortgate.report import tables
 from sortgate.report.settings import Bound, ReportSettings
 from sortgate.report.tables import ReportTable
 from sortgate.runtime.certificate import Certificate
 
 if TYPE_CHECKING:
-    from sortgate.kinds import MeasuresStep
+    from sortgate.train.kinds import MeasuresStep
 
 _UNTESTED = (
     "There is no test split, so these figures are from validation, on which the model was tuned. Where the "

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sortgate.data.extension import Check
+from sortgate.certify.intervals import Estimate
+from sortgate.certify.scorecard import Side
+from sortgate.data.readers import Check
 from sortgate.data.rows import Row
-from sortgate.measure.intervals import Estimate
-from sortgate.measure.scorecard import Side
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.model import C, S
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sortgate.errors import SortgateError
 from sortgate.runtime.decision import Decision
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 _TEXT, _REAL, _WHOLE = pa.string(), pa.float64(), pa.int64()
 SCHEMA = pa.schema(

@@ -1,17 +1,27 @@
-"""The folder that ships: a model, its calibration and its certificate, each file under a sha256."""
+"""The folder that ships: a model, its calibration and its certificate, each file under a sha256.
+
+Where a gate's bundle came from, so that the gate can be pickled.
+
+A pickle holds the bundle's files and no path, since the machine that reads it may not have that path.
+Most gates are never pickled, so the files are read again only then, and checked against what was loaded.
+"""
 
 import hashlib
-from contextlib import suppress
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Generic
 
 from sortgate.errors import SortgateError
 from sortgate.runtime.certificate import Certificate
 from sortgate.runtime.decision import Thresholds
 from sortgate.runtime.files import read_json, sha256_file, sha256_files, write_json
-from sortgate.runtime.model import KINDS, C, Model, ModelFiles, S, form_of, open_model
-from sortgate.runtime.records import Form, Label
+from sortgate.runtime.model import C, Model, ModelFiles, S, open_model
+from sortgate.schema import CLASSES, Schema
 
 FORMAT_VERSION = 2
 """Version 1 lacks only what is optional in 2."""
@@ -106,16 +116,16 @@ def training_columns(folder: Path) -> dict[str, str]:
     return columns
 
 
-def read_form(folder: Path) -> Form:
-    """As far as a bundle that may be damaged can tell."""
-    with suppress(OSError, ValueError, LookupError, TypeError, ImportError):
-        return form_of(read_json(model_files(folder).spec)["kind"])
-    return form_of(KINDS[0])
+def read_schema(folder: Path) -> Schema:
+    """Return the form of a bundle's answers, without labels. A damaged bundle counts as a classifier."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return Schema.of_kind(read_json(model_files(folder).spec)["kind"])
+    return CLASSES
 
 
-def label_tree(spec: dict[str, Any]) -> dict[str, Label]:
-    """The labels in model.json, in one shape for every kind."""
-    return form_of(spec["kind"]).label_tree(spec["labels"])
+def label_tree(spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return each label in model.json with its number of `examples`, and those of its `sublabels`."""
+    return import_module(f"sortgate.runtime.{spec['kind']}").label_tree(spec["labels"])
 
 
 def read_certificate(folder: Path) -> Certificate:
@@ -133,3 +143,48 @@ def open_bundle(folder: Path, *, lazily: bool = False) -> Bundle:
         raise
     except Exception as error:  # onnxruntime and tokenizers raise bare Exception subclasses.
         raise SortgateError(f"{folder} cannot be opened: {error!r}") from error
+
+
+Files = Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
+class Origin:
+    manifest: bytes
+    """It holds the sha256 of every other file, so it identifies the bundle."""
+    columns: Mapping[str, str]
+    """The column that held each field in training."""
+    place: Path | Files = field(repr=False)
+    """The folder, or the files themselves if they came in a pickle."""
+
+    def files(self) -> Files:
+        if not isinstance(self.place, Path):
+            return self.place
+        files = {MANIFEST: self.manifest}
+        for name, sha256 in json.loads(self.manifest)["files"].items():
+            with suppress(OSError):
+                files[name] = (self.place / name).read_bytes()
+            if name not in files or hashlib.sha256(files[name]).hexdigest() != sha256:
+                raise SortgateError(
+                    f"The gate cannot be pickled: {self.place / name} has changed or gone since it was "
+                    "loaded. Load the bundle again."
+                )
+        return files
+
+
+def origin_of(folder: Path) -> Origin | None:
+    """Call it before opening the bundle. One that is swapped in between then fails to pickle."""
+    try:
+        return Origin((folder / MANIFEST).read_bytes(), training_columns(folder), folder.resolve())
+    except (OSError, ValueError):  # Opening it will say what is wrong.
+        return None
+
+
+@contextmanager
+def as_folder(files: Files) -> Iterator[Path]:
+    with TemporaryDirectory(prefix="sortgate-") as scratch:
+        for name, content in files.items():
+            path = Path(scratch, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        yield Path(scratch)

@@ -1,11 +1,11 @@
 """From a model's assessment to a route. The sweep, the report and serving all call `decide`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sortgate.runtime.records import Reading, Span
-
-UNKNOWN = "unknown"
+from sortgate.schema import CLASSES, SPANS, UNKNOWN, Answered, Schema, Values
+from sortgate.text import Reading, Span
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,18 @@ class Assessment:
     sublabel_guards: tuple[str, ...] = ()
     spans: tuple[Span, ...] | None = None
     read: Reading | None = None
+    rivals: Mapping[str, float] = field(default_factory=dict, compare=False)
+    """The chances of the few next likeliest types, by which a router protects rare classes."""
+
+    @property
+    def schema(self) -> Schema:
+        return CLASSES if self.spans is None else SPANS
+
+    @property
+    def values(self) -> Values | None:
+        """The whole answer, or None if the model gave none."""
+        source = self.guess if self.spans is None else self
+        return self.schema.read(source) if source else None
 
 
 @dataclass(frozen=True)
@@ -42,16 +54,13 @@ class Thresholds:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decision:
+class Decision(Answered):
     """What to do with one input. `label` and `sublabel` are "unknown" unless their gate accepted them."""
 
     id: str
     route: Literal["accept", "escalate"]
-    label: str = UNKNOWN
-    sublabel: str = UNKNOWN
     confidence: float = 0.0
     guess: Guess | None = None
-    spans: tuple[Span, ...] | None = None
     reasons: tuple[str, ...] = ()
     """Why the input escalates or, if it is accepted, why its subclass is unknown."""
     read: Reading | None = None
@@ -60,14 +69,8 @@ class Decision:
     """What was wrong with an input or a bundle that could not be read."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON form, without the fields that do not apply."""
-        fields = {name: value for name, value in vars(self).items() if value is not None}
-        fields |= {name: {**vars(fields[name])} for name in ("guess", "read") if name in fields}
-        fields["reasons"] = list(self.reasons)
-        if self.spans is not None:
-            fields["spans"] = [{**vars(span)} for span in self.spans]
-            del fields["label"], fields["sublabel"]
-        return fields
+        fields = {"id": self.id, "route": self.route} | super().to_dict() | {"reasons": list(self.reasons)}
+        return fields | {name: {**vars(fields[name])} for name in ("guess", "read") if name in fields}
 
 
 def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:

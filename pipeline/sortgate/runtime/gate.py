@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from sortgate.errors import SortgateError, needs
-from sortgate.runtime.bundle import MANIFEST, Bundle, open_bundle, training_columns
+from sortgate.runtime.bundle import MANIFEST, Bundle, Files, Origin, as_folder, open_bundle, training_columns
 from sortgate.runtime.decision import Decision, decide
-from sortgate.runtime.origin import Files, Origin, as_folder
-from sortgate.runtime.records import Document
+from sortgate.text import Document
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -7,7 +7,7 @@ miss the processor's cache a dozen times for each.
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime.text import Hashes
+from sortgate.text import Hashes
 
 
 class Index:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from sortgate.errors import SortgateError
 from sortgate.runtime.decision import Assessment
+from sortgate.runtime.encoder import FrozenTokenizer, Graph, Inputs, check_labels
 from sortgate.runtime.files import read_arrays, read_json
-from sortgate.runtime.graph import Graph, Inputs, check_labels
-from sortgate.runtime.records import Document, Form
-from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.schema import FIELDS
+from sortgate.text import Document
 
-KINDS = ("classify", "tag")
+KINDS = tuple(FIELDS)
 
 
 class Calibration:
@@ -64,10 +64,6 @@ class ModelFiles:
     """Only a classifier that starts from a probe has this one."""
     student: Path
     """Only a distilled tagger has this one."""
-
-
-def form_of(kind: str) -> Form:
-    return import_module(f"sortgate.runtime.{kind}.labels").FORM
 
 
 def open_model(files: ModelFiles, graph_sha256: str | None = None) -> Model:

@@ -6,21 +6,28 @@ from random import Random
 
 from pydantic import NonNegativeInt, PositiveFloat
 
-from sortgate.data.extension import Augmentation, Check, Parse
+from sortgate.data.readers import Augmentation, Check, Parse
 from sortgate.data.rows import Row
 from sortgate.examples.addresses.archives import (
     Point,
     read_points,
     read_unparseable,
     read_zip_codes,
+    real_rows,
     sample_iowa,
+    to_row,
 )
-from sortgate.examples.addresses.harness import read_cases
-from sortgate.examples.addresses.labelled import real_rows, to_row
-from sortgate.examples.addresses.resolver import Gazetteer, distance_km, render, split_points, street_of
+from sortgate.examples.addresses.checks import (
+    Gazetteer,
+    distance_km,
+    read_cases,
+    render,
+    split_points,
+    street_of,
+)
 from sortgate.examples.addresses.synthetic import synthesise
-from sortgate.runtime.records import Span
 from sortgate.settings import OpenShare, Settings
+from sortgate.text import Span
 
 SOURCES = ("usaddress", "points", "zipcodes")
 CHECKS = WITH_ZIP, WITHOUT_ZIP, HARNESS = "resolver_acc1", "resolver_acc1_no_zip", "harness_pass_rate"

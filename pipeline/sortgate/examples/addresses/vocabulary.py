@@ -12,8 +12,7 @@ from typing import Any
 import yaml
 
 from sortgate.data.rows import Row
-from sortgate.runtime.records import Span
-from sortgate.runtime.text import words
+from sortgate.text import Span, words
 
 Field = tuple[str | None, str]
 """A label, or None for text outside every span, and its text."""

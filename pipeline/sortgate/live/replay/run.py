@@ -26,7 +26,7 @@ from sortgate.live.settings import NO_TEACHER
 from sortgate.live.start import task_files
 from sortgate.live.trials import conclude
 from sortgate.progress import progress
-from sortgate.project.workspace import definition, scaffold, starting
+from sortgate.project import definition, presets, scaffold
 from sortgate.task import Task
 
 TASK = "replay"
@@ -110,9 +110,7 @@ def replay(
 ) -> Replay:
     with tempfile.TemporaryDirectory(prefix="sortgate-replay-") as folder:
         files = task_files(TASK, stream.classes, NO_TEACHER, preset, risk_budget)
-        with scaffold.written(
-            Path(folder), files | {"params.yaml": starting.without_tasks(), "dvc.yaml": ""}
-        ):
+        with scaffold.written(Path(folder), files | {"params.yaml": presets.without_tasks(), "dvc.yaml": ""}):
             home = open_home(folder)
         with closing(Dispatcher(home, seed=seed)) as dispatcher:
             for line in feed(dispatcher, stream.rows):

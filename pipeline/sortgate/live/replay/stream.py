@@ -14,8 +14,7 @@ from sortgate.inputs.records import MissingColumnError, Tell, some
 from sortgate.inputs.table import column_key
 from sortgate.live.classes import Choice, Classes, spelling
 from sortgate.live.labelling import InvalidReplyError, Labelling, check_reply
-from sortgate.runtime.records import Document
-from sortgate.runtime.text import normalise
+from sortgate.text import Document, normalise
 
 MAX_ROWS, MAX_CLASSES = 1_000_000, 2000
 _ROWS_TO_PEEK = 1000

@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from sortgate.measure.figures import lower_is_better
+from sortgate.certify.scorecard import lower_is_better
 from sortgate.project.study.conduct import TEST, Results
 from sortgate.report.pages import NO_METADATA, STYLE
 

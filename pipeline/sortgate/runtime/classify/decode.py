@@ -11,10 +11,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, log_prior, subclass_head
+from sortgate.runtime.classify import TYPE_HEAD, Heads, log_prior, subclass_head
 from sortgate.runtime.decision import UNKNOWN, Assessment, Guess
 from sortgate.runtime.model import Calibration
-from sortgate.runtime.records import Reading
+from sortgate.text import Reading
+
+_RIVALS = 3
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,9 @@ def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibr
     votes = _fuse(scores, TYPE_HEAD, heads, fusion)
     probabilities = softmax(votes.mean(axis=0))
     choice = int(probabilities.argmax())
-    label, confidence = list(heads[TYPE_HEAD])[choice], float(probabilities[choice])
+    types, ranked = list(heads[TYPE_HEAD]), np.argsort(-probabilities, kind="stable")[: 1 + _RIVALS].tolist()
+    label, confidence = types[choice], float(probabilities[choice])
+    rivals = {types[code]: float(probabilities[code]) for code in ranked[1:]}
     catch_all = {name.casefold() for name in (UNKNOWN, *calibration.catch_all)}
     head = subclass_head(label)
     encoded = bool(fusion.encoder or (head in heads and _fusion(scores, head, heads, calibration).encoder))
@@ -165,7 +169,7 @@ def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibr
         "windows_disagree": votes.argmax(axis=1).tolist().count(choice) / len(votes)
         < calibration.min_agreement,
         "passages_disagree": _passages_disagree(scores, choice, calibration),
-        "thin_margin": confidence - np.sort(probabilities)[-2] < calibration.min_margin,
+        "thin_margin": confidence - probabilities[ranked[1]] < calibration.min_margin,
         "catch_all": label.casefold() in catch_all,
     }
 
@@ -183,4 +187,5 @@ def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibr
         guess=guess,
         sublabel_guards=tuple(name for name, tripped in sublabel_guards.items() if tripped),
         read=scores.read if encoded else None,
+        rivals=rivals,
     )

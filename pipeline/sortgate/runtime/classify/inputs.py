@@ -14,11 +14,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime.classify.labels import TYPE_HEAD, Heads
+from sortgate.runtime.classify import TYPE_HEAD, Heads
 from sortgate.runtime.classify.lexical import LexicalModel
-from sortgate.runtime.records import Document, Reading
-from sortgate.runtime.text import hash_ngrams, hash_strings, normalise, words
-from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.runtime.encoder import FrozenTokenizer
+from sortgate.text import Document, Reading, hash_ngrams, hash_strings, normalise, words
 
 # Up to 40 words, ending at punctuation or a blank line. Each keeps the space before it, as tokenizers do.
 _SENTENCE = re.compile(r"\s*(?:\S*[^\s.;:!?](?: |\n(?!\n))){0,39}\S+")

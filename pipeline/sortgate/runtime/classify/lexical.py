@@ -16,8 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from sortgate.runtime.index import Index
-from sortgate.runtime.records import Document
-from sortgate.runtime.text import Hashes, hash_ngrams, hash_strings, words
+from sortgate.text import Document, Hashes, hash_ngrams, hash_strings, words
 
 _STEM_LETTERS = 6
 _HALF_WEIGHT_WORDS = 16

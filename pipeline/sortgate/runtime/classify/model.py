@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sortgate.runtime.classify import TYPE_HEAD, Heads, by_head
 from sortgate.runtime.classify.decode import (
     ClassifierCalibration,
     ClassifierScores,
@@ -16,14 +17,12 @@ from sortgate.runtime.classify.decode import (
     needs_encoder,
 )
 from sortgate.runtime.classify.inputs import Windower, Windows
-from sortgate.runtime.classify.labels import TYPE_HEAD, Heads, by_head
 from sortgate.runtime.classify.lexical import LexicalModel
+from sortgate.runtime.classify.neighbours import EMBEDDING, Neighbours
 from sortgate.runtime.decision import Assessment
-from sortgate.runtime.graph import Graph, Inputs
+from sortgate.runtime.encoder import FrozenTokenizer, Graph, Inputs
 from sortgate.runtime.model import Model
-from sortgate.runtime.neighbours import EMBEDDING, Neighbours
-from sortgate.runtime.records import Document
-from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.text import Document
 
 
 class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from sortgate.runtime.decision import Assessment
 from sortgate.runtime.model import Calibration
-from sortgate.runtime.records import Span
-from sortgate.runtime.tag.labels import Labels, Words, split_all, to_spans
+from sortgate.runtime.tag import Labels, Words, split_all, to_spans
 from sortgate.runtime.tag.lexical import log_partition, path_score, valid, viterbi
+from sortgate.text import Span
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,9 @@ from itertools import chain, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from sortgate.runtime.tag.labels import SHAPES, split_all
-from sortgate.runtime.text import INVISIBLE
-from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.runtime.encoder import FrozenTokenizer
+from sortgate.runtime.tag import SHAPES, split_all
+from sortgate.text import INVISIBLE
 
 SHAPE_IDS = 1 + 3 * SHAPES
 """0 for special tokens, then each shape after a space, after no space, and within a word."""

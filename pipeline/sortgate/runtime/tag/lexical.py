@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.runtime.index import Index
-from sortgate.runtime.tag.labels import SHAPES, Words, forbidden
-from sortgate.runtime.text import Hashes, hash_ngrams, hash_strings
+from sortgate.runtime.tag import SHAPES, Words, forbidden
+from sortgate.text import Hashes, hash_ngrams, hash_strings
 
 _DIGIT = re.compile(r"\d")
 _TRAITS = 5

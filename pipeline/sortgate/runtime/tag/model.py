@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.runtime.decision import Assessment
-from sortgate.runtime.graph import Graph, Inputs
+from sortgate.runtime.encoder import FrozenTokenizer, Graph, Inputs
 from sortgate.runtime.model import Model
-from sortgate.runtime.records import Document
+from sortgate.runtime.tag import Labels, split_all
 from sortgate.runtime.tag.decode import (
     Chain,
     Parse,
@@ -20,9 +20,8 @@ from sortgate.runtime.tag.decode import (
     student_answer,
 )
 from sortgate.runtime.tag.inputs import Encoded, encode, surely_fits, unreadable
-from sortgate.runtime.tag.labels import Labels, split_all
 from sortgate.runtime.tag.lexical import FeatureCrf, features
-from sortgate.runtime.tokenizer import FrozenTokenizer
+from sortgate.text import Document
 
 
 class TaggerModel(Model[TaggerScores, TaggerCalibration]):

@@ -1,0 +1,140 @@
+"""Figures with their sample size and a 95% interval.
+
+Two tests of an error rate against a budget, each wrong at most one time in twenty.
+
+`EXACT` is the exact binomial test, for one look at a fixed sample. `ANYTIME` may be repeated as the sample
+grows: it bets on several lower error rates, and by Ville's inequality the mean of the bets ever reaches 20
+with a chance of at most 5% if the true rate is on or over the budget. It pays with 40 to 75% more rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import brentq
+from scipy.special import bdtr, xlogy
+from scipy.stats import binomtest
+
+from sortgate.runtime.certificate import CONFIDENCE
+
+RESAMPLES = 2000
+SEED = 42
+
+Statistic = Callable[[NDArray[np.int64]], float]
+"""A figure, computed on the rows at the given positions. NaN where it is undefined."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+    rows: int
+
+
+class Rate:
+    """A statistic that is a share of rows, and so has a Wilson interval too."""
+
+    def __init__(self, hits: ArrayLike, among: ArrayLike | None = None) -> None:
+        self.hits = np.asarray(hits, bool)
+        self.among = np.ones(len(self.hits), bool) if among is None else np.asarray(among, bool)
+
+    def __call__(self, rows: NDArray[np.int64]) -> float:
+        counted = self.hits[rows][self.among[rows]]
+        return float(counted.mean()) if len(counted) else np.nan
+
+
+def mean(values: ArrayLike) -> Statistic:
+    array = np.asarray(values)
+    return lambda rows: float(array[rows].mean())
+
+
+def ratio(counts: NDArray) -> Statistic:
+    """`counts` is [row, (part, whole)]."""
+
+    def statistic(rows: NDArray[np.int64]) -> float:
+        part, whole = counts[rows].sum(axis=0)
+        return float(part / whole) if whole else np.nan
+
+    return statistic
+
+
+def proportion(hits: ArrayLike) -> Estimate | None:
+    """The share of true values with its Wilson interval; None of no rows."""
+    hits = np.asarray(hits, bool)
+    if not hits.size:
+        return None
+    interval = binomtest(int(hits.sum()), hits.size).proportion_ci(method="wilson")
+    return Estimate(float(hits.mean()), float(interval.low), float(interval.high), hits.size)
+
+
+def bootstrap(statistic: Statistic, rows: int) -> Estimate | None:
+    """A percentile interval over resampled rows; None where the figure is undefined."""
+    return estimate(draws(statistic, rows), rows)
+
+
+def paired_bootstrap(a: Statistic, b: Statistic, rows: int) -> tuple[Estimate | None, ...]:
+    """A, B, and B minus A, all on the same resamples."""
+    first, second = draws(a, rows), draws(b, rows)
+    return tuple(estimate(values, rows) for values in (first, second, second - first))
+
+
+def draws(statistic: Statistic, rows: int) -> NDArray[np.float64]:
+    """The figure itself, then its value on each resample."""
+    if not rows or np.isnan(value := statistic(np.arange(rows))):
+        return np.full(1 + RESAMPLES, np.nan)
+    rng = np.random.default_rng(SEED)
+    return np.array([value, *(statistic(rng.integers(rows, size=rows)) for _ in range(RESAMPLES))])
+
+
+def estimate(values: NDArray[np.float64], rows: int) -> Estimate | None:
+    if np.isnan(values[0]):
+        return None
+    low, high = np.nanquantile(values[1:], [0.025, 0.975])
+    return Estimate(float(values[0]), float(low), float(high), rows)
+
+
+_ODDS_RATIOS = np.array([0, 0.25, 0.5, 0.7, 0.87])
+"""Each bet's odds of an error, relative to the budget's."""
+
+
+@dataclass(frozen=True)
+class BinomialTest:
+    p_value: Callable[[NDArray, NDArray, float], NDArray]
+    """Of the accepted rows, their errors and the budget."""
+    alpha: float = 1 - CONFIDENCE
+
+    def passes(self, accepted: ArrayLike, errors: ArrayLike, budget: float) -> NDArray[np.bool_]:
+        """Whether so few errors would be too surprising from a model that is exactly on budget."""
+        rows, wrong = np.broadcast_arrays(accepted, errors)
+        passed = np.array(wrong < budget * rows)  # Which spares the costly test for the rest.
+        passed[passed] = self.p_value(rows[passed], wrong[passed], budget) <= self.alpha
+        return passed
+
+    def upper_bound(self, accepted: int, errors: int = 0) -> float:
+        """The tightest budget that these counts pass. For `EXACT`, the one-sided Clopper-Pearson bound."""
+        if not self.passes(accepted, errors, loosest := 1 - 1e-12):
+            return 1.0
+        counts = np.asarray(accepted), np.asarray(errors)
+        return float(brentq(lambda budget: self.p_value(*counts, budget) - self.alpha, 1e-12, loosest))
+
+    def lower_bound(self, accepted: int, errors: int) -> float:
+        return 1 - self.upper_bound(accepted, accepted - errors)
+
+    def rows_needed(self, error_rate: float, budget: float) -> int | None:
+        """Accepted rows with which a model that errs at this rate passes; None if a million would not do."""
+        rows = np.unique(np.geomspace(1, 1e6, 10_000).round())
+        passing = rows[self.passes(rows, np.ceil(rows * error_rate), budget)]
+        return int(passing[0]) if len(passing) else None
+
+
+def _anytime_p_value(accepted: NDArray, errors: NDArray, budget: float) -> NDArray:
+    gains = xlogy(errors[..., None], _ODDS_RATIOS) - accepted[..., None] * np.log1p(
+        budget * (_ODDS_RATIOS - 1)
+    )
+    return 1 / np.exp(gains.clip(-50, 50)).mean(axis=-1)
+
+
+EXACT = BinomialTest(lambda accepted, errors, budget: bdtr(errors, accepted.astype(int), budget))
+ANYTIME = BinomialTest(_anytime_p_value)

@@ -1,0 +1,90 @@
+"""A model's assessment of a labelled row, beside the truth: the per-row scores that stages hand on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sortgate.data.rows import Row
+from sortgate.progress import in_chunks
+from sortgate.runtime.decision import Assessment, Guess
+from sortgate.runtime.model import C, Calibration, Model, S
+from sortgate.text import Reading, Span
+
+
+@dataclass(frozen=True)
+class Outcome:
+    id: str
+    group: str
+    sampled: bool
+    label: str | None
+    sublabel: str | None
+    correct: bool
+    sublabel_correct: bool | None
+    """Type and subclass both right. None if the row has no subclass to judge by."""
+    assessment: Assessment
+
+
+def is_correct(row: Row, assessment: Assessment) -> bool:
+    """Judge a tagger by every span, and a classifier by its type: a subclass is certified apart."""
+    schema, values = assessment.schema, assessment.values
+    return schema.agree(values and {**values, "sublabel": None}, schema.read(row))
+
+
+def judge(rows: Sequence[Row], assessments: Sequence[Assessment]) -> list[Outcome]:
+    subclassed = {row.label for row in rows if row.sublabel}
+    subclassed |= {a.guess.label for a in assessments if a.guess and a.guess.sublabel}
+    outcomes = []
+    for row, assessment in zip(rows, assessments, strict=True):
+        correct = is_correct(row, assessment)
+        both: bool | None = correct and (assessment.guess and assessment.guess.sublabel) == row.sublabel
+        if row.sublabel is None and (
+            correct or row.label in subclassed
+        ):  # Keeping the wrong alone would bias.
+            both = None
+        outcomes.append(
+            Outcome(row.id, row.group, row.sampled, row.label, row.sublabel, correct, both, assessment)
+        )
+    return outcomes
+
+
+def score_rows(model: Model[S, C], rows: Sequence[Row], calibration: C | None = None) -> list[S | str]:
+    return [
+        scores
+        for chunk in in_chunks(rows, "scoring")
+        for scores in model.score([row.document for row in chunk], calibration)
+    ]
+
+
+def assess_rows(model: Model, rows: Sequence[Row], calibration: Calibration | None) -> list[Assessment]:
+    return model.assess(score_rows(model, rows, calibration), calibration)
+
+
+def write_outcomes(path: Path, outcomes: Iterable[Outcome]) -> None:
+    """One flat row each, for pandas or DuckDB."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    records = [asdict(outcome) for outcome in outcomes]
+    for record in records:
+        record.update(record.pop("assessment"))
+        del record["rivals"]
+    pq.write_table(pa.Table.from_pylist(records), path)
+
+
+def read_outcomes(path: Path) -> list[Outcome]:
+    return [_outcome(record) for record in pq.read_table(path).to_pylist()]
+
+
+def _outcome(record: dict[str, Any]) -> Outcome:
+    guess, spans, read = record.pop("guess"), record.pop("spans"), record.pop("read")
+    assessment = Assessment(
+        confidence=record.pop("confidence"),
+        guards=tuple(record.pop("guards")),
+        guess=guess and Guess(**guess),
+        sublabel_guards=tuple(record.pop("sublabel_guards")),
+        spans=None if spans is None else tuple(Span(**span) for span in spans),
+        read=read and Reading(**read),
+    )
+    return Outcome(**record, assessment=assessment)

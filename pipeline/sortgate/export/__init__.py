@@ -1,1 +1,0 @@
-"""The ONNX graph that ships, and published bundles."""

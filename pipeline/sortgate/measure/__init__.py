@@ -1,1 +1,0 @@
-"""Calibration, intervals, the scorecard, and one definition of each figure."""

@@ -1,0 +1,245 @@
+"""Which column holds which field: the user's choice, or else the column with a usual name."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sortgate import inputs
+from sortgate.data.audit import audit
+from sortgate.data.readers import known_corpora
+from sortgate.data.rows import Row
+from sortgate.data.settings import ColumnSettings, DuplicateSettings
+from sortgate.errors import SortgateError
+from sortgate.inputs.cells import ONE_LABEL, holds_spans
+from sortgate.inputs.exports import BOOKKEEPING
+from sortgate.inputs.folders import SPLIT_OF_WORD, input_files
+from sortgate.inputs.reader import first_table
+from sortgate.inputs.table import Table, cell_text, column_key
+from sortgate.text import normalise
+
+Choices = Mapping[str, str | None]
+"""The columns that options name, by field. None: the field is not to be read."""
+
+_USUAL_NAMES = {  # A column with the field's own name wins over the others.
+    "text": "body content contents document doc_text full_text message sentence description narrative "
+    "comment review utterance address",
+    "spans": "entities ents",
+    "label": "labels category class type doc_type document_type target intent topic sentiment",
+    "sublabel": "subclass subcategory subtype subtopic",
+    "title": "subject headline heading",
+    "filename": "file file_path path",
+    "group": "group_id group_key thread thread_id conversation_id",
+    "split": "partition",
+    "id": "uid uuid doc_id document_id row_id",
+}
+_CLASSIFY_ONLY = ("label", "sublabel", "title")
+_LAST_RESORTS = {"text": "data", "label": "cats annotations"}  # As older versions of doccano call them.
+_ROWS_TO_PEEK = 1000
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: ColumnSettings
+    header: list[str] | None
+    """None for a folder of documents."""
+    notes: list[str] = field(default_factory=list)
+    reader: str = "table"
+    """Or an example that knows this corpus, and needs no columns."""
+    format: str = ""
+    """What the table was taken for."""
+
+    @property
+    def kind(self) -> str:
+        return "tag" if self.columns.spans else "classify"
+
+    def describe(self) -> str:
+        read = self.columns.model_dump(exclude_none=True)
+        return ", ".join(f"{name}={_quoted(column)}" for name, column in read.items())
+
+    def unused(self) -> list[str]:
+        read = {column_key(column) for column in self.columns.model_dump(exclude_none=True).values()}
+        return [_quoted(column) for column in self.header or () if column_key(column) not in read]
+
+
+def option(name: str) -> str:
+    return f"--{name}-column"
+
+
+def find_columns(path: Path, choices: Choices, encoding: str | None = None) -> Layout:
+    for name, module in known_corpora().items():
+        if module.recognises(path):
+            if choices:
+                raise SortgateError(f"The {name} corpus has fixed columns. Leave out {option(min(choices))}.")
+            return Layout(ColumnSettings(), None, reader=name)
+
+    named = {"text": choices.get("text") or "text", "label": choices.get("label") or "label"}
+    table = first_table(path, inputs.Columns(**named, encoding=encoding), _ROWS_TO_PEEK)  # type: ignore[arg-type]
+    if table is None and not path.is_dir():
+        raise SortgateError(
+            f"{path} has no labels. Put it in a folder named for its type, beside the others."
+        )
+    if table is None:
+        return Layout(_folder_levels(path, choices), None)
+
+    header = [name for name in table.header if name]
+    if not header or (not table.rows and table.format.startswith("JSON")):
+        raise SortgateError(f"{path} is empty. Add a row of column names, and labelled rows below it.")
+
+    found, notes = _match(table, _with_truth(table, choices)), []
+    if (
+        "label" not in choices
+        and "spans" not in choices
+        and found["label"]
+        and _holds_spans(table, found["label"])
+    ):
+        found = _match(table, {**choices, "spans": found["label"]})
+    if found["title"] and "title" not in choices and (reasons := _against_titles(path, found, encoding)):
+        notes.append(f'The column "{found["title"]}" is not used as the title: {reasons}')
+        found["title"] = None
+    if path.is_dir() and not found["split"] and "split" not in choices:
+        found["split"] = "split"  # The reader then takes each table's split from its path.
+    if found["title"]:
+        notes.append(f'The model reads "{found["title"]}" as a title, so it needs one at prediction too.')
+    format = f"an export of {table.tool}, as {table.format}" if table.tool else table.format
+    return Layout(ColumnSettings.model_validate(found), header, notes, format=format)
+
+
+def _with_truth(table: Table, choices: Choices) -> Choices:
+    """With the column of labels or spans, where the data says better than a name which that is."""
+    if choices.get("label") or choices.get("spans"):
+        return choices
+    taken = {column_key(column) for column in choices.values() if column}
+    answers = [column for column in table.annotated if table.has(column) and column_key(column) not in taken]
+    if len(answers) == 1:
+        name = "spans" if answers == ["spans"] or _holds_spans(table, answers[0]) else "label"
+        return {name: answers[0], **choices}
+    spans = _called(table.header, "spans", *_USUAL_NAMES["spans"].split())
+    labels = _called(table.header, "label", *_USUAL_NAMES["label"].split())
+    if spans and labels and not any(_holds_spans(table, column) for column in spans):
+        return {"spans": None, **choices}
+    return choices
+
+
+def _match(table: Table, choices: Choices) -> dict[str, str | None]:
+    header = [name for name in table.header if name]
+    found = dict.fromkeys(_USUAL_NAMES) | dict(choices)
+    taken = [column_key(column) for column in choices.values() if column]
+    if twice := [name for name, column in choices.items() if column and taken.count(column_key(column)) > 1]:
+        raise SortgateError(f"{' and '.join(map(option, twice))} name the same column. Give each its own.")
+    if found["spans"] and (extra := [name for name in _CLASSIFY_ONLY if found[name]]):
+        raise SortgateError(f"A task with spans has no {extra[0]}. Leave out {option(extra[0])}.")
+
+    free = [column for column in header if column_key(column) not in taken]
+    problems = []
+    for name, others in _USUAL_NAMES.items():
+        ruled_out = found["label"] if name == "spans" else name in _CLASSIFY_ONLY and found["spans"]
+        if name not in choices and not ruled_out:
+            candidates = _called(free, name) or _called(free, *others.split())
+            candidates = candidates or _called(free, *_LAST_RESORTS.get(name, "").split())
+            found[name] = candidates[0] if candidates else None
+            if len(candidates) > 1:
+                none = "" if name in ("text", "label") else f", or {option(name)} none"
+                problems.append(
+                    f"The {name} could be in {' or '.join(map(_quoted, candidates))}. "
+                    f"Choose with {option(name)} NAME{none}."
+                )
+    spare = [column for column in free if column not in found.values()]
+    if table.tool:  # Its users name the controls and the data as they like, so take what is left.
+        spare = [c for c in spare if column_key(c) not in BOOKKEEPING and not c.startswith("_")]
+        lacking = [
+            name for name in ("text", "label") if not found[name] and (name == "text" or not found["spans"])
+        ]
+        if len(lacking) == len(spare) == 1 and lacking[0] not in choices:
+            found[lacking[0]] = spare[0]
+    left = ", ".join(map(_quoted, spare)) or "none"
+    if not found["text"]:
+        problems.append(f"No text column was found (candidates: {left}). Name it with {option('text')}.")
+    if not found["label"] and not found["spans"]:
+        problems.append(
+            f"No label column was found (candidates: {left}). "
+            f"Name it with {option('label')}, or a column of spans with {option('spans')}."
+        )
+        if len(several := [column for column in spare if _is_one_of_many_labels(table, column)]) > 1:
+            problems.append(
+                f"{', '.join(map(_quoted, several[:8]))} look like several labels a row. {ONE_LABEL}"
+            )
+    if problems:
+        raise SortgateError("\n".join(problems))
+    return found
+
+
+def _called(header: list[str], *names: str) -> list[str]:
+    def key(name: str) -> str:
+        return re.sub(r"[-_.]", "", column_key(name))
+
+    return [column for column in header if key(column) in map(key, names)]
+
+
+def _quoted(column: str) -> str:
+    return f'"{column[:40]}"'
+
+
+def _cells(table: Table, column: str) -> list[object]:
+    return [row.cells.get(column_key(column)) for row in table.rows if not row.skipped]
+
+
+def _holds_spans(table: Table, column: str) -> bool:
+    """Annotation tools such as doccano call their spans "label"."""
+    return any(map(holds_spans, _cells(table, column)))
+
+
+def _is_one_of_many_labels(table: Table, column: str) -> bool:
+    values = {cell_text(cell).strip().lower() for cell in _cells(table, column)} - {""}
+    numbered = re.fullmatch(r"(label|tag|category|class)[-_]?\d+", column_key(column))
+    return bool(numbered or (values and values <= {"0", "1", "true", "false"}))
+
+
+def _against_titles(path: Path, found: Choices, encoding: str | None) -> str | None:
+    """Why the titles would fail the leak audit, and what else it finds in them, as it will not again."""
+    columns = inputs.Columns(
+        text=found["text"] or "",
+        title=found["title"],
+        filename=found["filename"],
+        label=found["label"],
+        sublabel=found["sublabel"],
+        encoding=encoding,
+    )
+    rows = [
+        Row(
+            id=r.id,
+            text="",
+            title=normalise(r.title),
+            filename=r.filename,
+            label=r.label,
+            sublabel=r.sublabel,
+        )
+        for r in inputs.read(path, columns, tell=lambda sentence: None)
+    ]
+    findings = {finding.check: finding.rows for finding in audit(rows, DuplicateSettings())}
+    if not (names := findings["filename_shaped_titles"]):
+        return None
+    reasons = (
+        f"a file name must never be model input, and it holds {len(names):,}. The first is in row {names[0]}."
+    )
+    if shown := findings["label_in_title"]:
+        reasons += f" It also gives the label away in {len(shown):,} of the rows, as in row {shown[0]}."
+    return reasons
+
+
+def _folder_levels(path: Path, choices: Choices) -> ColumnSettings:
+    if named := [name for name, column in choices.items() if column or name in ("text", "label")]:
+        raise SortgateError(f"A folder of documents has no columns. Leave out {option(named[0])}.")
+    folders = {file.relative_to(path).parent.parts for file in input_files(path)} - {()}
+    types = sorted({parts[0] for parts in folders})
+    if not types:
+        raise SortgateError(
+            f"{path} has no documents in subfolders. Lay them out as type/file or type/subclass/file."
+        )
+    if all(name.lower() in SPLIT_OF_WORD for name in types):
+        raise SortgateError(
+            f"The folders in {path} are splits ({', '.join(types)}), but would be read as the types. "
+            "Merge them into type/subclass/file: sortgate makes its own splits."
+        )
+    nested = "sublabel" not in choices and any(len(parts) > 1 for parts in folders)
+    return ColumnSettings(label="label", sublabel="sublabel" if nested else None)

@@ -1,0 +1,195 @@
+"""What `init` reads off the data to choose a recipe: its size, its language, and how long its texts are.
+
+A task's starting params, from `presets/<kind>/<preset>.yaml.jinja`, and their place in params.yaml.
+"""
+
+import io
+import math
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import jinja2
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
+
+from sortgate.data.rows import SPLITS, Row
+from sortgate.data.settings import ColumnSettings, Pin
+from sortgate.errors import SortgateError
+from sortgate.text import words
+
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 2000, 2000
+_CHARACTERS_PER_TOKEN = 4
+_ENGLISH = re.compile(
+    "the|and|of|to|for|with|that|this|it|your?|my|what|how|can|be|are|have|not|from|on|at|by"
+)
+_SHARES = {  # Up to so many groups.
+    1500: (0.58, 0.12, 0.22, 0.08),
+    5000: (0.69, 0.1, 0.16, 0.05),
+    30_000: (0.73, 0.07, 0.17, 0.03),
+    math.inf: (0.85, 0.04, 0.08, 0.03),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    rows: int = 1
+    groups: int = 1
+    tokens: tuple[int, ...] = (1,)
+    """Roughly, in each text of a sample."""
+    english: bool = True
+    prose: bool = True
+    """False for text such as addresses and log lines, where a pretrained encoder has little to offer."""
+
+    @property
+    def long(self) -> bool:
+        """Documents, and not messages of a sentence or two."""
+        return median(self.tokens) > 64
+
+    def preset(self, kind: str) -> str:
+        if kind == "tag" and not self.prose:
+            return "scratch"
+        return "default" if self.english else "multilingual"
+
+    def shares(self, cross_validate: bool = False) -> dict[str, float]:
+        """Certifying and choosing take a number of rows, so their share falls as the data grows."""
+        train, validation, *rest = next(shares for most, shares in _SHARES.items() if self.groups < most)
+        if cross_validate:
+            train, validation = round(train + validation, 2), 0
+        return dict(zip(SPLITS, (train, validation, *rest), strict=True))
+
+    def epochs(self, *, steps: int, batch_size: int, least: int, most: int) -> int:
+        """Enough for about that many steps, since a pass over a small data set is only a few."""
+        return min(
+            max(math.ceil(steps / math.ceil(self.rows * self.shares()["train"] / batch_size)), least), most
+        )
+
+    def texts_in(self, *, tokens: int) -> int:
+        return math.ceil(tokens / fmean(self.tokens))
+
+
+def profile(rows: Sequence[Row], groups: int) -> Profile:
+    texts = random.Random(0).sample(sorted(row.text for row in rows), min(len(rows), _SAMPLE_ROWS))
+    found = [word for text in texts for word in words(text[:_SAMPLE_CHARACTERS])] or [""]
+    spelt = [word for word in found if word.isalpha()] or [""]
+    return Profile(
+        rows=len(rows),
+        groups=groups,
+        tokens=tuple(len(text) // _CHARACTERS_PER_TOKEN + 2 for text in texts),
+        english=fmean(not word.isascii() for word in spelt) < 0.03
+        and fmean(bool(_ENGLISH.fullmatch(w)) for w in spelt) > 0.05,
+        prose=fmean(any(map(str.isdigit, word)) for word in found) < 0.18,
+    )
+
+
+_PRESETS = Path(__file__).parent / "templates"
+_SUFFIX = ".yaml.jinja"
+
+
+class _Representer(RoundTripRepresenter):
+    """Writes null as "null", where ruamel would leave a blank."""
+
+
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
+
+
+def presets() -> dict[str, list[str]]:
+    """The kinds that each preset serves."""
+    files = sorted(
+        (path.name.removesuffix(_SUFFIX), path.parent.name) for path in _PRESETS.glob(f"*/*{_SUFFIX}")
+    )
+    return {name: [kind for other, kind in files if other == name] for name, _ in files}
+
+
+def render(
+    kind: str,
+    preset: str,
+    data: Profile,
+    *,
+    name: str,
+    pin: Pin,
+    columns: ColumnSettings,
+    reader: str = "table",
+    risk_budget: float | None = None,
+) -> str:
+    """A whole params.yaml with this one task."""
+    if kind not in presets()[preset]:
+        raise SortgateError(
+            f"The {preset} preset is for a {presets()[preset][0]} task, and this data makes a {kind} task. "
+            "Leave out --preset."
+        )
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PRESETS),
+        undefined=jinja2.StrictUndefined,
+        finalize=_scalar,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+    return environment.get_template(f"{kind}/{preset}{_SUFFIX}").render(
+        kind=kind,
+        name=name,
+        pin=pin,
+        reader=reader,
+        columns={field: column and _inert(column) for field, column in columns.model_dump().items()},
+        risk_budget=risk_budget or "auto",
+        data=data,
+        epochs=data.epochs,
+    )
+
+
+def without_tasks() -> str:
+    """The params.yaml of a workspace that has no labels yet."""
+    template = (_PRESETS / "params.yaml.jinja").read_text("utf-8")
+    shared = template.partition("#}\n")[2].partition("\ntasks:")[0]
+    return f"{shared}\ntasks: {{}}\n"
+
+
+def with_task(params: str, addition: str) -> str:
+    """Add the tasks of one params.yaml to another, keeping the comments of both."""
+    merged, tasks = load_params(params), load_params(addition)["tasks"]
+    if merged["tasks"]:
+        merged["tasks"].update(tasks)
+    else:  # What is added to {} would be written on one line.
+        merged["tasks"] = tasks
+    return dump_params(merged)
+
+
+def load_params(text: str) -> Any:
+    return _yaml().load(text)
+
+
+def dump_params(params: Any) -> str:
+    return _dump(_yaml(), params)
+
+
+def _inert(column: str) -> str:
+    """`dvc exp run -S` expands "${...}" and refuses "???". Columns match whatever their spacing."""
+    return "? ? ?" if column == "???" else column.replace("${", "$ {")
+
+
+def _scalar(value: object) -> str:
+    """Every value that a template prints goes through here, so that none can be read as YAML syntax."""
+    yaml = _yaml()
+    yaml.default_flow_style = True  # Where the rules for quoting are strictest.
+    if isinstance(value, str) and not value.isprintable():
+        yaml.default_style = '"'  # type: ignore[assignment]
+    return _dump(yaml, [value]).strip()[1:-1]
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.Representer = _Representer
+    yaml.preserve_quotes = True
+    yaml.width = 2**20
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    return yaml
+
+
+def _dump(yaml: YAML, value: Any) -> str:
+    text = io.StringIO()
+    yaml.dump(value, text)
+    return text.getvalue()

@@ -1,1 +1,0 @@
-"""A user's own git and DVC project, which runs the installed package's stages."""

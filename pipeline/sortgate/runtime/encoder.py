@@ -1,0 +1,150 @@
+"""The one frozen tokenizer of a task.
+
+Run the ONNX graph.
+
+Only sequences of equal length share a batch. There is no padding to pay for and no attention mask,
+and nothing that a sequence's neighbours could change about its scores.
+"""
+
+import hashlib
+import json
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from sortgate.errors import SortgateError
+from sortgate.runtime.files import sha256_file
+
+
+class FrozenTokenizer:
+    """Turns text into ids and never pads or truncates: callers slice the ids themselves.
+
+    The file is parsed on first use, unless `loaded` is called before.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._content = path.read_bytes()
+        self.sha256 = hashlib.sha256(self._content).hexdigest()
+
+    def loaded(self) -> Self:
+        _ = self._around
+        return self
+
+    @cached_property
+    def backend(self) -> Tokenizer:
+        backend = Tokenizer.from_buffer(self._content)
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True  # A "[SEP]" in a user's text is text.
+        return backend
+
+    @property
+    def opening(self) -> list[int]:
+        return self._around[0]
+
+    @property
+    def closing(self) -> list[int]:
+        return self._around[1]
+
+    @cached_property
+    def _around(self) -> tuple[list[int], list[int]]:
+        probe = self.backend.encode("a")
+        text = [i for i, sequence in enumerate(probe.sequence_ids) if sequence is not None]
+        return probe.ids[: text[0]], probe.ids[text[-1] + 1 :]
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def check(self, sha256: str | None, artefact: str) -> None:
+        """Refuse an artefact that was made with another tokenizer."""
+        if sha256 != self.sha256:
+            raise SortgateError(
+                f"{artefact} was made with tokenizer {str(sha256)[:12]}, not {self.sha256[:12]}. "
+                "Run `dvc repro` to rebuild it."
+            )
+
+
+Inputs = Mapping[str, Sequence[int]]
+"""One sequence: `input_ids`, and whatever else the graph takes per token."""
+Outputs = dict[str, NDArray[np.float32]]
+
+_BATCH_TOKENS = 2048
+_SLOWER_FUSED = ["SkipLayerNormFusion"]  # On a CPU, its kernel takes four times as long as its two parts.
+
+# ONNX Runtime reads this once, as it loads, whichever library loads it. So it is set on importing sortgate.
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
+os.environ.setdefault(_NO_TELEMETRY, "1")
+
+
+class Graph:
+    """The file is loaded on first use, unless `loaded` is called before."""
+
+    def __init__(self, path: Path, labels: Any = None, sha256: str | None = None) -> None:
+        """Loading fails unless the file has these labels and this hash, where they are given."""
+        self._path, self._labels, self._sha256 = path, labels, sha256
+
+    @property
+    def labels(self) -> Any:
+        return self._labels or _labels_of(self._session)
+
+    def loaded(self) -> Self:
+        _ = self._session
+        return self
+
+    @cached_property
+    def _session(self) -> Any:
+        import onnxruntime  # Here, so that the decision logic can be imported without it.
+
+        if os.environ.get(_NO_TELEMETRY) == "1":  # In case it was loaded before sortgate.
+            onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Or idle threads burn a core.
+        # Planned buffers save no time here, and on a long window they keep attention scores for every layer.
+        options.enable_mem_reuse = options.enable_mem_pattern = False
+        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+            options.intra_op_num_threads = int(threads)
+        try:
+            if self._sha256 and sha256_file(self._path) != self._sha256:
+                raise ValueError("it has changed since the bundle was opened")
+            session = onnxruntime.InferenceSession(
+                str(self._path), options, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSED
+            )
+            labels = _labels_of(session)
+        except Exception as error:  # onnxruntime raises bare Exception subclasses.
+            raise SortgateError(f"{self._path} cannot be opened: {error!r}") from error
+        check_labels(self._path, labels, self._labels or labels)
+        return session
+
+    def run(self, sequences: Sequence[Inputs]) -> list[Outputs]:
+        if not sequences:
+            return []
+        inputs = [node.name for node in self._session.get_inputs()]
+        outputs = [node.name for node in self._session.get_outputs()]
+        by_length = defaultdict(list)
+        for position, sequence in enumerate(sequences):
+            by_length[len(sequence["input_ids"])].append(position)
+        results: list[Outputs] = [{} for _ in sequences]
+        for length, positions in by_length.items():
+            size = max(_BATCH_TOKENS // length, 1)
+            for batch in (positions[start : start + size] for start in range(0, len(positions), size)):
+                feed = {name: np.array([sequences[i][name] for i in batch], np.int64) for name in inputs}
+                for position, *values in zip(batch, *self._session.run(None, feed), strict=True):
+                    results[position] = dict(zip(outputs, values, strict=True))
+        return results
+
+
+def check_labels(file: Path, found: Any, wanted: Any) -> None:
+    if json.dumps(found) != json.dumps(wanted):  # As text, since their order matters too.
+        raise SortgateError(f"The labels of {file.name} do not match those in model.json.")
+
+
+def _labels_of(session: Any) -> Any:
+    return json.loads(session.get_modelmeta().custom_metadata_map["labels"])

@@ -1,0 +1,111 @@
+"""What an answer is: a list of fields, each of which parses, compares, describes itself and becomes columns.
+
+Code that handles answers holds a `Schema` and plain `Values`, and never asks which fields they have. A new
+type of field is a subclass of `Field`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sortgate.schema.classes import ClassField
+from sortgate.schema.field import UNKNOWN, Choice, Field, InvalidAnswerError, Values, closed_object
+from sortgate.schema.spans import SpansField
+from sortgate.text import Span
+
+__all__ = ["UNKNOWN", "Answered", "Choice", "Field", "InvalidAnswerError", "Labelled", "Schema", "Values"]
+
+FIELDS: dict[str, type[Field]] = {field.kind: field for field in (ClassField, SpansField)}
+
+
+@dataclass(frozen=True)
+class Schema:
+    fields: tuple[Field, ...]
+
+    @classmethod
+    def of_kind(cls, kind: str, entries: tuple[Choice, ...] = ()) -> "Schema":
+        return cls((FIELDS[kind](entries),))
+
+    @property
+    def kind(self) -> str:
+        """The kind of model that learns these answers."""
+        return self.fields[0].kind
+
+    @property
+    def entries(self) -> tuple[Choice, ...]:
+        return tuple(entry for field in self.fields for entry in field.entries)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """An answer's columns in a table, the required one first."""
+        return tuple(column for field in self.fields for column in field.columns)
+
+    @property
+    def decision_columns(self) -> tuple[str, ...]:
+        return (*self.columns, *(column for field in self.fields for column in field.model_columns))
+
+    @property
+    def indexes_text(self) -> bool:
+        return any(field.indexes_text for field in self.fields)
+
+    def json_schema(self) -> dict[str, Any]:
+        return closed_object(**{field.name: field.json_schema() for field in self.fields})
+
+    def parse(self, reply: Any, text: str) -> Values:
+        """Check a reply about the text. Raises `InvalidAnswerError` if it is no answer."""
+        return {column: value for field in self.fields for column, value in field.parse(reply, text).items()}
+
+    def agree(self, given: Values | None, reference: Values | None) -> bool:
+        """Say whether an answer is right by the reference. A missing answer agrees with nothing."""
+        if given is None or reference is None:
+            return False
+        return all(field.agree(given, reference) for field in self.fields)
+
+    def read(self, item: Any) -> Values:
+        """Take an answer from the attributes of a row, a decision or a guess."""
+        return {column: value for field in self.fields for column, value in field.read(item).items()}
+
+    def from_cells(self, cells: Mapping[str, Any]) -> Any:
+        """Turn a table's row into what `parse` takes, or into None if its cells are blank."""
+        reply = {field.name: field.from_cells(cells) for field in self.fields}
+        given = [value for value in reply.values() if value is not None]
+        return None if not given else given[0] if len(reply) == 1 else reply
+
+    def to_cells(self, values: Values | None, text: str) -> dict[str, Any]:
+        """Turn an answer, or the lack of one, into attributes of a `Labelled` or an `Answered`."""
+        return {name: cell for field in self.fields for name, cell in field.to_cells(values, text).items()}
+
+    def labels(self, values: Values) -> set[str]:
+        return {label for field in self.fields for label in field.labels(values)}
+
+    def show(self, values: Values, text: str) -> str:
+        return "; ".join(field.show(values, text) for field in self.fields)
+
+
+CLASSES, SPANS = Schema.of_kind(ClassField.kind), Schema.of_kind(SpansField.kind)
+"""These two know no labels, so they compare answers and name columns, but parse nothing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelled:
+    """The columns of every field, as attributes of a row. Those that it lacks are None."""
+
+    label: str | None = None
+    sublabel: str | None = None
+    spans: tuple[Span, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answered(Labelled):
+    """The same for what a caller gets, where a class that nobody vouches for is "unknown"."""
+
+    label: str = UNKNOWN
+    sublabel: str = UNKNOWN
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the JSON form, without the fields that do not apply."""
+        fields = {name: value for name, value in vars(self).items() if value is not None}
+        if self.spans is None:
+            return fields
+        del fields["label"], fields["sublabel"]
+        return fields | {"spans": [{**vars(span)} for span in self.spans]}

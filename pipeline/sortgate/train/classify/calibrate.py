@@ -1,0 +1,245 @@
+"""Fit, on validation, all that turns the models' logits into one calibrated guess.
+
+The subclass heads see few rows each, so they share one model's scale and the prior shift. Fusion is each
+head's own, since an encoder that reads mail well may know nothing of 25 kinds of contract: it joins only
+the heads where validation shows that it helps.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_softmax
+
+from sortgate.certify.calibration import cascade_cut_off, fit_scales
+from sortgate.certify.outcomes import score_rows
+from sortgate.data.rows import Row
+from sortgate.errors import SortgateError
+from sortgate.runtime.classify import TYPE_HEAD, Heads, by_head, log_prior
+from sortgate.runtime.classify.decode import (
+    ClassifierCalibration,
+    ClassifierScores,
+    Fusion,
+    choose_subclass,
+    window_logits,
+)
+from sortgate.runtime.classify.model import ClassifierModel
+from sortgate.runtime.files import read_arrays
+from sortgate.text import Reading
+from sortgate.train.classify.settings import ClassifierCalibrateSettings
+from sortgate.train.classify.targets import IGNORED, Targets, subclass_f1, targets
+
+_MIN_SCALE = 1e-3
+_MIN_PASSAGE_ROWS = 20
+_MIN_GAIN = 2.0  # In log-likelihood: about what one useless weight would gain by chance once in twenty.
+
+Weights = dict[str, Fusion]
+
+
+class _Verdicts(NamedTuple):
+    """Of one head, on each row that it has a label for."""
+
+    confidence: NDArray
+    log_likelihood: NDArray
+    right: NDArray
+
+
+def validation_scores(
+    model: ClassifierModel, rows: Sequence[Row], held_out: Sequence[Path]
+) -> tuple[Sequence[Row], Sequence[ClassifierScores | str]]:
+    """Under cross-validation, the scores are those of each row's own fold."""
+    if rows[0].fold < 0:
+        return rows, score_rows(model, rows)
+    (lexical, probe), heads = map(read_arrays, held_out), model.heads
+    scores = [
+        ClassifierScores(
+            encoder=by_head(probe["encoder"][[i]], heads),
+            lexical=by_head(lexical["lexical"][row], heads),
+            known_pairs=float(lexical["known_pairs"][row]),
+            known_runs=float(lexical["known_runs"][row]),
+            read=Reading(1, 0, 0),
+            characters=len(rows[row].text),
+            passage_leads=None if np.isnan(leads := lexical["passage_leads"][row]).any() else leads,
+            neighbours=by_head(probe["neighbours"][i], heads),
+            nearest=float(probe["nearest"][i]),
+        )
+        for i, row in enumerate(probe["rows"])
+    ]
+    return [rows[row] for row in probe["rows"]], scores
+
+
+def fit(
+    model: ClassifierModel,
+    rows: Sequence[Row],
+    scores: Sequence[ClassifierScores | str],
+    settings: ClassifierCalibrateSettings,
+) -> dict[str, ClassifierCalibration]:
+    """The baseline gets the same treatment and the same guards, without the encoder."""
+    scored = [item for item in scores if isinstance(item, ClassifierScores)]
+    if not scored:
+        raise SortgateError("Every validation row is over inputs.max_characters. Raise it in params.yaml.")
+    truth = targets(
+        [row for row, item in zip(rows, scores, strict=True) if isinstance(item, ClassifierScores)],
+        model.heads,
+    )
+    heads = model.heads
+    baseline = _fit_weights(scored, truth, heads, ("lexical",))
+    weights = (
+        _fuse(scored, truth, heads, baseline)
+        if settings.fuse
+        else _fit_weights(scored, truth, heads, ("encoder",))
+    )
+    if settings.fuse and settings.cascade_confidence is not None:
+        weights = _add_cascades(scored, truth, heads, weights, baseline, settings.cascade_confidence)
+    return {
+        name: _calibrate(scored, truth, heads, fitted, settings)
+        for name, fitted in (("model", weights), ("baseline", baseline))
+    }
+
+
+def _fuse(scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, lexical: Weights) -> Weights:
+    weights = dict(lexical)
+    for head, classes in heads.items():
+        fused = _fit_weights(
+            scores,
+            truth,
+            {head: classes},
+            ("encoder", "lexical", *["neighbours"] * bool(scores[0].neighbours)),
+        )
+        before, after = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
+        if (after.log_likelihood - before.log_likelihood).sum() > _MIN_GAIN:
+            weights |= fused
+    return weights
+
+
+def _add_cascades(
+    scores: Sequence[ClassifierScores],
+    truth: Targets,
+    heads: Heads,
+    fused: Weights,
+    lexical: Weights,
+    least: float,
+) -> Weights:
+    """The lexical model answers alone where it is sure enough that the encoder would hardly help."""
+    weights = dict(fused)
+    for head in (head for head in heads if fused[head].encoder):
+        alone, both = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
+        cut_off = cascade_cut_off(alone.confidence, alone.right, both.right, least)
+        cascade = replace(lexical[head], min_confidence=cut_off)
+        weights[head] = replace(fused[head], cascade=cascade)
+    return weights
+
+
+def _verdicts(
+    scores: Sequence[ClassifierScores], truth: Targets, head: str, heads: Heads, weights: Weights
+) -> _Verdicts:
+    rows = np.flatnonzero(truth[head] != IGNORED).tolist()
+    logits = [
+        window_logits(scores[i], head, heads, ClassifierCalibration(heads=weights)).mean(axis=0) for i in rows
+    ]
+    log_p, codes = log_softmax(np.reshape(logits, (-1, len(heads[head]))), axis=1), truth[head][rows]
+    return _Verdicts(np.exp(log_p.max(axis=1)), log_p[range(len(rows)), codes], log_p.argmax(1) == codes)
+
+
+def _fit_weights(
+    scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, parts: tuple[str, ...]
+) -> Weights:
+    weights = _fit_shared(scores, truth, {TYPE_HEAD: heads[TYPE_HEAD]}, parts) if TYPE_HEAD in heads else {}
+    if subclass_heads := _subclass_heads(heads):
+        # With the prior among the parts, the fit can undo what logit adjustment did to the probabilities.
+        weights |= _fit_shared(scores, truth, subclass_heads, (*parts, "prior"))
+    return weights
+
+
+def _subclass_heads(heads: Heads) -> Heads:
+    return {head: classes for head, classes in heads.items() if head != TYPE_HEAD}
+
+
+def _calibrate(
+    scores: Sequence[ClassifierScores],
+    truth: Targets,
+    heads: Heads,
+    weights: Weights,
+    settings: ClassifierCalibrateSettings,
+) -> ClassifierCalibration:
+    calibration = ClassifierCalibration(
+        heads=weights,
+        min_familiarity=_cut_off([item.familiarity for item in scores], settings.ood_percentile),
+        min_known_pairs=_cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
+        min_known_runs=_cut_off([item.known_runs / 2 for item in scores], settings.ood_percentile),
+        min_nearest=_cut_off(
+            [s.nearest for s in scores if s.nearest is not None], settings.nearest_percentile
+        ),
+        min_characters=int(np.percentile([s.characters for s in scores], 1) / 2) * settings.escalate_short,
+        max_passage_leads=_passage_limits(scores, truth[TYPE_HEAD], settings.passage_percentile),
+        **settings.model_dump(include={"min_agreement", "min_margin", "catch_all", "min_sublabel_rows"}),
+    )
+
+    def f1_with(shift: float) -> float:
+        shifted = replace(calibration, prior_shift=shift)
+        predicted = {}
+        for head, classes in _subclass_heads(heads).items():
+            names = (choose_subclass(item, head, heads, shifted)[0] for item in scores)
+            predicted[head] = np.array([list(classes).index(name) for name in names])
+        return subclass_f1(truth, predicted)
+
+    return replace(calibration, prior_shift=max(sorted(settings.prior_shifts, key=abs), key=f1_with))
+
+
+def _cut_off(values: list[float], percentile: float) -> float | None:
+    return float(np.percentile(values, percentile)) if percentile and values else None
+
+
+def _passage_limits(
+    scores: Sequence[ClassifierScores], truth: NDArray, percentile: float
+) -> list[list[float]] | None:
+    """Some types share much of their wording, so a lead is measured from what is usual for that pair."""
+    right = [
+        (code, item.passage_leads)
+        for item, code in zip(scores, truth, strict=True)
+        if item.passage_leads is not None and item.lexical[TYPE_HEAD].argmax() == code
+    ]
+    if not percentile or len(right) < _MIN_PASSAGE_ROWS:
+        return None
+    codes, leads = map(np.array, zip(*right, strict=True))
+    others = codes[:, None] != np.arange(leads.shape[1])
+    bounds = np.full((leads.shape[1], leads.shape[1], 2), np.percentile(leads[others], [50, 90]))
+    for code in np.flatnonzero(np.bincount(codes) >= _MIN_PASSAGE_ROWS):
+        bounds[code] = np.percentile(leads[codes == code], [50, 90], axis=0).T
+    usual, spread = bounds[..., 0], np.ptp(bounds, axis=2) + 0.1
+    excess = ((leads - usual[codes]) / spread[codes]).max(axis=1, where=others, initial=-np.inf)
+    return (usual + spread * np.percentile(excess, 100 - percentile)).tolist()
+
+
+def _fit_shared(
+    scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, parts: tuple[str, ...]
+) -> Weights:
+    """The models' weights add up to one. Only the temperature is a head's own."""
+    data = {}
+    for head, classes in heads.items():
+        known = truth[head] != IGNORED
+        data[head] = (
+            np.stack([_logits(scores, head, classes, part)[known] for part in parts]),
+            truth[head][known],
+        )
+    scales = np.maximum(fit_scales(list(data.values())), _MIN_SCALE)
+    total = sum(scale for part, scale in zip(parts, scales, strict=True) if part != "prior")
+    shares = dict(zip(parts, (scales / total).tolist(), strict=True))
+
+    weights = {}
+    for head, (logits, codes) in data.items():
+        [own] = fit_scales([(np.tensordot(scales, logits, 1)[None], codes)])
+        weights[head] = Fusion(**shares, temperature=float(1 / (total * max(own, _MIN_SCALE))))
+    return weights
+
+
+def _logits(scores: Sequence[ClassifierScores], head: str, classes: dict[str, int], part: str) -> NDArray:
+    if part == "prior":
+        return np.tile(log_prior(classes), (len(scores), 1))
+    return np.array(
+        [item.encoder[head].mean(0) if part == "encoder" else getattr(item, part)[head] for item in scores],
+        float,
+    )

@@ -1,0 +1,182 @@
+"""All that the loop knows of an objective.
+
+Masked language modelling, from the start or after a share of next-token prediction.
+
+ELECTRA's replaced-token detection: a small generator fills the masks, and the encoder finds its work.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+from transformers import ElectraConfig, ElectraModel, PreTrainedModel
+
+from sortgate.errors import SortgateError
+from sortgate.train.encoder import attention_mask, pad, prepare_for_training
+from sortgate.train.masking import MaskedBatch, Masker, Tokens
+
+
+class Objective(nn.Module, ABC):
+    """`done` is the share of training that is done. Random draws must come from torch's own generator."""
+
+    @abstractmethod
+    def forward(self, batch: Sequence[Any], done: float) -> torch.Tensor:
+        """The batch's mean loss."""
+
+    @abstractmethod
+    def flops(self, batch: Sequence[Any], done: float) -> float:
+        """Of the matrix products in a forward and a backward pass, without padding."""
+
+
+def encoder_flops(encoder: PreTrainedModel, batch: Sequence[Tokens]) -> float:
+    """Six for each weight and token, and attention between every two tokens (Kaplan et al., 2020)."""
+    matrices = (
+        m.weight for n, m in encoder.named_modules() if isinstance(m, nn.Linear) and "pooler" not in n
+    )
+    per_token = 6 * sum(matrix.numel() for matrix in matrices)
+    per_pair = 12 * encoder.config.num_hidden_layers * encoder.config.hidden_size
+    return float(sum(len(tokens.ids) * (per_token + per_pair * len(tokens.ids)) for tokens in batch))
+
+
+def embedding_table(encoder: PreTrainedModel) -> torch.Tensor:
+    return encoder.get_input_embeddings().get_parameter("weight")
+
+
+class TokenHead(nn.Module):
+    """Predicts tokens through the encoder's own embeddings. It starts fresh, so any encoder will do."""
+
+    def __init__(self, encoder: PreTrainedModel) -> None:
+        super().__init__()
+        vocabulary_size, width = embedding_table(encoder).shape
+        self.transform = nn.Sequential(
+            nn.Linear(encoder.config.hidden_size, width), nn.GELU(), nn.LayerNorm(width)
+        )
+        self.bias = nn.Parameter(torch.zeros(vocabulary_size))
+
+    def forward(self, hidden: torch.Tensor, embeddings: torch.Tensor) -> torch.Tensor:
+        return functional.linear(self.transform(hidden), embeddings, self.bias).float()
+
+
+def token_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Zero, not NaN, for a batch in which nothing was chosen."""
+    return functional.cross_entropy(logits, targets, reduction="sum") / max(len(targets), 1)
+
+
+class MaskedLanguageModel(Objective):
+    def __init__(self, encoder: PreTrainedModel, masker: Masker) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = TokenHead(encoder)
+        self.masker = masker
+
+    def predict(self, masked: MaskedBatch) -> torch.Tensor:
+        """Logits at the chosen positions only."""
+        hidden = self.encoder(masked.corrupted, attention_mask=masked.attention).last_hidden_state
+        return self.head(hidden[masked.chosen], embedding_table(self.encoder))
+
+    def forward(self, batch: Sequence[Tokens], done: float) -> torch.Tensor:
+        masked = self.masker(batch, self.encoder.device)
+        return token_loss(self.predict(masked), masked.original[masked.chosen])
+
+    def flops(self, batch: Sequence[Tokens], done: float) -> float:
+        predicted = self.predicted_share(done) * sum(len(tokens.ids) for tokens in batch)
+        return encoder_flops(self.encoder, batch) + 6 * predicted * embedding_table(self.encoder).numel()
+
+    def predicted_share(self, done: float) -> float:
+        return self.masker.settings.rate
+
+
+class CausalThenMasked(MaskedLanguageModel):
+    def __init__(self, encoder: PreTrainedModel, masker: Masker, causal_share: float) -> None:
+        super().__init__(encoder, masker)
+        self.causal_share = causal_share
+        self._refuse_look_ahead()
+
+    def causal_states(self, ids: torch.Tensor) -> torch.Tensor:
+        """Padding is on the right, so hiding the future hides it too."""
+        rows, length = ids.shape
+        future = torch.full((length, length), -torch.inf, device=ids.device).triu(1)
+        return self.encoder(ids, attention_mask=future.expand(rows, 1, length, length)).last_hidden_state
+
+    def forward(self, batch: Sequence[Tokens], done: float) -> torch.Tensor:
+        if done >= self.causal_share:
+            return super().forward(batch, done)
+        sequences = [tokens.ids for tokens in batch]
+        ids = pad(sequences, device=self.encoder.device)
+        has_next = attention_mask(sequences, self.encoder.device)[:, 1:].bool()
+        logits = self.head(self.causal_states(ids)[:, :-1][has_next], embedding_table(self.encoder))
+        return token_loss(logits, ids[:, 1:][has_next])
+
+    def predicted_share(self, done: float) -> float:
+        return super().predicted_share(done) if done >= self.causal_share else 1
+
+    @torch.no_grad()
+    def _refuse_look_ahead(self) -> None:
+        """Not every architecture takes a ready-made mask, and one that ignored it would learn to copy."""
+        self.encoder.eval()
+        try:
+            states = self.causal_states(torch.tensor([[5, 6, 7], [5, 6, 8]], device=self.encoder.device))
+            blind = torch.allclose(states[0, :2], states[1, :2], atol=1e-5)
+        except (RuntimeError, ValueError):
+            blind = False
+        if not blind:
+            raise SortgateError(
+                f"A {self.encoder.config.model_type} encoder cannot be made causal. Use mlm or rtd."
+            )
+
+
+_DETECTION_WEIGHT = 50  # As in the paper: a binary loss is small beside one over the vocabulary.
+
+
+class ReplacedTokenDetection(Objective):
+    def __init__(self, encoder: PreTrainedModel, masker: Masker, max_tokens: int) -> None:
+        super().__init__()
+        self.generator = MaskedLanguageModel(_generator(encoder, max_tokens), masker)
+        self.encoder = encoder
+        hidden = encoder.config.hidden_size
+        self.head = nn.Sequential(nn.Linear(hidden, hidden), nn.GELU(), nn.Linear(hidden, 1))
+
+    def detect(self, ids: torch.Tensor, attention: torch.Tensor) -> torch.Tensor:
+        """For each token, the logit that it was replaced."""
+        return self.head(self.encoder(ids, attention_mask=attention).last_hidden_state)[..., 0].float()
+
+    def forward(self, batch: Sequence[Tokens], done: float) -> torch.Tensor:
+        masked = self.generator.masker(batch, self.encoder.device)
+        logits = self.generator.predict(masked)
+        cumulative = logits.detach().softmax(-1).cumsum(-1)
+        draws = torch.rand(len(logits), 1, device=logits.device) * cumulative[:, -1:]
+        # NaN sorts past the last token. Clamped, it goes on to the loop's check on the loss.
+        guesses = torch.searchsorted(cumulative, draws)[:, 0].clamp(max=logits.shape[1] - 1)
+        filled = masked.original.masked_scatter(masked.chosen, guesses)
+
+        real = masked.attention.bool()
+        replaced = (filled != masked.original)[real].float()  # A lucky guess counts as original.
+        detection = functional.binary_cross_entropy_with_logits(
+            self.detect(filled, masked.attention)[real], replaced
+        )
+        return token_loss(logits, masked.original[masked.chosen]) + _DETECTION_WEIGHT * detection
+
+    def flops(self, batch: Sequence[Tokens], done: float) -> float:
+        return self.generator.flops(batch, done) + encoder_flops(self.encoder, batch)
+
+
+def _generator(encoder: PreTrainedModel, max_tokens: int) -> PreTrainedModel:
+    """A third as deep as the encoder, whose token embeddings it shares."""
+    vocabulary_size, width = embedding_table(encoder).shape
+    heads = max(width // 32, 1)
+    config = ElectraConfig(
+        vocab_size=vocabulary_size,
+        embedding_size=width,
+        num_hidden_layers=max(encoder.config.num_hidden_layers // 3, 1),
+        num_attention_heads=heads,
+        hidden_size=32 * heads,
+        intermediate_size=128 * heads,
+        max_position_embeddings=max_tokens,
+    )
+    generator = ElectraModel(config)
+    generator.set_input_embeddings(encoder.get_input_embeddings())
+    prepare_for_training(generator, 0.0, max_tokens)
+    return generator

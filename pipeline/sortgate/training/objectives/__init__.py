@@ -1,1 +1,0 @@
-"""Self-supervised objectives. Each wraps an encoder, and all but the encoder is thrown away."""

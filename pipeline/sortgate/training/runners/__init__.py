@@ -1,1 +1,0 @@
-"""Where `pretrain` and `finetune` run: here, in several processes or on Modal, by the stage's own script."""

@@ -1,0 +1,109 @@
+"""A teacher that answers only when it is told to, behind a real socket."""
+
+import asyncio
+import json
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+
+from bundles import make_rows
+from sortgate.live import dispatch
+from sortgate.live.log.versions import last_request
+from sortgate.live.status import read_status
+from sortgate.web import route, server
+from sortgate.web.admission import LANES, LEAST_BYTES
+from sortgate.web.route import create_workspace_app
+from web.loopback import Loopback, until
+
+EASY = make_rows(1, 9)[0].text
+
+
+def odd(count, start=0):
+    return [f"Zebras juggle invoice {number}" for number in range(start, start + count)]
+
+
+class Routed(Loopback):
+    def __init__(self, home, stack, monkeypatch):
+        self.home, self.asked, self.reply = home, [], threading.Event()
+        self.log = stack.enter_context(closing(home.open_log()))
+        monkeypatch.setattr("lives.truth", self.teacher)
+        super().__init__(create_workspace_app(home), stack)
+        stack.callback(self.reply.set)
+
+    async def teacher(self, text):
+        self.asked.append(text)
+        while not self.reply.is_set():
+            await asyncio.sleep(0.01)
+        return "invoice"
+
+    def route(self, texts):
+        return self.send("/route", json.dumps({"texts": texts}))
+
+    def routed(self):
+        """Since the trial."""
+        with self.log.read() as connection:
+            return last_request(connection) - 120
+
+
+def answers(connection):
+    return json.load(connection.getresponse())["answers"]
+
+
+@pytest.fixture
+def start(gated, monkeypatch):
+    with ExitStack() as stack:
+        yield lambda: Routed(gated, stack, monkeypatch)
+
+
+def test_accepted_request_does_not_wait_for_the_calls_of_others(start):
+    served = start()
+    waiting = [served.route([text]) for text in odd(12)]  # More than all lanes have threads.
+    until(lambda: served.routed() == 12)
+    assert answers(served.route([EASY]))[0]["source"] == "gate"
+    served.reply.set()
+    assert {answers(connection)[0]["source"] for connection in waiting} == {"teacher"}
+
+
+def test_gate_still_answers_when_no_more_may_wait_and_an_audit_stays_owed(start, monkeypatch):
+    monkeypatch.setattr(route, "WAITING_SHARE", 1.5 * LEAST_BYTES / LANES[0].room_bytes)
+    served = start()
+    waiting = [served.route([text]) for text in odd(2)]
+    until(lambda: len(served.asked) == 2)
+    assert answers(served.route([EASY]))[0]["source"] == "gate"
+    easy, turned_away = answers(served.route([EASY, *odd(1, 2)]))
+    assert (easy["source"], turned_away["source"]) == ("gate", "none")
+    assert (turned_away["reasons"][-1], turned_away["detail"][:8]) == ("teacher_failed", "Too many")
+    with monkeypatch.context() as patch:
+        patch.setattr(dispatch, "audit_rate", lambda *_: 1.0)
+        assert answers(served.route([EASY]))[0]["reasons"] == ["audit", "teacher_failed"]
+    assert read_status(served.home, served.log).unanswered_audits == 1
+
+    served.reply.set()
+    assert {answers(connection)[0]["source"] for connection in waiting} == {"teacher"}
+    assert answers(served.route(odd(1, 2)))[0]["source"] == "teacher"
+
+
+def test_client_that_leaves_pays_for_one_step_and_its_answers_are_kept(start, monkeypatch):
+    monkeypatch.setattr(route, "STEP_TEXTS", 5)
+    served = start()
+    leaving = served.route(odd(1000))
+    until(lambda: served.asked)
+    leaving.close()
+    assert served.status("/health") == 200
+    served.reply.set()
+    served.await_count(499)
+    assert len(served.asked) == served.routed() == route.STEP_TEXTS
+    assert {answer["reasons"][-1] for answer in answers(served.route(odd(route.STEP_TEXTS)))} == {"cached"}
+
+
+def test_stopping_refuses_a_request_whose_teacher_has_not_answered(start, monkeypatch, capfd, caplog):
+    monkeypatch.setattr(server, "GRACE_SECONDS", 0.1)
+    served = start()
+    waiting = served.route(odd(5))
+    until(lambda: served.asked)
+    served.stop()
+    assert waiting.getresponse().status == 503
+    until(lambda: not any(thread.name.startswith("sortgate-") for thread in threading.enumerate()))
+    served.stack.close()
+    assert "Traceback" not in capfd.readouterr().err + caplog.text

@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sortgate.live.labelling import Labelling
+from sortgate.live.labels import GivenLabel
+from sortgate.live.log import upkeep
+from sortgate.live.log.requests import Request
+from sortgate.live.spot_check import Pool, Sampler, measure
+
+A, B = Labelling("a"), Labelling("b")
+
+
+def pool_of(rates, seed):
+    """Of traffic with these audit rates, request by request."""
+    rates = np.array(rates)
+    heads = np.random.default_rng(seed).random(len(rates)) < rates
+    values, firsts = np.unique(rates, return_index=True)
+    return Pool(np.flatnonzero(heads) + 1, rates[heads], dict(zip(values, firsts + 1, strict=True)), seed)
+
+
+def labelled(request, person, teacher=A, gate=None, rate=1.0, call="answered"):
+    row = Request(id=request, time=0, question="", audit_rate=rate, audited=True, call=call)
+    row.answer, row.guess, row.accepted = teacher and teacher.dump(), gate and gate.dump(), bool(gate)
+    return GivenLabel(request, person, row)
+
+
+def measured(*rows):
+    pool = pool_of([1.0] * len(rows), 0)
+    return measure(pool, {id: labelled(id, *row) for id, row in enumerate(rows, 1)})
+
+
+@pytest.mark.parametrize("count", [10, None])
+def test_every_stretch_is_drawn_by_its_share_of_traffic_whatever_its_audit_rate(count):
+    rates = [1.0] * 500 + [0.5] * 500 + [0.05] * 3000
+    drawn = np.concatenate([pool_of(rates, seed).upcoming(())[:count] for seed in range(400)])
+    shares = np.histogram(drawn, [1, 501, 1001, 4001])[0] / len(drawn)
+    assert shares == pytest.approx([0.125, 0.125, 0.75], abs=0.02)
+
+
+def test_labels_on_chosen_rows_do_not_count():
+    pool = pool_of([1.0] * 1000, 0)
+    order = pool.upcoming(())
+    assert pool.sample([*order[:40], *order[500:540]]) == sorted(order[:40])
+
+
+def test_new_traffic_leaves_the_sample_alone_until_its_own_labels_catch_up():
+    later = pool_of([1.0] * 500 + [0.1] * 9500, 0)
+    early = replace(later, ids=later.ids[:500], rates=later.rates[:500], first_at_rate={1.0: 1})
+    done = early.upcoming(())[:200]
+    assert later.sample(done) == early.sample(done) == sorted(done)
+    done += later.upcoming(done)[:150]
+    sample = later.sample(done)
+    assert 150 <= len(sample) < 175
+    assert np.mean(np.array(sample) <= 500) < 0.12
+
+
+def test_intervals_cover_at_every_look_though_errors_follow_the_audit_rate():
+    rates, covered = [1.0] * 300 + [0.05] * 2700, []
+    truth = {id: labelled(id, B if id <= 300 or id % 10 == 0 else A) for id in range(1, 3001)}
+    for seed in range(40):
+        order = (pool := pool_of(rates, seed)).upcoming(())
+        looks = [measure(pool, {id: truth[id] for id in order[:n]}).teacher for n in (10, 40, 130)]
+        covered.append(all(look.low <= 0.19 <= look.high for look in looks))
+        assert looks[-1].high - looks[-1].low < 0.3
+    assert np.mean(covered) >= 0.95
+
+
+def test_whole_mixes_gate_and_teacher_as_callers_got_them():
+    found = measured((A, A, B, 0.1), (A, B, A, 0.1), (A, B), (A, A), (A, None, None, 1.0, "invalid"))
+    assert (found.gate.rows, found.gate.rate, found.teacher.rate) == (2, 0.5, 0.6)
+    assert found.whole.rate == pytest.approx((0.9 + 0.1 + 1 + 0 + 1) / 5)
+
+
+@pytest.mark.parametrize("unknown", [(None,), (A, None, None, 1.0, "pending")])
+def test_interval_holds_whatever_the_skipped_or_unanswered_rows_were(unknown):
+    known = [(A,)] * 70 + [(B,)] * 10
+    found, right, wrong = (measured(*known, *[row] * 20) for row in (unknown, (A,), (B,)))
+    assert (found.teacher.rows, found.skipped) == (80, 20 * (unknown == (None,)))
+    assert (found.teacher.low, found.teacher.high) == (right.teacher.low, wrong.teacher.high)
+
+
+def test_sampler_follows_new_and_forgotten_rows_as_a_fresh_one_would(classifier):
+    def upcoming(sampler):
+        with classifier.log.read() as connection:
+            return sampler.pool(connection, ()).upcoming(())
+
+    before = upcoming(sampler := Sampler(classifier.home.question))
+    new = classifier.route([f"invoice{number}" for number in range(40)])
+    assert set(upcoming(sampler)) - set(before) == {id for id in new if classifier.row(id).audited}
+    upkeep.forget(classifier.log, [first := upcoming(sampler)[0]])
+    assert first not in upcoming(sampler)
+    assert upcoming(sampler) == upcoming(Sampler(classifier.home.question))
