@@ -26,7 +26,7 @@ from ray.cluster_utils import Cluster
 from benchmarks.processes import cost
 from benchmarks.workload import SORTGATE, write_texts
 from sortgate.cluster.engine import NO_ACCELERATORS, on_loopback
-from sortgate.examples.addresses.vocabulary import DIRECTIONS, STATES, SUFFIXES
+from sortgate.examples.addresses.archives import DIRECTIONS, STATES, SUFFIXES
 
 _SYLLABLES = "al an ash bel bur cam dale den el field ford glen ham har lin ly mar mont or ridge ton wood"
 

@@ -28,7 +28,7 @@ from sortgate.live.replay.stream import Stream, read_stream
 from sortgate.live.settings import NO_TEACHER
 from sortgate.live.spot_check import Pool, Sampler, measure
 from sortgate.live.start import task_files
-from sortgate.project import presets, scaffold
+from sortgate.project import presets, workspace
 
 RISK_BUDGET, DRAWS, LOOK_EVERY = 0.1, 1000, 10
 NAMES = ("gate", "teacher", "whole")
@@ -38,7 +38,7 @@ def replayed(stream: Stream, folder: Path) -> Home:
     if not folder.exists():
         folder.mkdir(parents=True)
         files = task_files(TASK, stream.classes, NO_TEACHER, None, RISK_BUDGET)
-        with scaffold.written(folder, files | {"params.yaml": presets.without_tasks(), "dvc.yaml": ""}):
+        with workspace.written(folder, files | {"params.yaml": presets.without_tasks(), "dvc.yaml": ""}):
             home = open_home(folder)
         with closing(Dispatcher(home, seed=0)) as dispatcher:
             for line in feed(dispatcher, stream.rows):

@@ -31,7 +31,7 @@ from sortgate.live.log.schema import Call
 from sortgate.live.log.versions import State, Version
 from sortgate.live.spot_check import Sampler
 from sortgate.live.start import task_files
-from sortgate.project import scaffold
+from sortgate.project import workspace
 from sortgate.runtime.certificate import Trial
 from sortgate.web.watch import create_app
 
@@ -41,7 +41,7 @@ LIFE = {0.03: 0.45, 0.12: 0.7, 0.5: None, 0.56: 0.74, 0.72: 0.88}
 
 
 def make_home(folder: Path, names: Sequence[str]) -> Home:
-    with scaffold.written(folder, task_files("tickets", classes_from(list(names)), "none", None, 0.05)):
+    with workspace.written(folder, task_files("tickets", classes_from(list(names)), "none", None, 0.05)):
         return open_home(folder)
 
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import sortgate
 from sortgate.cli import app
-from sortgate.cli.terminal import show_decisions
+from sortgate.cli.output import show_decisions
 from sortgate.runtime.bundle import read_schema
 
 RELEASED = Path(__file__).parent / "released" / "0.1.0"

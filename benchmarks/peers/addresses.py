@@ -13,9 +13,8 @@ import usaddress
 import sortgate
 from benchmarks.peers.timing import Line, in_turn, one_thread
 from sortgate.data.rows import HELD_OUT, read_split
-from sortgate.examples.addresses import AddressOptions
+from sortgate.examples.addresses import AddressOptions, split_points
 from sortgate.examples.addresses.archives import read_points
-from sortgate.examples.addresses.checks import split_points
 from sortgate.task import load_tasks
 
 

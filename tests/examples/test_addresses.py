@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from sortgate.examples import addresses
+from sortgate.examples.addresses import read_cases, render, split_points, street_of, unmark
 from sortgate.examples.addresses.archives import LABEL_OF_TAG, read_points
-from sortgate.examples.addresses.checks import read_cases, render, split_points, street_of, unmark
 from sortgate.text import Span
 
 OPTIONS = addresses.Options(synthetic_rows=3000, resolver_share=0.4)

@@ -1,7 +1,7 @@
 import pytest
 
+from sortgate.examples.addresses import Gazetteer, distance_km, unmark
 from sortgate.examples.addresses.archives import read_zip_codes
-from sortgate.examples.addresses.checks import Gazetteer, distance_km, unmark
 
 
 @pytest.mark.parametrize(

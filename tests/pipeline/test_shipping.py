@@ -12,7 +12,7 @@ from installs import install
 from own_data import messages, write_csv
 from sortgate.inputs import Columns, read
 from sortgate.project.runs import find_run
-from sortgate.project.study.conduct import measure
+from sortgate.project.study import measure
 from sortgate.task import load_tasks
 
 pytestmark = [pytest.mark.pipeline, pytest.mark.xdist_group("pipeline")]

@@ -8,8 +8,8 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from sortgate.errors import SortgateError
-from sortgate.project import arms
-from sortgate.project.arms import override, read_arms
+from sortgate.project import experiments
+from sortgate.project.experiments import override, read_arms
 from sortgate.project.tools import git
 
 ROOT = Path(__file__).parents[2]
@@ -77,8 +77,8 @@ def test_an_arm_is_done_even_if_a_commit_was_made_while_it_ran(read, monkeypatch
             commit()
         return json.dumps([{"experiments": queued}])
 
-    monkeypatch.setattr(arms, "dvc", dvc)
-    assert [arm.state for arm in arms.launch(read("a: {epochs: 4}"), run=True)] == ["done"]
+    monkeypatch.setattr(experiments, "dvc", dvc)
+    assert [arm.state for arm in experiments.launch(read("a: {epochs: 4}"), run=True)] == ["done"]
     assert git("rev-parse", "HEAD") != baseline
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import f1_score
 from sortgate.certify.calibration import ece
 from sortgate.certify.scorecard import Entry, marks
 from sortgate.errors import SortgateError
-from sortgate.project.compare import compare, ranking
+from sortgate.project.experiments import compare, ranking
 
 ROWS = 400
 TRUTH = np.random.default_rng(0).choice(list("abcd"), ROWS, p=[0.5, 0.3, 0.18, 0.02])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sortgate.certify import intervals
-from sortgate.project.study import difference, parse_study, pooled, verdict, worst
+from sortgate.project.preregistration import difference, parse_study, pooled, verdict, worst
 
 FILE = Path(__file__).parents[2] / "studies/pretraining.yaml"
 RULE = parse_study(FILE.read_text(), FILE).rule

@@ -10,8 +10,7 @@ import pytest
 from sortgate.cli.experiments import study
 from sortgate.errors import SortgateError
 from sortgate.project.runs import Run
-from sortgate.project.study import conduct
-from sortgate.project.study.conduct import Measured
+from sortgate.project.study import Measured
 from sortgate.project.tools import git
 from sortgate.runtime.files import read_json
 
@@ -78,9 +77,9 @@ def lab(tmp_path, monkeypatch):
     git("init")
     commit()
     lab = Lab()
-    monkeypatch.setattr(conduct, "dvc", lab.dvc)
+    monkeypatch.setattr("sortgate.project.study.dvc", lab.dvc)
     monkeypatch.setattr(Run, "cached", lambda run, path: lab.cached(run, path))
-    monkeypatch.setattr(conduct, "measure", lab.measure)
+    monkeypatch.setattr("sortgate.project.study.measure", lab.measure)
     return lab
 
 

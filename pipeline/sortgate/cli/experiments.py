@@ -17,7 +17,7 @@ from sortgate.runtime.files import write_json
 from sortgate.schema import Schema
 
 if TYPE_CHECKING:
-    from sortgate.project.arms import ArmStatus
+    from sortgate.project.experiments import ArmStatus
 
 _FIGURES = ("accuracy", "ece", "coverage")
 
@@ -29,7 +29,7 @@ def arms(
 ) -> None:
     """Queue the arms of a file as DVC experiments, and run them. Exit code 1 if one fails."""
     with needs("experiments", "sortgate arms"):
-        from sortgate.project.arms import launch, read_arms
+        from sortgate.project.experiments import launch, read_arms
         from sortgate.project.runs import require_project
 
     require_project()
@@ -55,7 +55,7 @@ def _rows(arm: "ArmStatus") -> list[list[str]]:
 
 
 if TYPE_CHECKING:
-    from sortgate.project.compare import Comparison, Difference
+    from sortgate.project.experiments import Comparison, Difference
 
 
 class Split(StrEnum):
@@ -79,7 +79,7 @@ def compare(
 ) -> None:
     """Show which params differ, and B minus A for each figure, with a paired 95% interval."""
     with needs("experiments", "sortgate compare"):
-        from sortgate.project.compare import common_tasks, compare, ranking
+        from sortgate.project.experiments import common_tasks, compare, ranking
         from sortgate.project.runs import find_run
 
     first, *rest = runs = [find_run(name) for name in (a, *others)]
@@ -125,7 +125,7 @@ def _row(difference: "Difference") -> list[str]:
 if TYPE_CHECKING:
     from sortgate.certify.intervals import Estimate
     from sortgate.inputs import Record
-    from sortgate.project.study.conduct import Results
+    from sortgate.project.study import Results
     from sortgate.task import Task
 
 _MEANINGS = {
@@ -151,8 +151,7 @@ def study(
 ) -> None:
     """Run a pre-registered study of pre-training as DVC experiments, and apply its rule."""
     with needs("train", "sortgate study"):
-        from sortgate.project.study.conduct import Trials, conduct
-        from sortgate.project.study.plot import write_plot
+        from sortgate.project.study import Trials, conduct, write_plot
 
     trials = Trials(file)
     results = conduct(trials, _read_outside(outside or [], trials.task), force_stage_b)

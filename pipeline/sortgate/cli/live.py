@@ -123,7 +123,7 @@ def replay(
         from sortgate.inputs import Columns
         from sortgate.live.replay import page, run
         from sortgate.live.replay.stream import read_stream
-        from sortgate.project.init import check_options
+        from sortgate.project.presets import check_options
 
     check_options(preset, risk_budget)
     if output.suffix.lower() not in (".html", ".htm") or output.resolve() == data.resolve():

@@ -275,7 +275,7 @@ class Prediction:
         if output:
             write_file(output, self._with_progress(), decision_fields(self.feed.schema))
         elif sys.stdout.isatty():  # The table is its own progress, and a bar would tear it.
-            from sortgate.cli.terminal import show_decisions
+            from sortgate.cli.output import show_decisions
 
             show_decisions(self._decisions(), self.feed.schema)
         else:

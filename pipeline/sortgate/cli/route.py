@@ -71,7 +71,7 @@ def _write(answers: Iterable[list["Answer"]], output: Path | None, schema: Schem
     if output:
         write_file(output, answers, answer_fields(schema))
     elif sys.stdout.isatty():
-        from sortgate.cli.terminal import show_answers
+        from sortgate.cli.output import show_answers
 
         show_answers(answers, schema)
     else:

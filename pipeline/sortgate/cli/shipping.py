@@ -11,8 +11,7 @@ from sortgate.cli.common import DataOption, Page, TaskOption, cell, say, warn
 from sortgate.errors import SortgateError, needs
 
 if TYPE_CHECKING:
-    from sortgate.project.check import Result
-    from sortgate.project.promote import Shipment
+    from sortgate.project.promote import Result, Shipment
 
 
 def check(
@@ -23,7 +22,7 @@ def check(
 ) -> None:
     """Exit 1 unless the lock is in step and every quality check passes. It needs no data or training."""
     with needs("experiments", "sortgate check"):
-        from sortgate.project.check import check
+        from sortgate.project.promote import check
         from sortgate.project.runs import WORKSPACE, find_run
         from sortgate.project.tools import dvc
 

@@ -83,7 +83,7 @@ def init(
         check_start(classes, teacher)
     if data or not (classes or teacher):
         with needs("train", "sortgate init"):
-            from sortgate.project.init import init
+            from sortgate.project.tasks import init
 
             print(init(folder, data, name, preset, choices, risk_budget, encoding))
     if teacher:
@@ -103,7 +103,7 @@ def add(
     if train_only and unlabelled:
         raise SortgateError("Give --train-only or --unlabelled, not both. Unlabelled text is never held out.")
     with needs("train", "sortgate add"):
-        from sortgate.project.update import add_source
+        from sortgate.project.tasks import add_source
 
     role = "train_only" if train_only else "unlabelled" if unlabelled else None
     lines = add_source(data, task, role, encoding)
@@ -113,7 +113,7 @@ def add(
 def pin(task: Annotated[str | None, typer.Option(metavar="NAME", help="By default, all.")] = None) -> None:
     """Pin each source that has changed to what it now holds."""
     with needs("train", "sortgate pin"):
-        from sortgate.project.update import repin
+        from sortgate.project.tasks import repin
 
     changed = repin(task)
     print(
@@ -126,7 +126,7 @@ def pin(task: Annotated[str | None, typer.Option(metavar="NAME", help="By defaul
 def upgrade(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The workspace.")] = Path()) -> None:
     """Bring a workspace's dvc.yaml and code digests in step with the installed sortgate."""
     with needs("train", "sortgate upgrade"):
-        from sortgate.project.update import upgrade
+        from sortgate.project.tasks import upgrade
 
     if changed := upgrade(folder):
         names = ", ".join(dict.fromkeys(Path(path).name for path in changed))
@@ -141,6 +141,6 @@ def stage(
 ) -> None:
     """Run one stage. This is the command that a workspace's dvc.yaml gives to DVC."""
     with needs("train", "sortgate stage"):
-        from sortgate.project.definition import run_stage
+        from sortgate.project.workspace import run_stage
 
         run_stage(name, task)

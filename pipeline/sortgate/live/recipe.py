@@ -10,9 +10,9 @@ from sortgate.live import snapshot as snapshots
 from sortgate.live.controls import SNAPSHOT_SOURCE
 from sortgate.live.home import Home
 from sortgate.live.snapshot import Snapshot
-from sortgate.project import definition, presets
+from sortgate.project import presets, workspace
 from sortgate.project.presets import profile
-from sortgate.project.scaffold import written
+from sortgate.project.workspace import written
 from sortgate.runtime.files import sha256_file
 from sortgate.task import Task, load_tasks
 
@@ -44,7 +44,7 @@ def pin_snapshot(home: Home, snapshot: Snapshot) -> Task:
         files[str(PARAMS)] = presets.with_task(text, _first_params(home, snapshot, pin, columns))
         pipeline = Path("dvc.yaml").read_text("utf-8")
         if f'\n  "{home.task}": ' not in pipeline:
-            files["dvc.yaml"] = definition.with_artifact(pipeline, home.task)
+            files["dvc.yaml"] = workspace.with_artifact(pipeline, home.task)
         files[f"data/{home.task}/.gitignore"] = "/*\n!/.gitignore\n!/manifest.json\n"
     with written(Path(), files):
         return load_tasks()[home.task]

@@ -8,11 +8,11 @@ from sortgate.live.log import versions
 from sortgate.live.log.database import Log
 from sortgate.live.log.versions import Version
 from sortgate.live.recipe import PARAMS
-from sortgate.project import registry
+from sortgate.project import runs
 from sortgate.project.presets import dump_params, load_params
 from sortgate.project.runs import Run
-from sortgate.project.scaffold import written
 from sortgate.project.tools import dvc, git, identity, succeeds
+from sortgate.project.workspace import written
 from sortgate.runtime.bundle import MANIFEST, model_digest
 from sortgate.task import Paths, Task, load_tasks
 
@@ -43,11 +43,11 @@ class DvcWorkshop:
 
 def tag_in_production(task: str, commit: str, message: str, number: int) -> str:
     """Returns the version's tag. It may be called again after a kill."""
-    serving = registry.in_production(task)
+    serving = runs.in_production(task)
     if not serving or serving.commit != commit:
-        for name, target in registry.plan_tags(task, Run(commit, commit), least_major=number).items():
-            registry.create_tag(name, target, message)
-    return (registry.in_production(task) or Run(commit)).name
+        for name, target in runs.plan_tags(task, Run(commit, commit), least_major=number).items():
+            runs.create_tag(name, target, message)
+    return (runs.in_production(task) or Run(commit)).name
 
 
 def _reproduce(task: str, message: str) -> str:

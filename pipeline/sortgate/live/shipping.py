@@ -41,7 +41,7 @@ def roll_back(home: Home, log: Log, number: int | None) -> str:
 
 def follow(tags: list[str]) -> Iterator[str]:
     """After `promote` or `rollback` has made these tags, put their bundles into service."""
-    from sortgate.project.registry import artifact
+    from sortgate.project.runs import artifact
 
     for name in live_tasks(Path()):
         if any(tag.startswith(f"{artifact(name)}#") for tag in tags):
@@ -59,10 +59,10 @@ def _assign_prod(home: Home, version: Version) -> bool:
     if not version.tag or not find_spec("dvc"):
         return False
     from sortgate.live.record import tag_in_production
-    from sortgate.project import registry
+    from sortgate.project import runs
 
     with chdir(home.workspace):
-        for run in registry.versions(home.task):
+        for run in runs.versions(home.task):
             if run.name == version.tag:
                 tag_in_production(home.task, str(run.commit), f"Roll back to {run.name}", version.number)
                 return True

@@ -15,10 +15,10 @@ from sortgate.errors import SortgateError
 from sortgate.live.classes import Choice, Classes, read_classes, spelling
 from sortgate.live.home import CLASSES, LIVE, PROMPT, SETTINGS, live_tasks
 from sortgate.live.settings import FUNCTION, NO_TEACHER
-from sortgate.project import definition, presets, scaffold
-from sortgate.project.init import check_options, check_vacant, valid_name
-from sortgate.project.scaffold import missing_attributes
+from sortgate.project import presets, workspace
+from sortgate.project.presets import check_options, valid_name
 from sortgate.project.survey import fetched, read_cleaned
+from sortgate.project.workspace import check_vacant, missing_attributes
 from sortgate.task import Task, load_tasks
 
 _IGNORED = f"""\
@@ -51,8 +51,8 @@ def start(
 ) -> str:
     """Returns what to tell the user."""
     check_options(preset, risk_budget)
-    scaffold.recover(folder)
-    exists, classes = definition.is_workspace(folder), read_classes(file) if file else None
+    workspace.recover(folder)
+    exists, classes = workspace.is_workspace(folder), read_classes(file) if file else None
     tasks = load_tasks(folder / "params.yaml") if exists else {}
     untaught = [task for task in tasks if task not in live_tasks(folder)]
     if not name and len(untaught) > 1:
@@ -72,12 +72,12 @@ def start(
 
     files = task_files(name, classes, teacher, preset, risk_budget or 0.05)
     if exists:
-        with scaffold.written(folder, files):
+        with workspace.written(folder, files):
             done = f"Gave {name} a teacher, in {folder / LIVE / name}, which is yours to commit."
     else:
         check_vacant(folder)
-        files |= {"params.yaml": presets.without_tasks(), **definition.generated_files([])}
-        scaffold.create(
+        files |= {"params.yaml": presets.without_tasks(), **workspace.generated_files([])}
+        workspace.create(
             folder, files | missing_attributes(folder, []), f"Start a sortgate workspace for {name}"
         )
         done = f"Made the workspace {folder}. The settings, classes and prompt are in {Path(LIVE, name)}."

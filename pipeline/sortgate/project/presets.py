@@ -14,12 +14,14 @@ from statistics import fmean, median
 from typing import Any
 
 import jinja2
+from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from sortgate.data.rows import SPLITS, Row
 from sortgate.data.settings import ColumnSettings, Pin
 from sortgate.errors import SortgateError
+from sortgate.params import Name
 from sortgate.text import words
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 2000, 2000
@@ -103,6 +105,24 @@ def presets() -> dict[str, list[str]]:
         (path.name.removesuffix(_SUFFIX), path.parent.name) for path in _PRESETS.glob(f"*/*{_SUFFIX}")
     )
     return {name: [kind for other, kind in files if other == name] for name, _ in files}
+
+
+def check_options(preset: str | None, risk_budget: float | None) -> None:
+    if risk_budget is not None and not 0 < risk_budget < 1:
+        raise SortgateError(
+            f"--risk-budget is a share between 0 and 1, such as 0.05 for 5%, not {risk_budget:g}."
+        )
+    if preset and preset not in presets():
+        raise SortgateError(f'There is no preset "{preset}". Choose from: {", ".join(presets())}.')
+
+
+def valid_name(name: str) -> str:
+    try:
+        return TypeAdapter(Name).validate_python(name)
+    except ValidationError as error:
+        raise SortgateError(
+            f'"{name}" cannot name a task. Give --name a letter, then letters, digits and inner "-" or "_".'
+        ) from error
 
 
 def render(

@@ -1,9 +1,15 @@
-"""Pin the user's data and build it on trial, with the stages' own code, so as to fail wherever they would."""
+"""Pin the user's data and build it on trial, with the stages' own code, so as to fail wherever they would.
 
+What `init` tells the user: their data, the risk budget that it supports, and a rough run time.
+"""
+
+import math
 import os
 import re
 import shutil
 import tempfile
+import textwrap
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,21 +17,27 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import numpy as np
 
+from sortgate.certify.intervals import EXACT
+from sortgate.certify.settings import SweepSettings
+from sortgate.certify.walk import BUDGETS
 from sortgate.data.build import Cleaned, build_dataset
 from sortgate.data.fetch import digest, fetch
-from sortgate.data.labels import refuse_joined
+from sortgate.data.labels import lookalikes, refuse_joined
 from sortgate.data.readers import read_rows
-from sortgate.data.rows import SPLITS, Row, read_split
+from sortgate.data.rows import HELD_OUT, SPLITS, UNLABELLED, Row, read_split
 from sortgate.data.settings import Pin
-from sortgate.errors import SortgateError
+from sortgate.errors import SortgateError, printable
 from sortgate.inputs import Columns
 from sortgate.inputs.archives import PACKED_SUFFIXES
 from sortgate.inputs.documents import is_mbox
 from sortgate.inputs.folders import HIDDEN, skipped_files
 from sortgate.inputs.formats import is_table
-from sortgate.inputs.records import Tell, tell_stderr
+from sortgate.inputs.records import Tell, some, tell_stderr
 from sortgate.params import TaskParams
+from sortgate.project.columns import Layout
+from sortgate.runtime.certificate import percent
 from sortgate.train.kinds import Kind
 
 _HUB = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<part>.*?))?/?")
@@ -152,3 +164,153 @@ def survey(
     found = Survey(rows, account)
     Kind(params.kind).dataset.label_set(found.sampled("train"))
     return found
+
+
+_RECIPES = {
+    "default": "default: a pretrained English encoder",
+    "multilingual": "multilingual: a pretrained encoder of 50 languages",
+    "scratch": "scratch: a small new encoder, for text that is unlike prose",
+}
+_MOST_LISTED = 30
+_FEW_GROUPS = 10
+_FEW_WITHOUT_SPANS = 0.05
+_COVERAGE = 0.7
+_ERRORS = 1
+"""A budget that only a flawless model can meet would nearly always escalate everything."""
+_FLOPS = 6e10
+"""Sustained on two CPU cores. Those with bf16 instructions do two or three times as much."""
+_FIXED_SECONDS = 120
+"""Starting the stages, and exporting the graph."""
+_CHARACTERS_PER_TOKEN = 4
+_HELD_OUT_PASSES = 3
+_PINNED_WIDTHS = {
+    "sentence-transformers/all-MiniLM-L6-v2": 384,
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": 384,
+    "answerdotai/ModernBERT-base": 768,
+}
+_SECONDS_PER_CHARACTER = 3e-6
+"""Normalising, grouping, hashing and tokenising read every text whole."""
+
+
+def summarise(name: str, preset: str, layout: Layout, survey: Survey, params: TaskParams) -> str:
+    groups = len({row.group for row in survey.rows})
+    splits = ", ".join(f"{split} {survey.account['splits'][split]['groups']:,}" for split in SPLITS)
+    splits = splits.replace("validation 0,", "validation within train,")
+    sections = {
+        "Task": [f"{name} ({layout.kind})"],
+        "Format": [layout.format] if layout.format else [],
+        "Columns": list(_columns(layout)),
+        "Rows": [f"{len(survey.rows):,} in {groups:,} distinct groups: {splits}"],
+        "Recipe": [_RECIPES.get(preset, preset)],
+        "Classes": list(_classes(survey.rows)),
+        "Budget": list(_budget(params.sweep, len(survey.sampled("certification")), groups)),
+        "Run time": [f"roughly {_duration(expected_seconds(params, survey))} on 2 CPU cores"],
+        "Notes": [*layout.notes, *notes(survey)],
+    }
+    return "\n".join(
+        textwrap.fill(
+            printable(line), 100, initial_indent=f"{'' if i else title:10}", subsequent_indent=" " * 12
+        )
+        for title, lines in sections.items()
+        for i, line in enumerate(lines)
+    )
+
+
+def _columns(layout: Layout) -> Iterator[str]:
+    if layout.reader != "table":
+        yield f"those of the {layout.reader} corpus"
+        return
+    if layout.header is None:
+        yield f"none: documents laid out as type/{'subclass/' if layout.columns.sublabel else ''}file"
+        return
+    yield layout.describe()
+    if unused := layout.unused():
+        yield f"not read: {', '.join(unused)}"
+
+
+def _classes(rows: list[Row]) -> Iterator[str]:
+    sizes = Counter(sorted(label for row in rows for label in _labels(row)))
+    listed = sizes.most_common(_MOST_LISTED)
+    width, digits = max(len(label) for label, _ in listed), len(f"{listed[0][1]:,}")
+    for label, size in listed:
+        subclasses = Counter(sorted(row.sublabel for row in rows if row.label == label and row.sublabel))
+        within = some([f"{sublabel} {count:,}" for sublabel, count in subclasses.most_common()])
+        yield f"{label:{width}}  {size:{digits},}" + (f"  ({within})" if within else "")
+    if len(sizes) > len(listed):
+        yield f"and {len(sizes) - len(listed):,} smaller ones"
+
+
+def _budget(settings: SweepSettings, rows: int, groups: int) -> Iterator[str]:
+    yield (
+        f"{rows:,} certification rows can certify {EXACT.upper_bound(rows):.1%} at the tightest, "
+        "with all accepted and none wrong."
+    )
+    if settings.risk_budget == "auto":
+        yield "Validation will choose 2%, 5% or 10%, before certification. --risk-budget sets it instead."
+    wanted = BUDGETS if settings.risk_budget == "auto" else (settings.risk_budget,)
+    if beyond := [budget for budget in wanted if rows < _rows_for(budget)]:
+        needed = math.ceil(_rows_for(beyond[-1]) * groups / rows / 100) * 100
+        yield f"A good model needs about {needed:,} distinct rows in all to certify {percent(beyond[-1])}."
+    if rows < _rows_for(wanted[-1] * settings.ceiling_ratio):
+        yield "With these, the bundle will probably escalate everything."
+
+
+def _rows_for(budget: float) -> int:
+    """Certification rows with which a good model certifies it."""
+    accepted = np.unique(np.geomspace(1, 1e9, 5000).round())
+    return math.ceil(
+        accepted[EXACT.passes(accepted, _ERRORS, min(budget, 0.99))].min(initial=1e9) / _COVERAGE
+    )
+
+
+def notes(survey: Survey) -> Iterator[str]:
+    groups = Counter(label for label, _ in {(label, r.group) for r in survey.rows for label in _labels(r)})
+    if few := sorted(label for label, count in groups.items() if count < _FEW_GROUPS):
+        yield f"Under {_FEW_GROUPS} distinct rows, too few to learn or to measure: {some(few)}. Add more."
+    yield from lookalikes(groups)
+    for label, spellings in survey.account["merged_spellings"].items():
+        yield f'Read as "{label}": {some(spellings)}.'
+    if blank := survey.account["extra_rows"].get(UNLABELLED):
+        yield f"Kept as unlabelled text: {_rows(blank)}."
+    if (bare := sum(row.spans == () for row in survey.rows)) > _FEW_WITHOUT_SPANS * len(survey.rows):
+        yield (
+            f"{bare:,} of {_rows(len(survey.rows))} have no span, and so teach that there is nothing to tag. "
+            "If they are not labelled yet, remove them."
+        )
+    for reason, dropped in survey.account["dropped"].items():
+        yield f"Left out: {_rows(dropped['rows'])} ({reason}). Example: {dropped['examples'][0]}."
+    for finding in survey.account["audit"].values():
+        if finding["rows"]:
+            yield f"In {_rows(finding['rows'])}, {finding['meaning']}. Example: {finding['examples'][0]}."
+
+
+def _labels(row: Row) -> list[str]:
+    return [row.label] if row.label else [span.label for span in row.spans or ()]
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def _duration(seconds: float) -> str:
+    minutes = max(round(seconds / 60), 2)
+    return f"{minutes} minutes" if minutes < 120 else f"{round(minutes / 60)} hours"
+
+
+def expected_seconds(params: TaskParams, survey: Survey) -> float:
+    encoder, finetune, pretrain = params.encoder, params.finetune, params.pretrain
+    width = encoder.width or _PINNED_WIDTHS[str(encoder.pin and encoder.pin.hub)]
+    weights = 12 * (encoder.layers or 1) * width**2
+    most = params.inputs.sequence_tokens if getattr(params.inputs, "max_windows", 1) else math.inf
+
+    def tokens(rows: list[Row]) -> float:
+        return sum(min(len(row.text) / _CHARACTERS_PER_TOKEN + 2, most) for row in rows)
+
+    epochs = finetune.epochs * (2 if finetune.mlm_weight else 1)
+    epochs += 0 if pretrain.objective == "none" else pretrain.epochs
+    once = tokens(train := survey.sampled("train"))
+    trained = once * epochs * min((getattr(finetune, "groups_per_epoch", None) or math.inf) / len(train), 1)
+    scored = finetune.epochs * tokens(survey.sampled("validation")) + once * params.cross_validates
+    scored += _HELD_OUT_PASSES * sum(tokens(survey.sampled(split)) for split in HELD_OUT)
+    reading = _SECONDS_PER_CHARACTER * sum(len(row.text) for row in survey.rows)
+    return _FIXED_SECONDS + reading + weights * (6 * trained + 2 * scored) / _FLOPS

@@ -37,9 +37,8 @@ from sortgate.runtime.gate import Gate, chunks
 from sortgate.text import Document
 from sortgate.web.access import Access
 from sortgate.web.admission import LEAST_BYTES, Lane, lane_for
-from sortgate.web.app import Predictor, common_app, json_response
+from sortgate.web.app import Metrics, Predictor, common_app, json_response
 from sortgate.web.gauges import status_page
-from sortgate.web.metrics import Metrics
 from sortgate.web.schema import REFUSALS, RETRY, AnswersRequest, HandedBack, PredictRequest, Refusal
 
 STATUS_SECONDS = 2.0

@@ -18,9 +18,9 @@ from sortgate.data.rows import Row
 from sortgate.data.settings import ColumnSettings, Pin
 from sortgate.examples import mailroom
 from sortgate.project import survey
-from sortgate.project.definition import missing_params
-from sortgate.project.init import init as start
 from sortgate.project.presets import profile, render
+from sortgate.project.tasks import init as start
+from sortgate.project.workspace import missing_params
 from sortgate.task import load_tasks
 
 COMMIT = "0123456789" * 4

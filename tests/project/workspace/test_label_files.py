@@ -8,10 +8,9 @@ import pytest
 
 from own_data import messages, write_csv, write_spans
 from sortgate import SortgateError
-from sortgate.project import scaffold
+from sortgate.project import workspace
 from sortgate.project.columns import find_columns
-from sortgate.project.init import init
-from sortgate.project.update import add_source
+from sortgate.project.tasks import add_source, init
 from sortgate.task import load_tasks
 from tables import delimited, json_array, json_lines
 
@@ -21,7 +20,7 @@ ROWS = messages(60)
 @pytest.fixture
 def summary(monkeypatch):
     """Without git and DVC, which take most of the time."""
-    monkeypatch.setattr(scaffold, "create", lambda folder, *_: folder.mkdir() or folder.resolve())
+    monkeypatch.setattr(workspace, "create", lambda folder, *_: folder.mkdir() or folder.resolve())
     return lambda data: " ".join(init(Path("ws"), str(data), None, None, {}).split())
 
 

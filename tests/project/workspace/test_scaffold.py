@@ -12,8 +12,8 @@ import pytest
 
 from own_data import messages, write_csv
 from sortgate import SortgateError
-from sortgate.project import scaffold
-from sortgate.project.init import init
+from sortgate.project import workspace
+from sortgate.project.tasks import init
 from sortgate.project.tools import git
 
 FILES = {"params.yaml": "ours", "data/claims/.gitignore": "/*", "dvc.yaml": "ours too"}
@@ -30,7 +30,7 @@ def killed_at(step):
 
     def create():
         sys.addaudithook(watch)
-        scaffold.create(WORKSPACE, FILES, "Start")
+        workspace.create(WORKSPACE, FILES, "Start")
 
     (process := multiprocessing.get_context("fork").Process(target=create)).start()
     process.join()
@@ -48,10 +48,10 @@ def test_whenever_it_is_killed_a_second_run_ends_with_one_clean_commit(inside_a_
         if inside_a_repository:
             git("init")
         killed, step = killed_at(step), step + 1
-        scaffold.recover(WORKSPACE)
+        workspace.recover(WORKSPACE)
         if not (WORKSPACE / "params.yaml").exists():
             assert {path.name for path in WORKSPACE.iterdir() if path.suffix != ".partial"} == {"notes.md"}
-            scaffold.create(WORKSPACE, FILES, "Start")
+            workspace.create(WORKSPACE, FILES, "Start")
         assert git("log", "--format=%s", folder=WORKSPACE) == "Start"
         assert git("status", "--short", folder=WORKSPACE) == "?? notes.md"
     assert step > 12
@@ -69,7 +69,7 @@ def test_init_starts_again_after_a_kill():
 def test_what_the_user_did_after_the_kill_is_kept(name):
     assert killed_at(11)
     (WORKSPACE / name).write_text("mine")
-    scaffold.recover(WORKSPACE)
+    workspace.recover(WORKSPACE)
     assert ((WORKSPACE / name).read_text(), (WORKSPACE / "dvc.yaml").exists()) == ("mine", True)
 
 
@@ -80,7 +80,7 @@ def test_a_full_disk_leaves_the_files_as_they_were(monkeypatch):
 
     Path("params.yaml").write_text("mine")
     monkeypatch.setattr(Path, "write_bytes", write_half)
-    with pytest.raises(SortgateError, match="No space left"), scaffold.written(Path(), FILES):
+    with pytest.raises(SortgateError, match="No space left"), workspace.written(Path(), FILES):
         pass
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"params.yaml": "mine"}
 
@@ -88,7 +88,7 @@ def test_a_full_disk_leaves_the_files_as_they_were(monkeypatch):
 def test_a_replaced_file_keeps_its_link_and_its_mode():
     Path("shared.yaml").touch(0o600)
     Path("params.yaml").symlink_to("shared.yaml")
-    with scaffold.written(Path(), FILES):
+    with workspace.written(Path(), FILES):
         assert (Path("shared.yaml").read_text(), Path("shared.yaml").stat().st_mode & 0o777) == (
             "ours",
             0o600,

@@ -8,17 +8,16 @@ import pytest
 
 from own_data import messages, write_csv
 from sortgate import SortgateError
-from sortgate.project import definition
-from sortgate.project.definition import run_stage
-from sortgate.project.init import init
-from sortgate.project.update import upgrade
+from sortgate.project import workspace
+from sortgate.project.tasks import init, upgrade
+from sortgate.project.workspace import run_stage
 
 
 @pytest.fixture
 def package(monkeypatch):
     """A workspace in the current folder, made by a copy of the package that a test may edit."""
-    copy = shutil.copytree(definition._PACKAGE, Path("package").absolute())
-    monkeypatch.setattr(definition, "_PACKAGE", copy)
+    copy = shutil.copytree(workspace._PACKAGE, Path("package").absolute())
+    monkeypatch.setattr(workspace, "_PACKAGE", copy)
     monkeypatch.setattr(sys, "argv", [])
     init(Path(), str(write_csv(Path("claims.csv"), messages(60))), None, None, {})
     return copy

@@ -26,7 +26,7 @@ from sortgate.live.settings import NO_TEACHER
 from sortgate.live.start import task_files
 from sortgate.live.trials import conclude
 from sortgate.progress import progress
-from sortgate.project import definition, presets, scaffold
+from sortgate.project import presets, workspace
 from sortgate.task import Task
 
 TASK = "replay"
@@ -90,10 +90,10 @@ class ScriptWorkshop:
         graph = task.params.graph.model_copy(update={"try_int8": False})
         task = replace(task, params=task.params.model_copy(update={"graph": graph}))
         shutil.rmtree(task.paths.bundle.parent, ignore_errors=True)
-        for stage in definition.stages():
+        for stage in workspace.stages():
             if stage != "report":
                 with redirect_stdout(io.StringIO()):
-                    runpy.run_path(str(definition.script(stage)))["main"](task)
+                    runpy.run_path(str(workspace.script(stage)))["main"](task)
 
     def record(self, home: Home, log: Log, version: Version) -> str:
         with log.write() as connection:
@@ -110,7 +110,9 @@ def replay(
 ) -> Replay:
     with tempfile.TemporaryDirectory(prefix="sortgate-replay-") as folder:
         files = task_files(TASK, stream.classes, NO_TEACHER, preset, risk_budget)
-        with scaffold.written(Path(folder), files | {"params.yaml": presets.without_tasks(), "dvc.yaml": ""}):
+        with workspace.written(
+            Path(folder), files | {"params.yaml": presets.without_tasks(), "dvc.yaml": ""}
+        ):
             home = open_home(folder)
         with closing(Dispatcher(home, seed=seed)) as dispatcher:
             for line in feed(dispatcher, stream.rows):

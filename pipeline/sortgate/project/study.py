@@ -4,6 +4,8 @@ An experiment's name ends in a hash of its params and of the committed pipeline,
 again after an interruption or an unrelated commit. DVC's run cache shares stages between runs.
 
 Run stage A, measure each run through its bundle, apply the rule once, and if it passes run stage B.
+
+Each arm's figures on test, with their intervals, as an SVG that is the same on every rebuild.
 """
 
 import hashlib
@@ -17,21 +19,23 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import matplotlib
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from sortgate.certify.evaluate import fresh_rows
 from sortgate.certify.intervals import Estimate, Statistic, draws, mean
-from sortgate.certify.scorecard import COMMON, Side, entries, statistics
+from sortgate.certify.scorecard import COMMON, Side, entries, lower_is_better, statistics
 from sortgate.data.readers import check_names, run_checks
 from sortgate.data.rows import Row, read_split
 from sortgate.errors import SortgateError
 from sortgate.inputs import Record
 from sortgate.progress import progress
 from sortgate.project import promote
-from sortgate.project.arms import override, validate
-from sortgate.project.runs import Run, find_experiment, find_run
-from sortgate.project.study import (
+from sortgate.project.experiments import override, validate
+from sortgate.project.preregistration import (
     RATE,
     SEEDS,
     Arm,
@@ -44,7 +48,9 @@ from sortgate.project.study import (
     verdict,
     worst,
 )
+from sortgate.project.runs import Run, find_experiment, find_run
 from sortgate.project.tools import dvc, git
+from sortgate.report.pages import NO_METADATA, STYLE
 from sortgate.runtime.bundle import model_files, open_bundle
 from sortgate.task import Paths, Task
 
@@ -302,3 +308,26 @@ def _result(role: str, arm: ArmRuns, measured: list[Measured]) -> ArmResult:
             for place, counts in measured[0].rows.items()
         },
     )
+
+
+_COLOURS = {"control": "#5f646d", "pre-trained": "#1f5fbf", "exploratory": "#c77700"}
+
+
+def write_plot(results: Results, measures: Sequence[str], path: Path) -> None:
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        figure = Figure(
+            figsize=(1.4 + 2.5 * len(measures), 1.3 + 0.3 * len(results.arms)), layout="constrained"
+        )
+        panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
+        for axes, name in zip(panels, measures, strict=True):
+            for place, arm in enumerate(results.arms.values()):
+                if found := arm.figures[TEST][name]:
+                    axes.hlines(place, found.low, found.high, _COLOURS[arm.role])
+                    axes.plot(found.value, place, "o", color=_COLOURS[arm.role], label=arm.role)
+            axes.set_title(f"{name}\n{'lower' if lower_is_better(name) else 'higher'} is better", fontsize=9)
+            axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=PercentFormatter(1))
+        panels[0].set_yticks(range(len(results.arms)), list(results.arms))
+        panels[0].invert_yaxis()
+        roles = {line.get_label(): line for axes in panels for line in axes.lines}
+        figure.legend(roles.values(), roles, loc="outside lower center", ncols=len(_COLOURS))
+        figure.savefig(path, metadata=NO_METADATA)
