@@ -41,14 +41,8 @@ stages:
         - pipeline/sortgate/data/splits.py
         - pipeline/sortgate/examples
         - pipeline/sortgate/inputs
-        - pipeline/sortgate/runtime/${item.kind}
-        - pipeline/sortgate/runtime/bundle.py
-        - pipeline/sortgate/runtime/certificate.py
-        - pipeline/sortgate/runtime/decision.py
-        - pipeline/sortgate/runtime/encoder.py
+        - pipeline/sortgate/runtime/${item.kind}/__init__.py
         - pipeline/sortgate/runtime/files.py
-        - pipeline/sortgate/runtime/index.py
-        - pipeline/sortgate/runtime/model.py
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py

@@ -20,7 +20,7 @@ train
 params
 report storage
 certify examples
-data deciding
+data
 inputs
 runtime
 schema

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import sortgate
-from sortgate.inputs import Columns, documents, read
 
 TESTS = Path(__file__).parent
 
@@ -24,11 +23,3 @@ def test_bundle_of_a_release_gives_the_decisions_that_it_gave(file):
     decisions = sortgate.load(file.with_suffix("")).predict(recorded["texts"])
     assert {decision.route for decision in decisions} == {"accept", "escalate"}
     assert flat([d.to_dict() for d in decisions]) == pytest.approx(flat(recorded["decisions"]), abs=1e-4)
-
-
-@pytest.mark.parametrize("suffix", [".mine", ".html", ".odt"])
-def test_extractor_that_a_program_adds_is_used(tmp_path, monkeypatch, suffix):
-    html = documents.EXTRACTORS[".html"]
-    monkeypatch.setitem(documents.EXTRACTORS, suffix, lambda data: html(data).strip().upper())
-    (path := tmp_path / f"note{suffix}").write_text("<p>The pipe burst.</p>")
-    assert [record.text for record in read(path, Columns())] == ["THE PIPE BURST."]

@@ -27,7 +27,7 @@ import sortgate
 from benchmarks.processes import cost
 from sortgate.data.rows import Row, read_split
 from sortgate.inputs import Columns, read
-from sortgate.inputs.reader import labelled_records
+from sortgate.inputs.deciding import labelled_records
 from sortgate.runtime.bundle import read_certificate
 from sortgate.runtime.files import read_json, write_json
 from sortgate.task import Paths, load_tasks

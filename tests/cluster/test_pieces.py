@@ -11,10 +11,9 @@ import pytest
 import sortgate
 from bundles import make_addresses
 from sortgate import SortgateError
-from sortgate.cluster.engine import MOST_DEATHS, Receipt, write_part
-from sortgate.cluster.folder import claimed
+from sortgate.cluster.engine import MOST_DEATHS, Receipt, claimed, write_part
 from sortgate.cluster.pieces import cut, list_files
-from sortgate.inputs.reader import bundle_columns
+from sortgate.inputs.deciding import bundle_columns
 
 TEXTS = [row.text for row in make_addresses(40, 9)]
 LINES = [json.dumps({"text": text}) for text in TEXTS]

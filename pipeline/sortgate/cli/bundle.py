@@ -120,7 +120,7 @@ def evaluate(
     with needs("evaluate", "sortgate evaluate"):
         from sortgate.certify.evaluate import evaluate, recertify
         from sortgate.data.labels import refuse_joined
-        from sortgate.inputs.reader import labelled_records
+        from sortgate.inputs.deciding import labelled_records
 
     bundle = local_bundle(location)
     if new and new.exists():

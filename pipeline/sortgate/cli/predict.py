@@ -17,13 +17,11 @@ import typer
 
 from sortgate.cli.common import BundleArgument, column_option, open_gate, say, warn
 from sortgate.cli.output import decision_fields, write_file, write_jsonl
-from sortgate.deciding import Tally, decide_records
 from sortgate.errors import SortgateError, needs
 from sortgate.inputs import Columns, Problem, Record, read, read_stdin
-from sortgate.inputs.documents import is_mbox
-from sortgate.inputs.folders import input_files
+from sortgate.inputs.deciding import Tally, decide_records
 from sortgate.inputs.formats import is_table
-from sortgate.inputs.reader import COLUMN_REMEDY, StdinFormat
+from sortgate.inputs.reader import COLUMN_REMEDY, StdinFormat, input_files, is_mbox
 from sortgate.inputs.records import InputError, MissingColumnError
 from sortgate.progress import progress
 from sortgate.runtime.bundle import MANIFEST, read_schema
@@ -123,7 +121,7 @@ def _predict_here(
     given: Mapping[str, str | None],
     encoding: str | None,
 ) -> None:
-    from sortgate.inputs.reader import bundle_columns
+    from sortgate.inputs.deciding import bundle_columns
 
     gate, bundle = open_gate(location, lazily=True)
     columns = bundle_columns(bundle, given, encoding=encoding)
@@ -143,7 +141,7 @@ def _predict_on_ray(
     address: str | None,
     workers: int | None,
 ) -> None:
-    from sortgate.inputs.reader import bundle_columns
+    from sortgate.inputs.deciding import bundle_columns
 
     with needs("ray", "--engine ray"):
         from sortgate.cluster.engine import predict_on_ray

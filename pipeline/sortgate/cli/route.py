@@ -34,7 +34,7 @@ def route(
     """Answer each input, by the gate or else the teacher. Run it again to go on where it stopped."""
     with needs("live", "sortgate route"):
         from sortgate.cli.predict import STDIN, InputFeed, check_output
-        from sortgate.inputs.reader import bundle_columns
+        from sortgate.inputs.deciding import bundle_columns
         from sortgate.live import backlog
         from sortgate.live.dispatch import Dispatcher
         from sortgate.live.home import open_home

@@ -17,12 +17,18 @@ import pyarrow.parquet as pq
 
 from sortgate.errors import SortgateError
 from sortgate.inputs import limits
-from sortgate.inputs.charsets import codec
-from sortgate.inputs.folders import DATASET_CARDS
-from sortgate.inputs.json_rows import open_jsonl
-from sortgate.inputs.parquet import BATCH_ROWS, BUFFER_BYTES, open_parquet
-from sortgate.inputs.reader import COLUMN_REMEDY
-from sortgate.inputs.records import Columns, InputError, MissingColumnError, Record, Tell, reading, some
+from sortgate.inputs.objects import BATCH_ROWS, BUFFER_BYTES, open_jsonl, open_parquet
+from sortgate.inputs.reader import COLUMN_REMEDY, DATASET_CARDS
+from sortgate.inputs.records import (
+    Columns,
+    InputError,
+    MissingColumnError,
+    Record,
+    Tell,
+    codec,
+    reading,
+    some,
+)
 from sortgate.inputs.table import Table, TableRow, cell_text, column_key, named_keys, records
 from sortgate.storage import reach, without_login
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from sortgate.errors import SortgateError
-from sortgate.inputs.cells import ONE_LABEL
+from sortgate.inputs.table import ONE_LABEL
 from sortgate.settings import Settings
 from sortgate.text import normalise
 

@@ -15,8 +15,7 @@ from sortgate import inputs
 from sortgate.data.rows import AUDITED, SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings
 from sortgate.errors import SortgateError
-from sortgate.inputs.charsets import ENCODING_REMEDY
-from sortgate.inputs.records import Tell, some, tell_stderr
+from sortgate.inputs.records import ENCODING_REMEDY, Tell, some, tell_stderr
 from sortgate.text import Span
 
 Parse = Callable[[Sequence[str]], list[tuple[Span, ...]]]

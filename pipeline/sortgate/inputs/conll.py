@@ -11,7 +11,7 @@ from statistics import mode
 from typing import BinaryIO
 
 from sortgate.inputs import limits
-from sortgate.inputs.lines import read_lines, take, undecoded
+from sortgate.inputs.files import read_lines, take, undecoded
 from sortgate.inputs.records import Columns, InputError, Problem, check_limit
 from sortgate.inputs.table import Table, TableRow
 

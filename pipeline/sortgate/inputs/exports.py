@@ -12,10 +12,8 @@ from itertools import chain, islice
 from typing import Any
 
 from sortgate.inputs import limits
-from sortgate.inputs.cells import structure
-from sortgate.inputs.json_values import JsonValue
 from sortgate.inputs.records import Columns, InputError
-from sortgate.inputs.table import Table, TableRow, cell_text, column_key
+from sortgate.inputs.table import JsonValue, Table, TableRow, cell_text, column_key, structure
 
 LABEL_STUDIO, PRODIGY, DOCCANO = "Label Studio", "Prodigy", "doccano"
 BOOKKEEPING = frozenset(

@@ -1,4 +1,10 @@
-"""Which files are tables, and how each is opened: by its suffix, checked against its first lines."""
+"""The text of each kind of document.
+
+Metadata is left out, an HTML <title> and the names of attachments included: it often repeats the file's name,
+and a file's name often gives away its label.
+
+Which files are tables, and how each is opened: by its suffix, checked against its first lines.
+"""
 
 import io
 import json
@@ -8,22 +14,65 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from sortgate.inputs.archives import PACKED_SUFFIXES, unpacked
-from sortgate.inputs.charsets import codec
+from sortgate.inputs import limits
 from sortgate.inputs.conll import is_conll, open_conll
-from sortgate.inputs.delimited import open_csv, open_tsv, tabular_header
-from sortgate.inputs.excel import open_xls, open_xlsx
+from sortgate.inputs.documents import Content, pdf_content, plain_content, rtf_content
 from sortgate.inputs.exports import as_exported
-from sortgate.inputs.extract import DOCUMENT_SUFFIXES
-from sortgate.inputs.json_rows import open_json, open_jsonl
-from sortgate.inputs.json_values import is_cut_short
-from sortgate.inputs.parquet import open_parquet
-from sortgate.inputs.records import Columns, InputError, reading
-from sortgate.inputs.signatures import COMPOUND_FILE, UNREAD_TABLES, ZIP
+from sortgate.inputs.files import (
+    COMPOUND_FILE,
+    PACKED_SUFFIXES,
+    UNREAD_DOCUMENTS,
+    UNREAD_TABLES,
+    ZIP,
+    unpacked,
+)
+from sortgate.inputs.grids import open_csv, open_tsv, open_xls, open_xlsx, tabular_header
+from sortgate.inputs.hypertext import html_content
+from sortgate.inputs.mail import mail_content
+from sortgate.inputs.objects import is_cut_short, open_json, open_jsonl, open_parquet
+from sortgate.inputs.office import docx_content, odt_content, pptx_content
+from sortgate.inputs.records import Columns, InputError, check_limit, codec, reading
 from sortgate.inputs.table import Table, column_key, text_keys
+
+_MOST_NESTED = 2
+
+
+def _docx_content(data: bytes, encoding: str | None, depth: int = 0) -> Content:
+    def embedded(name: str, part: bytes) -> str:
+        if part.startswith(b"PK") and depth < _MOST_NESTED:
+            return _docx_content(part, encoding, depth + 1).text
+        suffix = PurePosixPath(name).suffix.lower()
+        if part.startswith(b"PK") or suffix not in (".txt", ".htm", ".html", ".xhtml", ".mht", ".rtf"):
+            raise InputError("The document embeds another that cannot be read. Open it in Word, and save it.")
+        return extract(part, suffix, encoding).text
+
+    return docx_content(data, embedded)
+
+
+EXTRACTORS: dict[str, Callable[[bytes, str | None], Content]] = {
+    **dict.fromkeys([".docx", ".docm", ".dotx"], _docx_content),
+    **dict.fromkeys([".eml", ".mht", ".mhtml"], mail_content),
+    **dict.fromkeys([".htm", ".html", ".xhtml"], html_content),
+    **dict.fromkeys([".odt", ".odp"], odt_content),
+    **dict.fromkeys([".pptx", ".pptm", ".ppsx"], pptx_content),
+    ".pdf": pdf_content,
+    ".rtf": rtf_content,
+}
+DOCUMENT_SUFFIXES = frozenset((*EXTRACTORS, *UNREAD_DOCUMENTS, ".mbox"))
+
+
+def extract(data: bytes, suffix: str, encoding: str | None) -> Content:
+    """By its suffix, unless it starts as RTF or PDF does: mail gateways and old programs rename those."""
+    suffix = ".rtf" if data.startswith(b"{\\rtf") else ".pdf" if data.startswith(b"%PDF-") else suffix
+    if suffix in UNREAD_DOCUMENTS:
+        raise InputError(f"The file {UNREAD_DOCUMENTS[suffix]}")
+    content = EXTRACTORS.get(suffix, plain_content)(data, encoding)
+    check_limit(len(content.text), limits.MAX_TEXT_CHARS, "characters")
+    return content
+
 
 Opener = Callable[[BinaryIO, str, Columns], Table]
 OPENERS: dict[str, Opener] = {

@@ -13,12 +13,10 @@ from typing import Any, BinaryIO
 
 from sortgate.errors import SortgateError
 from sortgate.inputs import limits
-from sortgate.inputs.archives import CHUNK_BYTES
-from sortgate.inputs.charsets import ENCODING_REMEDY, codec
-from sortgate.inputs.content import Content, TextBuffer, decode, plain_content
+from sortgate.inputs.documents import Content, TextBuffer, decode, plain_content
+from sortgate.inputs.files import CHUNK_BYTES, binary_format
 from sortgate.inputs.hypertext import html_content, visible_text
-from sortgate.inputs.records import InputError, check_limit, some
-from sortgate.inputs.signatures import binary_format
+from sortgate.inputs.records import ENCODING_REMEDY, InputError, check_limit, codec, some
 
 MBOX_START = re.compile(rb"From \S+ .*\d:\d\d.*\d{4}")
 _UNDATED_START = re.compile(rb"From (-|\S+@.*|MAILER-DAEMON.*)?\s*")

@@ -13,8 +13,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from sortgate.inputs import limits
-from sortgate.inputs.archives import chunks, open_zip
-from sortgate.inputs.content import Content, TextBuffer, check_not_scanned
+from sortgate.inputs.documents import Content, TextBuffer, check_not_scanned
+from sortgate.inputs.files import chunks, open_zip
 from sortgate.inputs.records import InputError, check_limit, require
 
 Embedded = Callable[[str, bytes], str]

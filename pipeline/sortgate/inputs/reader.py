@@ -1,32 +1,39 @@
-"""The entry points: a path or standard input in, records out."""
+"""The entry points: a path or standard input in, records out.
 
-import sys
+A folder of documents laid out as type/subclass/file, of tables, or of both.
+
+One record for each file, or each mail in an mbox. Bad content is a `problem`, never an exception.
+"""
+
+import io
+import os
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from sortgate.inputs.delimited import open_csv
-from sortgate.inputs.documents import read_documents, read_text_stream
+from sortgate.inputs import limits
 from sortgate.inputs.exports import as_exported
-from sortgate.inputs.folders import input_files, read_folder
-from sortgate.inputs.formats import is_table, open_table
-from sortgate.inputs.json_rows import open_jsonl
-from sortgate.inputs.lines import read_lines, undecoded
+from sortgate.inputs.files import read_lines, undecoded
+from sortgate.inputs.formats import DOCUMENT_SUFFIXES, extract, is_table, looks_tabular, open_table
+from sortgate.inputs.grids import open_csv
+from sortgate.inputs.mail import MBOX_START, split_mbox
+from sortgate.inputs.objects import open_jsonl
 from sortgate.inputs.records import (
     Columns,
     InputError,
-    MissingColumnError,
     Record,
     Tell,
+    check_limit,
     reading,
     some,
     tell_stderr,
 )
 from sortgate.inputs.table import Table, TableRow, records
-from sortgate.runtime.bundle import read_schema, training_columns
 
 STDIN = "standard input"
 COLUMN_REMEDY = "Rename the column, or name yours with an option such as --text-column."
@@ -95,42 +102,152 @@ def _check_exists(path: Path) -> None:
             raise InputError(f"{path} does not exist. Check the path.")
 
 
-def bundle_columns(
-    bundle: Path,
-    given: Mapping[str, str | None],
-    required: Collection[str] = ("text",),
-    encoding: str | None = None,
-) -> Columns:
-    """Each field in `given` comes from the user's column, else training's, else one of the field's name.
-
-    A title or a group that training did not have is not looked for.
-    """
-    trained = training_columns(bundle)
-    guessed = {f for f, name in given.items() if not name and (f in trained or f not in ("title", "group"))}
-    names = {f: name or trained.get(f, f) for f, name in given.items() if name or f in guessed}
-    if given.get("title") and "title" not in trained:
-        print("warning: --title-column has no effect: the model was trained without titles.", file=sys.stderr)
-    optional = frozenset(guessed - set(required))
-    return Columns(**names, guessed=frozenset(guessed), optional=optional, encoding=encoding)
+DATASET_CARDS = ("README.md", "dataset_infos.json")
+HIDDEN = "its name starts with a dot"
+_SYSTEM_FILE = re.compile(r"(?i)thumbs\.db|desktop\.ini|__MACOSX|~\$.+\.(doc|xls|ppt)\w?")
+_Skip = Callable[[Path, str], None]
+_MOST_NAMED = 100
+SPLIT_OF_WORD = (  # The words that the Hugging Face Hub looks for.
+    dict.fromkeys(["train", "training"], "train")
+    | dict.fromkeys(["validation", "valid", "val", "dev"], "validation")
+    | dict.fromkeys(["test", "testing", "eval", "evaluation"], "test")
+)
 
 
-def labelled_records(
-    bundle: Path, data: Path, given: Mapping[str, str | None] | None = None, encoding: str | None = None
-) -> Iterator[Record]:
-    """With the fields that the bundle's kind of task is labelled by. `given` holds the column options."""
-    truth = read_schema(bundle).columns
-    names = {field: (given or {}).get(field) for field in ("text", "title", "group", *truth)}
-    left_out = defaultdict(list)
+def read_folder(root: Path, columns: Columns, tell: Tell) -> Iterator[Record]:
+    for sentence in skipped_files(root):
+        tell(sentence)
+    for path in input_files(root):
+        relative = path.relative_to(root)
+        if is_table(path, columns) and path.is_file():
+            yield from _table_records(path, relative, columns, tell)
+            continue
+        label, sublabel, *_ = (*relative.parent.parts, "", "")
+        for record in read_documents(path, relative.as_posix(), columns.encoding):
+            yield replace(
+                record,
+                label=label if columns.label else "",
+                sublabel=sublabel if columns.label and columns.sublabel else "",
+            )
+
+
+def input_files(folder: Path, skip: _Skip = lambda path, reason: None) -> Iterator[Path]:
+    """Every file that is an input, in sorted order."""
+    for path in _walk(folder, skip):
+        if path.name in DATASET_CARDS and any(map(is_table, _walk(path.parent, lambda *_: None))):
+            skip(path, "it describes the tables beside it")
+        else:
+            yield path
+
+
+def skipped_files(folder: Path) -> list[str]:
+    """A sentence for each reason, naming the files."""
+    skipped = defaultdict(list)
+    for _ in input_files(folder, lambda path, why: skipped[why].append(path.relative_to(folder).as_posix())):
+        pass
+    return [f"Skipped ({reason}): {some(names, most=_MOST_NAMED)}." for reason, names in skipped.items()]
+
+
+def _walk(folder: Path, skip: _Skip, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Links are followed, since a Hub snapshot is made of them, but not round a loop."""
+    if (real := folder.resolve()) in above:
+        skip(folder, "it links to a folder above it")
+        return
     try:
-        for record in read(data, bundle_columns(bundle, names, ("text", truth[0]), encoding)):
-            if record.problem and record.problem.fails_run:  # A verdict on what is left could mislead.
-                raise InputError(record.fault, record.problem.reason)
-            if record.left_out:
-                left_out[record.left_out].append(record.id)
-            elif record.doubt:
-                tell_stderr(f"{record.where}: {record.doubt}")
-            yield record
-    except MissingColumnError as error:
-        raise InputError(f"{error} {COLUMN_REMEDY if given else 'Rename the column.'}") from error
-    for reason, ids in left_out.items():
-        tell_stderr(f"{len(ids):,} of the rows count as having no label ({reason}): {some(ids)}.")
+        entries = sorted((path, not path.name.startswith(".") and path.is_dir()) for path in folder.iterdir())
+    except OSError as error:
+        if not above:
+            raise InputError(f"{folder} cannot be listed ({error.strerror}).") from error
+        yield folder  # It becomes an unreadable record.
+        return
+    for path, is_folder in entries:
+        if path.name.startswith("."):
+            if not path.name.endswith(f".{os.getpid()}"):  # That is this run's own unfinished output.
+                skip(path, HIDDEN)
+        elif _SYSTEM_FILE.fullmatch(path.name):
+            skip(path, "Windows, macOS or Office keeps it for itself")
+        else:
+            yield from _walk(path, skip, above | {real}) if is_folder else [path]
+
+
+def _table_records(path: Path, relative: Path, columns: Columns, tell: Tell) -> Iterator[Record]:
+    try:
+        with open_table(path, columns) as table:
+            split = ""
+            if columns.split and not table.has(columns.split):
+                columns, split = replace(columns, split=None), _split_of(relative)
+            for record in records(table, columns, tell):
+                yield replace(record, id=f"{relative.as_posix()}:{record.id}", split=split or record.split)
+    except InputError as error:
+        problem = replace(error.problem, fails_run=True)
+        yield Record(id=relative.as_posix(), where=str(path), filename=path.name, problem=problem)
+
+
+def _split_of(relative: Path) -> str:
+    """The split named nearest to the file. As on the Hub, a file that names none is training data."""
+    words = (word for part in reversed(relative.parts) for word in re.split(r"[-._ 0-9]", part.lower()))
+    return next((SPLIT_OF_WORD[word] for word in words if word in SPLIT_OF_WORD), "train")
+
+
+_TABULAR = "It looks like a table, and was read as one text. For one decision a row, name its text column."
+_MAILS = "It holds several mails, and was read as one text. For one decision each, give it the suffix .mbox."
+
+
+def read_documents(path: Path, id: str, encoding: str | None) -> Iterator[Record]:
+    record = Record(id=id, where=str(path), filename=path.name, is_document=True)
+    try:
+        with reading("The file"):
+            if not path.is_file():  # Opening a named pipe would wait for ever.
+                raise InputError("This is a broken link, a folder that cannot be listed, or a special file.")
+            if is_mbox(path):
+                yield from _mails(path, record, encoding)
+                return
+            check_limit(path.stat().st_size, limits.MAX_DOCUMENT_BYTES, "bytes")
+            record = _filled(record, path.read_bytes(), path.suffix.lower(), encoding)
+    except InputError as error:
+        record = replace(record, problem=replace(error.problem, fails_run=path.is_dir() or is_mbox(path)))
+    yield record
+
+
+def read_text_stream(stream: BinaryIO, name: str, encoding: str | None) -> Record:
+    return _filled(
+        Record(id="1", where=name, is_document=True), stream.read(limits.MAX_DOCUMENT_BYTES + 1), "", encoding
+    )
+
+
+def is_mbox(path: Path) -> bool:
+    """Thunderbird's and Apple Mail's have no suffix."""
+    if path.suffix:
+        return path.suffix.lower() == ".mbox"
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as stream:
+                return bool(MBOX_START.match(stream.read(300)))
+    return False
+
+
+def _mails(path: Path, record: Record, encoding: str | None) -> Iterator[Record]:
+    number = 0
+    with path.open("rb") as stream:
+        for number, data in enumerate(split_mbox(stream), start=1):
+            mail = replace(record, id=f"{record.id}:{number}", where=f"{path} mail {number}")
+            yield _filled(mail, data, ".eml", encoding)
+    if not number:
+        yield record
+
+
+def _filled(record: Record, data: bytes, suffix: str, encoding: str | None) -> Record:
+    try:
+        with reading("The file"):
+            check_limit(len(data), limits.MAX_DOCUMENT_BYTES, "bytes")
+            content = extract(data, suffix, encoding)
+    except InputError as error:
+        return replace(record, problem=error.problem)
+    return replace(record, text=content.text, note=content.note, doubt=_doubt(data, suffix, content.text))
+
+
+def _doubt(data: bytes, suffix: str, text: str) -> str:
+    if MBOX_START.match(data[:300]) and len(list(islice(split_mbox(io.BytesIO(data)), 2))) > 1:
+        return _MAILS
+    unmarked = suffix not in DOCUMENT_SUFFIXES or data.startswith(text[:10].encode(errors="replace"))
+    return _TABULAR if unmarked and looks_tabular(text) else ""

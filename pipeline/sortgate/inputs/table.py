@@ -1,16 +1,26 @@
-"""What the formats of tables share: the way from rows to records."""
+"""What the formats of tables share: the way from rows to records.
 
+Cells that hold a structure: a list, or its spelling in JSON or as pandas writes it to a CSV file.
+
+A cell of spans, checked against the text that they index.
+"""
+
+import ast
+import json
 import math
+import re
+import warnings
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, time
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sortgate.inputs import limits
-from sortgate.inputs.cells import one_label
 from sortgate.inputs.records import (
     Columns,
     InputError,
@@ -18,12 +28,20 @@ from sortgate.inputs.records import (
     Problem,
     Record,
     Tell,
+    check_limit,
     reading,
     some,
 )
-from sortgate.inputs.spans import parse_spans
+from sortgate.text import Span
 
 _MOST_NAMED = 20
+
+
+class JsonValue(NamedTuple):
+    place: str
+    value: object
+    chars: int
+    problem: Problem | None = None
 
 
 @dataclass(frozen=True)
@@ -163,3 +181,155 @@ def cell_text(value: object) -> str:
         case bytes():
             return value.decode()
     return str(value)
+
+
+ONE_LABEL = "A task takes one label a row, and cannot be multi-label."
+_LABEL_KEYS = ("choices", "taxonomy", "label")
+_SPELT_LABELS = re.compile(r"""\s*(\[\s*(["'{\]]|\d+\s*,)|\{\s*["']|\(\s*["'].*,.*\)\s*$)""")
+_SPELT_SPANS = re.compile(
+    r"""\s*[\[(]\s*(array\()?([\[(]\s*[^,]+,[^,]+,|\{.*["'](start|begin|text["']\s*:))""", re.DOTALL
+)
+
+
+def structure(cell: object) -> object:
+    """What a string spells, or the string itself if it spells nothing."""
+    if not isinstance(cell, str):
+        return cell
+    check_limit(len(cell), limits.MAX_LIST_CHARS, "characters", "The list")
+    for parse in (json.loads, ast.literal_eval):
+        with (
+            suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),  # About escapes that Python does not know.
+        ):
+            return parse(cell.strip())
+    return cell
+
+
+def holds_spans(cell: object) -> bool:
+    """By its shape alone, so that spans with a fault are not taken for the name of a class."""
+    match cell:
+        case str():
+            return bool(_SPELT_SPANS.match(cell[:1000]))
+        case [[_, _, _, *_], *_]:
+            return True
+        case [dict() as first, *_]:
+            return "text" in first or any(str(key).startswith(("start", "begin")) for key in first)
+    return False
+
+
+def one_label(cell: object) -> object:
+    """Labelling tools wrap a label in a list, or in an object that says which control chose it."""
+    if holds_spans(cell):
+        raise InputError("The label is a list of spans. For a tag task, name its column with --spans-column.")
+    if isinstance(cell, str) and _SPELT_LABELS.match(cell[:1000]):
+        if isinstance(spelt := structure(cell), str) or "' '" in cell:  # NumPy writes no commas.
+            names = re.fullmatch(r"\s*\[('[^']*'\s*)+\]\s*", cell) and re.findall(r"'([^']*)'", cell)
+            spelt = names or cell
+        cell = spelt
+    labels = _labels(cell)
+    if len(labels) > 1:
+        raise InputError(f"The row has {len(labels)} labels. {ONE_LABEL} Keep one.")
+    return labels[0] if labels else None
+
+
+def _labels(cell: object, depth: int = 0) -> list[object]:
+    match cell:
+        case _ if depth > len(_LABEL_KEYS):
+            return [cell]
+        case list() | tuple():
+            return [label for item in cell for label in _labels(item, depth + 1)]
+        case {"taxonomy": list() as paths}:
+            return ["/".join(map(str, path)) if isinstance(path, list) else path for path in paths]
+        case dict() if key := next((key for key in _LABEL_KEYS if key in cell), None):
+            return _labels(cell[key], depth + 1)
+        case dict() if all(value in (0, 1) for value in cell.values()):  # spaCy's "cats".
+            return [name for name, value in cell.items() if value]
+    return [cell]
+
+
+SHAPE = 'Spans must be a list of {"label", "start", "end"} objects or of [start, end, label] triples.'
+_ASTRAL = re.compile("[\U00010000-\U0010ffff]")
+
+
+class _Mark(NamedTuple):
+    start: int
+    end: int
+    label: str
+    quoted: object
+
+
+def parse_spans(cell: object, text: str, maybe_utf16: bool = False) -> tuple[Span, ...] | None:
+    """Spans in reading order. An empty cell gives None (not labelled); `[]` says there is nothing to tag.
+
+    A tool that runs in a browser may count an emoji as two. Spans are read so if that alone makes them fit:
+    their quoted text or, with `maybe_utf16`, the edges of words.
+    """
+    if cell is None or (isinstance(cell, str) and not cell.strip()):
+        return None
+    if isinstance(cell := structure(cell), str):
+        raise InputError(f"The spans are not JSON, nor a Python list. {SHAPE}")
+    if cell is None:
+        return None
+    if not isinstance(cell, list | tuple):
+        raise InputError(SHAPE)
+    marks = sorted(map(_mark, cell), key=lambda mark: mark.start)
+    if (maybe_utf16 or all(mark.quoted for mark in marks)) and not all(_fits(mark, text) for mark in marks):
+        recounted = _from_utf16(marks, text)
+        marks = recounted if all(_fits(mark, text) for mark in recounted) else marks
+    spans = [_span(mark, text) for mark in marks]
+    for first, second in pairwise(spans):
+        if second.start < first.end:
+            raise InputError(f"Spans {first.start}-{first.end} and {second.start}-{second.end} overlap.")
+    return tuple(spans)
+
+
+def _mark(item: object) -> _Mark:
+    match item:
+        case {"start": start, "end": end, **rest} | {"start_offset": start, "end_offset": end, **rest}:
+            label, quoted = rest.get("label", rest.get("labels")), rest.get("text")
+        case [start, end, label]:
+            quoted = None
+        case _:
+            raise InputError(SHAPE)
+    start, end = _offset(start), _offset(end)
+    if isinstance(label, list) and label:
+        if len(label) > 1:
+            raise InputError(f"Span {start}-{end} has {len(label)} labels, and a span takes one.")
+        [label] = label
+    if type(label) not in (str, int) or not str(label).strip():
+        raise InputError(f"Span {start}-{end} has no label.")
+    return _Mark(start, end, str(label).strip(), quoted)
+
+
+def _span(mark: _Mark, text: str) -> Span:
+    start, end, label, quoted = mark
+    if not 0 <= start < end <= len(text):
+        raise InputError(f"Span {start}-{end} is empty or lies outside the text's {len(text)} characters.")
+    if quoted is not None and not _fits(mark, text):
+        raise InputError(
+            f'The "text" of span {start}-{end} is not what those offsets select. '
+            "Offsets count Unicode code points from 0, and the end is exclusive."
+        )
+    return Span(label, start, end, text[start:end])
+
+
+def _fits(mark: _Mark, text: str) -> bool:
+    selected = text[mark.start : mark.end]
+    if mark.quoted is not None:  # Label Studio spells out the line breaks in what it quotes.
+        return mark.quoted in (selected, re.sub(r"[\r\n]", r"\\n", selected))
+    cuts = (at > 0 and text[at - 1 : at + 1].isalnum() and at < len(text) for at in (mark.start, mark.end))
+    return mark.end <= len(text) and selected == selected.strip() and not any(cuts)
+
+
+def _from_utf16(marks: list[_Mark], text: str) -> list[_Mark]:
+    pairs = [match.start() + before for before, match in enumerate(_ASTRAL.finditer(text))]
+    return [
+        m._replace(start=m.start - bisect_left(pairs, m.start), end=m.end - bisect_left(pairs, m.end))
+        for m in marks
+    ]
+
+
+def _offset(value: object) -> int:
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return int(value)
+    raise InputError(f"A span's start and end must be whole numbers. {SHAPE}")

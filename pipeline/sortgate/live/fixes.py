@@ -15,7 +15,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from sortgate.errors import SortgateError
-from sortgate.inputs.cells import structure
+from sortgate.inputs.table import structure
 from sortgate.live import labels
 from sortgate.live.handback import read_answers
 from sortgate.live.home import Home

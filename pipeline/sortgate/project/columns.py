@@ -11,11 +11,9 @@ from sortgate.data.readers import known_corpora
 from sortgate.data.rows import Row
 from sortgate.data.settings import ColumnSettings, DuplicateSettings
 from sortgate.errors import SortgateError
-from sortgate.inputs.cells import ONE_LABEL, holds_spans
 from sortgate.inputs.exports import BOOKKEEPING
-from sortgate.inputs.folders import SPLIT_OF_WORD, input_files
-from sortgate.inputs.reader import first_table
-from sortgate.inputs.table import Table, cell_text, column_key
+from sortgate.inputs.reader import SPLIT_OF_WORD, first_table, input_files
+from sortgate.inputs.table import ONE_LABEL, Table, cell_text, column_key, holds_spans
 from sortgate.text import normalise
 
 Choices = Mapping[str, str | None]

@@ -20,7 +20,7 @@ from sortgate.certify.evaluate import fresh_rows
 from sortgate.certify.intervals import Estimate, paired_bootstrap
 from sortgate.certify.scorecard import Entry, Side, entries, lower_is_better, statistics
 from sortgate.errors import SortgateError
-from sortgate.inputs.reader import labelled_records
+from sortgate.inputs.deciding import labelled_records
 from sortgate.project.runs import Run, experiments, flatten
 from sortgate.project.tools import dvc, git
 from sortgate.runtime.bundle import open_bundle

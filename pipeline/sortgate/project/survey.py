@@ -30,10 +30,9 @@ from sortgate.data.rows import HELD_OUT, SPLITS, UNLABELLED, Row, read_split
 from sortgate.data.settings import Pin
 from sortgate.errors import SortgateError, printable
 from sortgate.inputs import Columns
-from sortgate.inputs.archives import PACKED_SUFFIXES
-from sortgate.inputs.documents import is_mbox
-from sortgate.inputs.folders import HIDDEN, skipped_files
+from sortgate.inputs.files import PACKED_SUFFIXES
 from sortgate.inputs.formats import is_table
+from sortgate.inputs.reader import HIDDEN, is_mbox, skipped_files
 from sortgate.inputs.records import Tell, some, tell_stderr
 from sortgate.params import TaskParams
 from sortgate.project.columns import Layout

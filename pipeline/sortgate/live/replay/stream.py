@@ -8,10 +8,9 @@ from typing import Any
 from sortgate.data.labels import lookalikes, refuse_joined
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns, Record, read
-from sortgate.inputs.cells import holds_spans
 from sortgate.inputs.reader import COLUMN_REMEDY, first_table
 from sortgate.inputs.records import MissingColumnError, Tell, some
-from sortgate.inputs.table import column_key
+from sortgate.inputs.table import column_key, holds_spans
 from sortgate.live.classes import Choice, Classes, spelling
 from sortgate.live.labelling import InvalidReplyError, Labelling, check_reply
 from sortgate.text import Document, normalise

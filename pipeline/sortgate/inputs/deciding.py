@@ -1,0 +1,99 @@
+"""From records to decisions, and their counts: what the engines of `predict` share."""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sortgate.inputs.reader import COLUMN_REMEDY, read
+from sortgate.inputs.records import (
+    Columns,
+    InputError,
+    MissingColumnError,
+    Record,
+    encodable,
+    some,
+    tell_stderr,
+)
+from sortgate.runtime.bundle import read_schema, training_columns
+from sortgate.runtime.decision import Decision
+from sortgate.runtime.gate import Gate
+from sortgate.text import Document
+
+
+def bundle_columns(
+    bundle: Path,
+    given: Mapping[str, str | None],
+    required: Collection[str] = ("text",),
+    encoding: str | None = None,
+) -> Columns:
+    """Each field in `given` comes from the user's column, else training's, else one of the field's name.
+
+    A title or a group that training did not have is not looked for.
+    """
+    trained = training_columns(bundle)
+    guessed = {f for f, name in given.items() if not name and (f in trained or f not in ("title", "group"))}
+    names = {f: name or trained.get(f, f) for f, name in given.items() if name or f in guessed}
+    if given.get("title") and "title" not in trained:
+        print("warning: --title-column has no effect: the model was trained without titles.", file=sys.stderr)
+    optional = frozenset(guessed - set(required))
+    return Columns(**names, guessed=frozenset(guessed), optional=optional, encoding=encoding)
+
+
+def labelled_records(
+    bundle: Path, data: Path, given: Mapping[str, str | None] | None = None, encoding: str | None = None
+) -> Iterator[Record]:
+    """With the fields that the bundle's kind of task is labelled by. `given` holds the column options."""
+    truth = read_schema(bundle).columns
+    names = {field: (given or {}).get(field) for field in ("text", "title", "group", *truth)}
+    left_out = defaultdict(list)
+    try:
+        for record in read(data, bundle_columns(bundle, names, ("text", truth[0]), encoding)):
+            if record.problem and record.problem.fails_run:  # A verdict on what is left could mislead.
+                raise InputError(record.fault, record.problem.reason)
+            if record.left_out:
+                left_out[record.left_out].append(record.id)
+            elif record.doubt:
+                tell_stderr(f"{record.where}: {record.doubt}")
+            yield record
+    except MissingColumnError as error:
+        raise InputError(f"{error} {COLUMN_REMEDY if given else 'Rename the column.'}") from error
+    for reason, ids in left_out.items():
+        tell_stderr(f"{len(ids):,} of the rows count as having no label ({reason}): {some(ids)}.")
+
+
+@dataclass
+class Tally:
+    routes: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+    """Of the escalations."""
+    titled: bool = False
+
+    def count(self, records: list[Record], decisions: list[Decision]) -> None:
+        self.titled |= any(record.title for record in records)
+        self.routes.update(decision.route for decision in decisions)
+        self.reasons.update(r for d in decisions if d.route == "escalate" for r in d.reasons)
+
+    def add(self, other: "Tally") -> None:
+        self.titled |= other.titled
+        self.routes.update(other.routes)
+        self.reasons.update(other.reasons)
+
+
+def decide_records(gate: Gate, records: list[Record]) -> list[Decision]:
+    readable = iter(
+        gate.predict(Document(r.text, r.title, encodable(r.id)) for r in records if not r.problem)
+    )
+    return [
+        gate.escalate(encodable(r.id), r.problem.reason, encodable(r.problem.detail))
+        if r.problem
+        else with_note(next(readable), r)
+        for r in records
+    ]
+
+
+def with_note(decision: Decision, record: Record) -> Decision:
+    """With what the model did not read, such as a mail's attachments, in its detail."""
+    detail = " ".join(filter(None, (decision.detail, record.note, record.doubt)))
+    return replace(decision, detail=encodable(detail)) if record.note or record.doubt else decision
