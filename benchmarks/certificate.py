@@ -10,8 +10,8 @@ from itertools import product
 
 import numpy as np
 
+from sortgate.certify.evaluate import check
 from sortgate.certify.intervals import ANYTIME, EXACT, BinomialTest
-from sortgate.certify.verdict import check
 from sortgate.certify.walk import Sample, candidate_thresholds, certify, choose_budget
 from sortgate.runtime.certificate import Claim
 

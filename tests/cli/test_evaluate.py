@@ -6,9 +6,9 @@ import pytest
 
 import sortgate
 from bundles import SPLIT_SEEDS, build_bundle, make_addresses, make_rows, write_table
+from sortgate.certify.evaluate import check, selection
 from sortgate.certify.evidence import Evidence, write_seen
 from sortgate.certify.settings import SweepSettings
-from sortgate.certify.verdict import check, selection
 from sortgate.certify.walk import Sample
 from sortgate.data.duplicates import jaccard, shingles
 from sortgate.data.settings import DatasetSettings

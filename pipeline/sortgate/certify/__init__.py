@@ -1,1 +1,1 @@
-"""The walk that certifies thresholds, and the tests and renewals of a certificate on fresh rows."""
+"""Certify a gate's thresholds, test a certificate on fresh rows, and define each reported figure."""

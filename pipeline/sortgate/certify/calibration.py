@@ -11,8 +11,8 @@ from scipy.special import log_softmax
 BINS = 15
 CONFIDENT = 0.9
 """A wrong answer at this confidence or more is confidently wrong."""
-_CASCADE_LOSS = 0.003  # The share of rows that a cascade may get wrong in addition; or else one row.
-_CLEARANCE = 1e-9  # Above the rounding of a probability.
+_CASCADE_LOSS = 0.003  # The share of rows that a cascade may add to the errors. One row is always allowed.
+_CLEARANCE = 1e-9  # Larger than the rounding error of a probability.
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Bin:
 
 
 def reliability(confidence: ArrayLike, correct: ArrayLike) -> list[Bin]:
-    """The bins that hold rows, of 15 of equal width."""
+    """Sort the rows by confidence into 15 bins of equal width, and return the bins that are not empty."""
     confidence, correct = np.asarray(confidence, float), np.asarray(correct, float)
     index = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
     rows, stated, right = (np.bincount(index, weights, BINS) for weights in (None, confidence, correct))
@@ -31,18 +31,18 @@ def reliability(confidence: ArrayLike, correct: ArrayLike) -> list[Bin]:
 
 
 def ece(confidence: ArrayLike, correct: ArrayLike) -> float:
-    """Expected calibration error; NaN of no rows."""
+    """Return the expected calibration error, or NaN if there are no rows."""
     bins = reliability(confidence, correct)
     gaps = [abs(bin.confidence - bin.accuracy) for bin in bins]
     return float(np.average(gaps, weights=[bin.rows for bin in bins])) if bins else np.nan
 
 
 def fit_scales(heads: Sequence[tuple[NDArray, NDArray]]) -> list[float]:
-    """Non-negative scales that give `softmax(sum(scale * logits))` the greatest likelihood.
+    """Find the non-negative scales that give `softmax(sum(scale * logits))` the greatest likelihood.
 
     Each head is its logits, [model, row, class], and its rows' classes; the heads share the scales. For
-    one model the scale is 1 / temperature. As in Platt scaling, one row's worth of doubt is spread over
-    the targets, which keeps the scales finite when every row is right.
+    one model the scale is 1 / temperature. As in Platt scaling, the targets are smoothed by the weight
+    of one row, which keeps the scales finite when every row is right.
     """
     models = len(heads[0][0])
 
@@ -60,9 +60,9 @@ def fit_scales(heads: Sequence[tuple[NDArray, NDArray]]) -> list[float]:
 
 
 def cascade_cut_off(confidence: NDArray, cheap: NDArray, full: NDArray, least: float) -> float:
-    """The lowest confidence, from `least` up, above which the cheap model all but equals the full one.
+    """Find the lowest confidence, from `least` up, above which the cheap model is as good as the full one.
 
-    `cheap` and `full` say which rows each is right on.
+    `cheap` and `full` say which rows each is right on. A loss of `_CASCADE_LOSS` counts as no loss.
     """
     sure = confidence >= least
     values, places = np.unique(confidence[sure], return_inverse=True)

@@ -1,6 +1,7 @@
-"""The labelled rows that may test a certificate: new, distinct, and in the bundle's own labels.
+"""Test a bundle's certificate on fresh labelled rows, or copy the bundle with a new one. Nothing is trained.
 
-Test a bundle's certificate on fresh labelled rows, or copy the bundle with a new one. No retraining.
+A fresh row is new to the bundle, distinct from the others, and labelled in the bundle's own terms. Users
+label more rows and look again, so every test here is `ANYTIME`.
 """
 
 import glob
@@ -8,17 +9,19 @@ import hashlib
 import json
 import shutil
 from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
+
+from scipy.stats import fisher_exact
 
 from sortgate.certify.evidence import read_evidence, write_seen
 from sortgate.certify.intervals import ANYTIME
 from sortgate.certify.outcomes import Outcome, assess_rows, judge
-from sortgate.certify.sweep import certify_gate
-from sortgate.certify.verdict import Retest, Verdict, check_gate, selection, worst
+from sortgate.certify.sweep import answer_sample, certify_gate, sublabel_sample
+from sortgate.certify.walk import Sample
 from sortgate.data.labels import LabelRules
 from sortgate.data.rows import Row
 from sortgate.data.splits import assign_splits
@@ -34,9 +37,94 @@ from sortgate.runtime.bundle import (
     read_certificate,
     seal,
 )
-from sortgate.runtime.certificate import Certificate
+from sortgate.runtime.certificate import Certificate, Claim
 from sortgate.runtime.files import read_json, sha256_file, write_json
 from sortgate.train.kinds import Kind
+
+Verdict = Literal["holds", "violated", "too_few_rows", "not_random", "not_certified"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retest:
+    verdict: Verdict
+    risk_budget: float
+    """The bound that the certificate states."""
+    rows: int
+    accepted: int = 0
+    errors: int = 0
+    risk: float | None = None
+    risk_low: float = 0.0
+    risk_high: float = 1.0
+    """Each bound is one-sided, at the certificate's confidence, however often it is taken."""
+    more_rows: int | None = None
+    """About how many more rows would show that it holds, at these rates. None if no number would."""
+
+
+def check(sample: Sample, claim: Claim, lenient: Sample | None = None) -> Retest:
+    """Test one claim on a sample.
+
+    If `sample` may overstate the error, `lenient` is a sample that cannot, and it gives the lower bound.
+    """
+    rows, threshold, risk_budget = len(sample.scores), claim.threshold, claim.bound
+    if threshold is None:
+        return Retest(verdict="not_certified", risk_budget=risk_budget, rows=rows)
+    accepted, errors = sample.count(threshold)
+    low = ANYTIME.lower_bound(*(lenient or sample).count(threshold))
+    high = ANYTIME.upper_bound(accepted, errors)
+    verdict: Verdict = "too_few_rows"
+    more_rows = None
+    if high <= risk_budget:
+        verdict = "holds"
+    elif low >= risk_budget:
+        verdict = "violated"
+    elif accepted or not rows:
+        more_rows = ANYTIME.more_rows(rows, accepted, errors, risk_budget)
+    return Retest(
+        verdict=verdict,
+        risk_budget=risk_budget,
+        rows=rows,
+        accepted=accepted,
+        errors=errors,
+        risk=errors / accepted if accepted else None,
+        risk_low=low,
+        risk_high=high,
+        more_rows=more_rows,
+    )
+
+
+def check_gate(outcomes: Sequence[Outcome], certificate: Certificate) -> tuple[Retest, Retest | None]:
+    """Test the claim on answers, and the one on subclasses if it is certified and some row has a subclass."""
+    thresholds = certificate.thresholds
+    answer = check(answer_sample(outcomes), certificate.answer)
+    if answer.verdict == "too_few_rows" and selection(answer, certificate.answer) == "escalated":
+        answer = replace(answer, verdict="not_random", more_rows=None)
+    labelled = [outcome for outcome in outcomes if outcome.sublabel]
+    if not certificate.sublabel or thresholds.sublabel is None or not labelled:
+        return answer, None
+    # Types without subclasses are judged in full, and the others only where a row has one.
+    sample, lenient = (sublabel_sample(rows, thresholds.sublabel_floor) for rows in (outcomes, labelled))
+    return answer, check(sample, certificate.sublabel, lenient)
+
+
+def selection(answer: Retest, claim: Claim) -> Literal["escalated", "accepted"] | None:
+    """Return the route by which the rows seem to have been picked, or None if they look like a random sample.
+
+    They seem picked if the other route is under a quarter as common as in certification, and clearly rarer.
+    """
+    now, then = ((n, rows - n) for n, rows in ((answer.accepted, answer.rows), (claim.accepted, claim.rows)))
+    if claim.threshold is None or not answer.rows or fisher_exact([now, then]).pvalue > 1e-3:
+        return None
+    few_accepted, few_escalated = (
+        4 * new / answer.rows < old / claim.rows for new, old in zip(now, then, strict=True)
+    )
+    if few_accepted:
+        return "escalated"
+    return "accepted" if few_escalated and claim.threshold else None
+
+
+def worst(checks: Iterable[Retest | None]) -> Verdict:
+    order = ["holds", "too_few_rows", "not_random", "not_certified", "violated"]
+    return max((check.verdict for check in checks if check), key=order.index)
 
 
 @dataclass(frozen=True)
@@ -62,8 +150,8 @@ def fresh_rows(records: Iterable[Record], bundle: Path) -> FreshRows:
     tree = label_tree(spec)
     sublabels = {sublabel for below in tree.values() for sublabel in below["sublabels"]}
     rules = {
-        "labels": _keeping(evidence.dataset.labels, tree),
-        "sublabels": _keeping(evidence.dataset.sublabels, sublabels),
+        "labels": _with_known_labels(evidence.dataset.labels, tree),
+        "sublabels": _with_known_labels(evidence.dataset.sublabels, sublabels),
     }
     cleaned = Kind(spec["kind"]).dataset.clean(
         [_row(record) for record in records if not record.problem], evidence.dataset.model_copy(update=rules)
@@ -114,10 +202,10 @@ def _row(record: Record) -> Row:
     )
 
 
-def _keeping(rules: LabelRules, known: Collection[str]) -> LabelRules:
-    """The rules, then each of the model's own labels to itself, in any case and spacing.
+def _with_known_labels(rules: LabelRules, known: Collection[str]) -> LabelRules:
+    """Extend the rules so that each of the model's own labels maps to itself, in any case and spacing.
 
-    Fresh data may be labelled in the model's terms, which `otherwise` must not swallow.
+    Fresh data may be labelled in the model's terms, and `otherwise` must not rename those.
     """
     explicit = rules.model_copy(update={"otherwise": None})
     merge = dict(rules.merge)
@@ -136,7 +224,7 @@ class FreshEvaluation:
     sublabel: Retest | None
     warnings: list[str]
     picked: str | None
-    """Why the rows look like no random sample."""
+    """Why the rows do not look like a random sample. None if they do."""
 
     @property
     def verdict(self) -> Verdict:
@@ -150,7 +238,7 @@ class FreshEvaluation:
             "accuracy": sum(outcome.correct for outcome in self.outcomes) / scored if scored else None,
             "coverage": self.answer.accepted / scored if scored else None,
             "answer": asdict(self.answer),
-            "sublabel": self.sublabel and asdict(self.sublabel),
+            "sublabel": asdict(self.sublabel) if self.sublabel else None,
             "warnings": self.warnings,
         }
 

@@ -25,13 +25,14 @@ from sortgate.runtime.files import read_json, write_json
 from sortgate.text import hash_ngrams
 
 _SKETCH_BYTES = 256
-_GLANCE_BYTES = 16
+_PREFIX_BYTES = 16
+"""Sketches are compared on so many bytes first, which rules out most rows."""
 _MISS_RATE = 1e-3
-"""Of a text that is only just a near-duplicate. Leaving out some that are nearly so costs far less."""
+"""The chance to overlook a borderline near-duplicate. It is low, since leaving out a new row costs little."""
 _MULTIPLIERS = hash_ngrams(np.arange(_SKETCH_BYTES, dtype=np.uint64), 1) | np.uint64(1)
 _BLOCK_SHINGLES = 1024
 _GATHER_COST = 30
-"""Picking a row out costs as much as comparing so many in place."""
+"""Copying one sketch out of the array costs as much as comparing so many in place."""
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,23 @@ class Evidence:
     validation: list[Outcome]
 
     def has_seen(self, row: Row) -> bool:
-        sketch, (glance, whole) = _sketch(row, self.dataset)[: self.seen.shape[1]], self._least_agreeing
-        first = _agreeing(self.seen[:, :_GLANCE_BYTES], sketch[:_GLANCE_BYTES])
-        close = np.flatnonzero(first >= glance)
+        """Say whether the row is a copy or a near-duplicate of one that built the bundle."""
+        sketch = _sketch(row, self.dataset)[: self.seen.shape[1]]
+        prefix, whole = self._least_agreeing
+        first = _agreeing(self.seen[:, :_PREFIX_BYTES], sketch[:_PREFIX_BYTES])
+        close = np.flatnonzero(first >= prefix)
         if len(close) * _GATHER_COST <= len(first):
             return bool((self.seen[close] == sketch).sum(axis=1).max(initial=0) >= whole)
-        # Form letters all pass the glance. If they are near-duplicates, the likeliest one nearly always is.
+        # Form letters all agree on the prefix. If any is a near-duplicate, the closest one nearly always is.
         if np.count_nonzero(self.seen[first.argmax()] == sketch) >= whole:
             return True
-        rest = _agreeing(self.seen[:, _GLANCE_BYTES:], sketch[_GLANCE_BYTES:])
+        rest = _agreeing(self.seen[:, _PREFIX_BYTES:], sketch[_PREFIX_BYTES:])
         return bool((rest[close].astype(int) + first[close] >= whole).any())
 
     @cached_property
     def _least_agreeing(self) -> list[int]:
-        sizes = [_GLANCE_BYTES, self.seen.shape[1]]  # Older bundles have shorter sketches.
+        """The bytes on which a near-duplicate agrees at least: in the prefix, and in the whole sketch."""
+        sizes = [_PREFIX_BYTES, self.seen.shape[1]]  # Older bundles have shorter sketches.
         return (
             binom.ppf([_MISS_RATE / 10, _MISS_RATE], sizes, self.dataset.duplicates.min_jaccard)
             .astype(int)
@@ -92,7 +96,7 @@ def write_seen(
 
 
 def read_evidence(folder: Path) -> Evidence:
-    """Takes a verified bundle."""
+    """Read the evidence of a bundle whose hashes have been verified."""
     if missing := sorted({SETTINGS, SEEN, VALIDATION} - set(read_json(folder / MANIFEST)["files"])):
         raise SortgateError(f"{folder} has no {', '.join(missing)}. Run `dvc repro` to export it again.")
     settings = read_json(folder / SETTINGS)
@@ -105,12 +109,12 @@ def read_evidence(folder: Path) -> Evidence:
 
 
 def _agreeing(sketches: NDArray[np.uint8], sketch: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """For each row, in how many bytes, of fewer than 256."""
+    """Count the bytes in which each row equals the sketch. The count is one byte, so pass fewer than 256."""
     return (sketches == sketch).view(np.uint8).sum(axis=1, dtype=np.uint8)
 
 
 def _sketch(row: Row, dataset: DatasetSettings) -> NDArray[np.uint8]:
-    """One byte of each minimum, from its middle: the high bits of a minimum are zero, the low ones poor."""
+    """Return a middle byte of each MinHash minimum, whose high bits are zero and low bits poorly mixed."""
     hashes = shingles(row.text, dataset.duplicates.shingle_words)
     blocks = np.split(hashes, range(_BLOCK_SHINGLES, len(hashes), _BLOCK_SHINGLES))
     minima = np.min([np.outer(block, _MULTIPLIERS).min(axis=0) for block in blocks], axis=0)

@@ -1,12 +1,12 @@
-"""Figures with their sample size and a 95% interval.
+"""95% intervals for figures, and two tests of an error rate against a budget.
 
-Two tests of an error rate against a budget, each wrong at most one time in twenty.
-
+Each test passes a rate that is on or over the budget at most one time in twenty.
 `EXACT` is the exact binomial test, for one look at a fixed sample. `ANYTIME` may be repeated as the sample
 grows: it bets on several lower error rates, and by Ville's inequality the mean of the bets ever reaches 20
-with a chance of at most 5% if the true rate is on or over the budget. It pays with 40 to 75% more rows.
+with a chance of at most 5% if the true rate is on or over the budget. It needs 40 to 75% more rows.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -51,7 +51,7 @@ def mean(values: ArrayLike) -> Statistic:
 
 
 def ratio(counts: NDArray) -> Statistic:
-    """`counts` is [row, (part, whole)]."""
+    """Return the statistic that is the sum of parts over that of wholes. `counts` is [row, (part, whole)]."""
 
     def statistic(rows: NDArray[np.int64]) -> float:
         part, whole = counts[rows].sum(axis=0)
@@ -61,7 +61,7 @@ def ratio(counts: NDArray) -> Statistic:
 
 
 def proportion(hits: ArrayLike) -> Estimate | None:
-    """The share of true values with its Wilson interval; None of no rows."""
+    """Return the share of true values with its Wilson interval, or None if there are no rows."""
     hits = np.asarray(hits, bool)
     if not hits.size:
         return None
@@ -70,25 +70,27 @@ def proportion(hits: ArrayLike) -> Estimate | None:
 
 
 def bootstrap(statistic: Statistic, rows: int) -> Estimate | None:
-    """A percentile interval over resampled rows; None where the figure is undefined."""
+    """Return a figure with its percentile interval over resampled rows, or None if it is undefined."""
     return estimate(draws(statistic, rows), rows)
 
 
 def paired_bootstrap(a: Statistic, b: Statistic, rows: int) -> tuple[Estimate | None, ...]:
-    """A, B, and B minus A, all on the same resamples."""
+    """Estimate A, B, and B minus A, all on the same resamples."""
     first, second = draws(a, rows), draws(b, rows)
     return tuple(estimate(values, rows) for values in (first, second, second - first))
 
 
 def draws(statistic: Statistic, rows: int) -> NDArray[np.float64]:
-    """The figure itself, then its value on each resample."""
-    if not rows or np.isnan(value := statistic(np.arange(rows))):
+    """Return the figure itself, followed by its value on each resample."""
+    value = statistic(np.arange(rows)) if rows else np.nan
+    if np.isnan(value):
         return np.full(1 + RESAMPLES, np.nan)
     rng = np.random.default_rng(SEED)
     return np.array([value, *(statistic(rng.integers(rows, size=rows)) for _ in range(RESAMPLES))])
 
 
 def estimate(values: NDArray[np.float64], rows: int) -> Estimate | None:
+    """Turn what `draws` returns into an estimate."""
     if np.isnan(values[0]):
         return None
     low, high = np.nanquantile(values[1:], [0.025, 0.975])
@@ -102,19 +104,20 @@ _ODDS_RATIOS = np.array([0, 0.25, 0.5, 0.7, 0.87])
 @dataclass(frozen=True)
 class BinomialTest:
     p_value: Callable[[NDArray, NDArray, float], NDArray]
-    """Of the accepted rows, their errors and the budget."""
+    """It takes the accepted rows, their errors and the budget."""
     alpha: float = 1 - CONFIDENCE
 
     def passes(self, accepted: ArrayLike, errors: ArrayLike, budget: float) -> NDArray[np.bool_]:
-        """Whether so few errors would be too surprising from a model that is exactly on budget."""
+        """Say whether so few errors would be too surprising from a model that is exactly on budget."""
         rows, wrong = np.broadcast_arrays(accepted, errors)
-        passed = np.array(wrong < budget * rows)  # Which spares the costly test for the rest.
+        passed = np.array(wrong < budget * rows)  # The costly test runs only where it can pass.
         passed[passed] = self.p_value(rows[passed], wrong[passed], budget) <= self.alpha
         return passed
 
     def upper_bound(self, accepted: int, errors: int = 0) -> float:
-        """The tightest budget that these counts pass. For `EXACT`, the one-sided Clopper-Pearson bound."""
-        if not self.passes(accepted, errors, loosest := 1 - 1e-12):
+        """Return the tightest budget that the counts pass. For `EXACT` it is the Clopper-Pearson bound."""
+        loosest = 1 - 1e-12
+        if not self.passes(accepted, errors, loosest):
             return 1.0
         counts = np.asarray(accepted), np.asarray(errors)
         return float(brentq(lambda budget: self.p_value(*counts, budget) - self.alpha, 1e-12, loosest))
@@ -123,10 +126,18 @@ class BinomialTest:
         return 1 - self.upper_bound(accepted, accepted - errors)
 
     def rows_needed(self, error_rate: float, budget: float) -> int | None:
-        """Accepted rows with which a model that errs at this rate passes; None if a million would not do."""
+        """Return how many accepted rows pass at this error rate, or None if a million would not."""
         rows = np.unique(np.geomspace(1, 1e6, 10_000).round())
         passing = rows[self.passes(rows, np.ceil(rows * error_rate), budget)]
         return int(passing[0]) if len(passing) else None
+
+    def more_rows(self, rows: int, accepted: int, errors: int, budget: float) -> int | None:
+        """Estimate how many more rows would pass at the rates seen so far. Return None if no number would."""
+        needed = self.rows_needed(errors / max(accepted, 1), budget)
+        if needed is None:
+            return None
+        total = math.ceil(needed * rows / accepted) if accepted else needed
+        return max(total - rows, 1)
 
 
 def _anytime_p_value(accepted: NDArray, errors: NDArray, budget: float) -> NDArray:

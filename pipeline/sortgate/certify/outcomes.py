@@ -24,27 +24,33 @@ class Outcome:
     sublabel: str | None
     correct: bool
     sublabel_correct: bool | None
-    """Type and subclass both right. None if the row has no subclass to judge by."""
+    """Whether type and subclass are both right. None if the row has no subclass to judge by."""
     assessment: Assessment
 
 
 def is_correct(row: Row, assessment: Assessment) -> bool:
     """Judge a tagger by every span, and a classifier by its type: a subclass is certified apart."""
-    schema, values = assessment.schema, assessment.values
-    return schema.agree(values and {**values, "sublabel": None}, schema.read(row))
+    schema, given = assessment.schema, assessment.values
+    return given is not None and schema.agree({**given, "sublabel": None}, schema.read(row))
+
+
+def _is_identical(row: Row, assessment: Assessment) -> bool:
+    """Say whether the answer is right and leaves nothing open, which is to agree in both directions."""
+    schema, given = assessment.schema, assessment.values
+    return schema.agree(given, schema.read(row)) and schema.agree(schema.read(row), given)
 
 
 def judge(rows: Sequence[Row], assessments: Sequence[Assessment]) -> list[Outcome]:
+    """Compare each assessment with its row's labels."""
     subclassed = {row.label for row in rows if row.sublabel}
     subclassed |= {a.guess.label for a in assessments if a.guess and a.guess.sublabel}
     outcomes = []
     for row, assessment in zip(rows, assessments, strict=True):
         correct = is_correct(row, assessment)
-        both: bool | None = correct and (assessment.guess and assessment.guess.sublabel) == row.sublabel
-        if row.sublabel is None and (
-            correct or row.label in subclassed
-        ):  # Keeping the wrong alone would bias.
-            both = None
+        # A row whose subclass was not labelled is left out even if its type is wrong. Keeping only the
+        # wrong ones would overstate the error.
+        unjudged = row.sublabel is None and (correct or row.label in subclassed)
+        both = None if unjudged else _is_identical(row, assessment)
         outcomes.append(
             Outcome(row.id, row.group, row.sampled, row.label, row.sublabel, correct, both, assessment)
         )
@@ -64,7 +70,7 @@ def assess_rows(model: Model, rows: Sequence[Row], calibration: Calibration | No
 
 
 def write_outcomes(path: Path, outcomes: Iterable[Outcome]) -> None:
-    """One flat row each, for pandas or DuckDB."""
+    """Write a Parquet file with one flat row for each outcome, which pandas or DuckDB can read."""
     path.parent.mkdir(parents=True, exist_ok=True)
     records = [asdict(outcome) for outcome in outcomes]
     for record in records:
@@ -82,9 +88,9 @@ def _outcome(record: dict[str, Any]) -> Outcome:
     assessment = Assessment(
         confidence=record.pop("confidence"),
         guards=tuple(record.pop("guards")),
-        guess=guess and Guess(**guess),
+        guess=Guess(**guess) if guess else None,
         sublabel_guards=tuple(record.pop("sublabel_guards")),
         spans=None if spans is None else tuple(Span(**span) for span in spans),
-        read=read and Reading(**read),
+        read=Reading(**read) if read else None,
     )
     return Outcome(**record, assessment=assessment)

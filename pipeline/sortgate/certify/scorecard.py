@@ -1,10 +1,8 @@
-"""How a model and its baseline did on each held-out row, in one shape for every kind.
+"""How a model and its baseline did on each held-out row, and the figures that follow from that.
 
-A scorecard holds no text. Rows of two runs are the same row if their keys are equal.
-
-The one definition of each figure that every kind has. The report, `compare` and studies all read it.
-
-A figure is a function of the rows that a bootstrap draws from a scorecard.
+A scorecard has one shape for every kind, and holds no text. Rows of two runs are the same row if their keys
+are equal. A figure is a function of the rows that a bootstrap draws from a scorecard. It is defined once,
+here, for the report, `compare` and studies.
 """
 
 import hashlib
@@ -31,7 +29,7 @@ from sortgate.text import Document, Span
 
 
 class Side(Generic[S, C]):
-    """A contender's answers, in the order of the rows."""
+    """The answers of the model or of the baseline, in the order of the rows."""
 
     def __init__(
         self, bundle: Bundle[S, C], rows: Sequence[Row], scores: Sequence[S | str] | None = None
@@ -45,7 +43,7 @@ class Side(Generic[S, C]):
         self.accepted = np.array([decision.route == "accept" for decision in self.decisions], bool)
 
     def parse(self, texts: Sequence[str]) -> list[tuple[Span, ...]]:
-        """A tagger's best spans for other texts, accepted or not."""
+        """Return a tagger's best spans for other texts, accepted or not."""
         scores = self.bundle.model.score([Document(text) for text in texts])
         return [item.spans or () for item in self.bundle.model.assess(scores, self.bundle.calibration)]
 
@@ -53,7 +51,7 @@ class Side(Generic[S, C]):
 @dataclass(frozen=True)
 class Evaluation(Generic[S, C]):
     model: Side[S, C]
-    """On one row of each group."""
+    """The model on one row of each group."""
     baseline: Side[S, C]
     all_rows: Side[S, C]
     """The model on every row that was given, near-duplicates included."""
@@ -62,7 +60,10 @@ class Evaluation(Generic[S, C]):
 def evaluate(
     rows: Sequence[Row], bundle: Bundle[S, C], baseline: Bundle[S, C], scores: Sequence[S | str] | None = None
 ) -> Evaluation[S, C]:
-    """`baseline` is the same model under the calibration and thresholds that leave its encoder out."""
+    """Decide the rows with both bundles.
+
+    `baseline` is the same model under the calibration and thresholds that leave its encoder out.
+    """
     sampled, others = [row for row in rows if row.sampled], [row for row in rows if not row.sampled]
     if scores is None:  # The others are only decided, so they need no more than serving would score.
         full = iter(score_rows(bundle.model, sampled))
@@ -98,11 +99,11 @@ class Entry:
 
 
 Marker = Callable[[Side], list[list[Mark]]]
-"""A kind's marks for each row."""
+"""Each kind has one, which gives the marks of each row."""
 
 
 def marks(actual: Iterable[tuple], predicted: Iterable[tuple]) -> list[Mark]:
-    """Each item is a head, a class, and whatever else must agree for a hit."""
+    """Mark one row. Each item is a head, a class, and whatever else must agree for a hit."""
     true, found = set(actual), set(predicted)
     return [Mark(item[0], item[1], item in true, item in found) for item in sorted(true | found)]
 
@@ -151,7 +152,7 @@ def _key(row: Row) -> str:
 
 COMMON = ("accuracy", "ece", "coverage", "risk")
 MACRO_F1 = "macro_f1:"
-"""With a head's name after it."""
+"""The name of a head's macro-F1 is this prefix and the head's name."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ class Figure:
     """Its key in the metrics and in `report.gates`."""
     meaning: str
     model: Estimate | None
-    """None: not measured, for want of rows."""
+    """None if there were no rows to measure it on."""
     baseline: Estimate | None = None
     gain: Estimate | None = None
     """The model minus the baseline, on the same resamples."""
@@ -171,10 +172,10 @@ def lower_is_better(figure: str) -> bool:
 
 
 def statistics(card: Sequence[Entry]) -> dict[str, Statistic]:
-    def column(field: str) -> NDArray:
-        return np.array([getattr(entry, field) or False for entry in card])
-
-    correct, confidence, accepted = column("correct"), column("confidence"), column("accepted")
+    """Return each figure that a scorecard supports, by name."""
+    correct = np.array([entry.correct for entry in card], bool)
+    accepted = np.array([entry.accepted for entry in card], bool)
+    confidence = np.array([entry.confidence for entry in card], float)
     heads = sorted({mark.head for entry in card for mark in entry.marks if mark.actual})
     figures: dict[str, Statistic] = {
         "accuracy": Rate(correct),
@@ -184,15 +185,14 @@ def statistics(card: Sequence[Entry]) -> dict[str, Statistic]:
         "risk": Rate(~correct, accepted),
     }
     if len(heads) > 1:
-        answered = column("sublabel_accepted")
-        judged = answered & [entry.sublabel_correct is not None for entry in card]
-        figures["sublabel_coverage"] = Rate(answered)
-        figures["sublabel_risk"] = Rate(~column("sublabel_correct"), judged)
+        judged = [entry.sublabel_accepted and entry.sublabel_correct is not None for entry in card]
+        figures["sublabel_coverage"] = Rate([entry.sublabel_accepted for entry in card])
+        figures["sublabel_risk"] = Rate([not entry.sublabel_correct for entry in card], judged)
     return figures
 
 
 def _macro_f1(card: Sequence[Entry], head: str) -> Statistic:
-    """Over the classes present in the drawn rows."""
+    """Return a head's F1, averaged over the classes that are present in the drawn rows."""
     own = [(row, mark) for row, entry in enumerate(card) for mark in entry.marks if mark.head == head]
     _, classes = np.unique([mark.name for _, mark in own], return_inverse=True)
     owners, actual, predicted = np.array([(row, mark.actual, mark.predicted) for row, mark in own]).T
@@ -229,7 +229,11 @@ def scorecard_figures(
     accuracy: str,
     more: Sequence[tuple[str, str, str]] = (),
 ) -> Iterator[Figure]:
-    """`accuracy` says what counts as right. Each of `more` is a name, a key of `statistics` and a meaning."""
+    """Yield the figures that every kind reports.
+
+    `accuracy` says in words what counts as right. Each of `more` is a further figure: its name, its key in
+    `statistics` and its meaning.
+    """
     side, everything = evaluation.model, evaluation.all_rows
     model, baseline = (statistics(entries(each, marker(each))) for each in (side, evaluation.baseline))
 

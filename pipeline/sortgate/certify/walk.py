@@ -24,12 +24,12 @@ from sortgate.runtime.certificate import Claim
 
 BUDGETS = (0.02, 0.05, 0.1)
 _LIKELY = 0.8
-_MOST = 2 / 3
+_MOST_INPUTS = 2 / 3
 _STEPS = 100
 _STRIDES = (1, 3, 8)
 _DRAWS = 400
-_WORTH_OF_PASSING, _WORTH_OF_MISSING = 0.2, 0.6
-"""A walk is worth its coverage and a little more; and only a part of that if it misses the budget."""
+_PASS_BONUS, _NEAR_MISS_FACTOR = 0.2, 0.6
+"""A plan's utility is its coverage plus the bonus. The factor scales it if the budget is missed."""
 _RISING = product(np.linspace(0.03, 0.45, 18) ** 2, np.linspace(-9, 2, 16), [0.5, 1, 1.5, 2.5])
 _FLOORS, _LEVELS, _SLOPES = np.array([*_RISING, *[(1e-4, -20, 1)] * 100]).T[..., None]
 """Curves of a row's chance to be wrong against its rank in confidence: a floor, and a logistic rise.
@@ -48,13 +48,13 @@ class Sample:
     wrong: NDArray[np.bool_]
 
     def count(self, threshold: float) -> tuple[int, int]:
-        """Rows accepted at the threshold, and the errors among them."""
+        """Count the rows that the threshold accepts, and the errors among them."""
         accepted = self.scores >= threshold
         return int(accepted.sum()), int(self.wrong[accepted].sum())
 
 
 def candidate_thresholds(validation: Sample) -> list[float]:
-    """Strict to loose, about one point of coverage apart. The last leaves only the guards."""
+    """Return thresholds from strict to loose, about one point of coverage apart. The last is zero."""
     scores = validation.scores[np.isfinite(validation.scores)]
     if not len(scores):
         return []
@@ -65,19 +65,20 @@ def candidate_thresholds(validation: Sample) -> list[float]:
 def plan_walk(
     validation: Sample, rows: int, risk_budget: float, test: BinomialTest = EXACT, ceiling: float = 0
 ) -> list[float]:
-    """The thresholds to test on so many rows: the start and the stride that do best on imagined ones.
+    """Choose the thresholds to test on so many rows: the start and stride that do best on simulated rows.
 
     With few rows, a strict start or a short stride lets one unlucky error end the walk. With many, a strict
     start costs nothing, and survives a validation split that was lucky or is out of date.
     """
     if not (thresholds := candidate_thresholds(validation)):
         return []
-    accepted, errors = _imagined(validation, thresholds, rows)
-    passes, worth = test.passes(accepted, errors, risk_budget), _WORTH_OF_PASSING + accepted / max(rows, 1)
-    near_miss = (
-        test.passes(accepted, errors, min(ceiling, 0.999)) if ceiling > risk_budget else np.zeros_like(passes)
-    )
-    return _best_walk(thresholds, passes, worth, near_miss * worth * _WORTH_OF_MISSING)[0]
+    accepted, errors = _simulate_counts(validation, thresholds, rows)
+    utility = _PASS_BONUS + accepted / max(rows, 1)
+    fallback = np.zeros_like(utility)
+    if ceiling > risk_budget:
+        near_miss = test.passes(accepted, errors, min(ceiling, 0.999))
+        fallback[near_miss] = utility[near_miss] * _NEAR_MISS_FACTOR
+    return _best_walk(thresholds, test.passes(accepted, errors, risk_budget), utility, fallback)[0]
 
 
 def plan_to_beat(
@@ -86,57 +87,61 @@ def plan_to_beat(
     """The walk for a model that must accept more than `coverage` to be of use, and its likely gain."""
     if not (thresholds := candidate_thresholds(validation)):
         return [], 0.0
-    accepted, errors = _imagined(validation, thresholds, rows)
+    accepted, errors = _simulate_counts(validation, thresholds, rows)
     gain = (accepted / rows - coverage).clip(min=0)
     return _best_walk(thresholds, test.passes(accepted, errors, risk_budget), gain, np.zeros_like(gain))
 
 
 def _best_walk(
-    thresholds: list[float], passes: NDArray, worth: NDArray, consolation: NDArray
+    thresholds: list[float], passes: NDArray, utility: NDArray, fallback: NDArray
 ) -> tuple[list[float], float]:
-    """With its mean worth. The arrays are [draw, threshold]; `consolation` is for a start that fails."""
+    """Return the walk with the highest mean utility, and that utility.
+
+    The arrays are [draw, threshold]. `fallback` is the utility of a walk that starts there and fails.
+    """
     last, plans = len(thresholds) - 1, []
     for stride in _STRIDES:
-        reached = worth.copy()  # What the walk ends on, if it passes here.
+        reached = utility.copy()  # The utility of where the walk ends, if it passes here.
         for step in reversed(range(last)):
             then = min(step + stride, last)
-            reached[:, step] = np.where(passes[:, then], reached[:, then], worth[:, step])
-        gains = np.where(passes, reached, consolation).mean(axis=0)
-        # Of equals, the strictest start; but the loosest if none is any good.
+            reached[:, step] = np.where(passes[:, then], reached[:, then], utility[:, step])
+        gains = np.where(passes, reached, fallback).mean(axis=0)
+        # A tie goes to the strictest start. If no start ever passes, the loosest is taken.
         plans.append((gains.max(), -stride, int(gains.argmax()) if gains.any() else last))
-    gain, back, start = max(plans)
-    return [*thresholds[start:last:-back], thresholds[last]], float(gain)
+    gain, negated_stride, start = max(plans)
+    return [*thresholds[start:last:-negated_stride], thresholds[last]], float(gain)
 
 
 def likely_reach(
     validation: Sample, rows: int, risk_budget: float, test: BinomialTest = EXACT, least: float = _LIKELY
 ) -> float | None:
-    """The loosest threshold whose chance to pass is at least `least`, if any's is."""
+    """Return the loosest threshold whose chance to pass is at least `least`, or None if there is none."""
     if not (thresholds := candidate_thresholds(validation)):
         return None
-    chances = test.passes(*_imagined(validation, thresholds, rows), risk_budget).mean(axis=0)
+    chances = test.passes(*_simulate_counts(validation, thresholds, rows), risk_budget).mean(axis=0)
     return min((t for t, chance in zip(thresholds, chances, strict=True) if chance >= least), default=None)
 
 
 def choose_budget(validation: Sample, rows: int) -> float:
-    """The tightest of `BUDGETS` that is likely to pass at a threshold that accepts most inputs."""
+    """Return the tightest of `BUDGETS` that is likely to pass at a threshold that accepts most inputs."""
     for budget in BUDGETS[:-1]:
         reach = likely_reach(validation, rows, budget)
-        if reach is not None and validation.count(reach)[0] >= _MOST * len(validation.scores):
+        if reach is not None and validation.count(reach)[0] >= _MOST_INPUTS * len(validation.scores):
             return budget
     return BUDGETS[-1]
 
 
 def supported_budget(validation: Sample, rows: int) -> float | None:
-    """The tightest whole percent that is likely to pass."""
+    """Return the tightest whole percent that is likely to pass."""
     budgets = (percent / 100 for percent in range(1, 51))
     return next((budget for budget in budgets if likely_reach(validation, rows, budget) is not None), None)
 
 
-def _imagined(validation: Sample, thresholds: list[float], rows: int) -> tuple[NDArray, NDArray]:
-    """[draw, threshold]: the accepted rows and their errors, in samples that validation makes plausible.
+def _simulate_counts(validation: Sample, thresholds: list[float], rows: int) -> tuple[NDArray, NDArray]:
+    """Simulate certification samples that validation makes plausible, and count accepted rows and errors.
 
-    Each draw takes a curve by how well it explains validation, so thresholds share their evidence.
+    Both arrays are [draw, threshold]. Each draw takes a curve by how well it explains validation, so
+    thresholds share their evidence.
     """
     accepted, errors = np.array([validation.count(threshold) for threshold in thresholds]).T
     band, wrong = np.diff(accepted, prepend=0), np.diff(errors, prepend=0)
@@ -160,12 +165,17 @@ def certify(
     ceiling: float = 0,
     loosest: float = 0,
 ) -> Claim:
-    """The walk stops short of any threshold below `loosest`, which may depend on the certification rows."""
-    if not (rows := len(certification.scores)):
+    """Plan a walk on validation, and return what the certification rows prove along it.
+
+    The walk stops short of any threshold below `loosest`, which may depend on the certification rows.
+    """
+    rows = len(certification.scores)
+    if not rows:
         failure = "There are no certification rows, so only a trial on live traffic can certify this model."
         return Claim(risk_budget, None, None, 0, 0, 0, failure)
     planned = plan_walk(validation, rows, risk_budget, test, ceiling)
-    if not (walk := [threshold for threshold in planned if threshold >= loosest]):
+    walk = [threshold for threshold in planned if threshold >= loosest]
+    if not walk:
         failure = (
             "Loosen sweep.risk_budget: too few types are accepted for the subclass's test."
             if planned
@@ -190,8 +200,7 @@ def certify(
 
 def _advice(certification: Sample, start: float, risk_budget: float, test: BinomialTest) -> str:
     rows, (accepted, errors) = len(certification.scores), certification.count(start)
-    if needed := test.rows_needed(errors / max(accepted, 1), risk_budget):
-        more = max(math.ceil(needed * rows / accepted if accepted else needed) - rows, 1)
+    if more := test.more_rows(rows, accepted, errors, risk_budget):
         return f"Label {'about' if accepted else 'at least'} {more} more distinct rows to certify on."
     # These counts only word the advice. More rows move the start to a stricter threshold.
     stricter = (certification.count(t) for t in candidate_thresholds(certification) if t >= start)

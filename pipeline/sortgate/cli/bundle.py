@@ -91,8 +91,7 @@ def _flatten(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 if TYPE_CHECKING:
-    from sortgate.certify.evaluate import FreshEvaluation
-    from sortgate.certify.verdict import Retest
+    from sortgate.certify.evaluate import FreshEvaluation, Retest
 
 _VERDICTS = {"too_few_rows": "TOO FEW ROWS TO TELL", "not_random": "NO RANDOM SAMPLE"}
 EXIT_CODES = {"holds": 0, "violated": 3, "too_few_rows": 4, "not_random": 4, "not_certified": 4}

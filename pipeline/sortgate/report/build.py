@@ -35,10 +35,14 @@ class QualityCheck:
 def run_quality_checks(
     bounds: Mapping[str, Bound], validation: Sequence[Figure], certificate: Certificate
 ) -> list[QualityCheck]:
-    """A leak or a lack of parity needs no check: either stops the pipeline before the report."""
+    """Check the certificate and each bound in `report.gates`.
+
+    A leak or a lack of parity needs no check, since either stops the pipeline before the report.
+    """
     answer = certificate.answer
     found = f"{answer.errors} wrong of {answer.accepted} accepted"
-    found += f". {answer.missed}" if answer.missed else ""
+    if answer.missed:
+        found += f". {answer.missed}"
     checks = [QualityCheck("certificate", f"risk ≤ {answer.bound:g}", found, not answer.failure)]
     estimates = {figure.name: figure.model for figure in validation}
     return checks + [_check(name, bound, estimates.get(name)) for name, bound in bounds.items()]
@@ -63,7 +67,7 @@ class Artefacts:
     parity: dict[str, Any]
     learning: list[dict[str, float]]
     risk_coverage: dict[str, list[dict[str, Any]]]
-    """Of the model and of the baseline."""
+    """One curve under "model", and one under "baseline"."""
     bundle_bytes: int
 
 
@@ -93,13 +97,16 @@ def build_report(
     artefacts: Artefacts,
     settings: ReportSettings,
 ) -> Report:
-    """`checks` are the reader's, for the model and for the baseline."""
+    """Measure the model and gather the report. `checks` are the reader's, for the model and the baseline."""
     checked = check_figures(*checks)
     guiding = [check for check in checks[0] if check.guides_choices]
     on_test = {figure.name: figure for figure in (*measures.figures(test), *checked)}
     on_validation = [*measures.figures(validation), *(on_test[check.name] for check in guiding)]
     details = measures.details(test, settings.quote_inputs)
     certificate, untested = artefacts.certificate, test is validation
+    warnings = list(_warnings(on_test, certificate))
+    if untested:
+        warnings.append(_UNTESTED)
     return Report(
         artefacts=artefacts,
         settings=settings,
@@ -109,7 +116,7 @@ def build_report(
         headlines=[*measures.HEADLINES, *(figure.name for figure in checked)],
         checks=run_quality_checks(settings.gates, on_validation, certificate),
         supported_budget=supported_budget(answer_sample(validation.model.outcomes), certificate.answer.rows),
-        warnings=[*_warnings(on_test, certificate), *[_UNTESTED] * untested, *details.warnings],
+        warnings=[*warnings, *details.warnings],
         reliability=reliability(test.model.confidence, test.model.correct),
         confusion=sorted(details.confusion),
         tables=[
@@ -123,17 +130,18 @@ def build_report(
 
 
 def _warnings(test: dict[str, Figure], certificate: Certificate) -> Iterator[str]:
-    if failure := certificate.answer.failure:
-        yield f"{failure} Until then, every input escalates."
-    if certificate.sublabel and (failure := certificate.sublabel.failure):
-        yield f"No subclass is certified, so every subclass stays unknown. {failure}"
+    if certificate.answer.failure:
+        yield f"{certificate.answer.failure} Until then, every input escalates."
+    if certificate.sublabel and certificate.sublabel.failure:
+        yield f"No subclass is certified, so every subclass stays unknown. {certificate.sublabel.failure}"
     for things, claim in (("Answers", certificate.answer), ("Subclasses", certificate.sublabel)):
-        yield from [f"{things}: {claim.missed}"] if claim and claim.missed else []
-    budget = certificate.answer.bound
-    if not certificate.trial and (risk := test["risk"].model) and risk.value > budget:
+        if claim and claim.missed:
+            yield f"{things}: {claim.missed}"
+    budget, risk, gain = certificate.answer.bound, test["risk"].model, test["accuracy"].gain
+    if not certificate.trial and risk and risk.value > budget:
         if risk.low > budget:
             yield "The error on test is clearly over the bound. Is test drawn like the certification split?"
         else:
             yield "The error on test is over the bound, but its interval holds the bound: it may be chance."
-    if (gain := test["accuracy"].gain) and gain.high < 0:
+    if gain and gain.high < 0:
         yield "The baseline alone is clearly more accurate on test."

@@ -1,8 +1,8 @@
-"""Render the self-contained page and the model card. Both escape every value that they are given.
+"""Turn a report into files: a self-contained page, a model card, and the metrics and plots that git keeps.
 
-The charts are inline SVG that is the same on every rebuild, and hold no user's text.
-
-The metrics and plots that git keeps, rounded so that a pull request shows only real changes.
+The page and the card escape every value that they are given. The charts are inline SVG that is the same on
+every rebuild, and hold no user's text. Metrics and plots are rounded, so that a pull request shows only real
+changes.
 """
 
 import csv
@@ -23,6 +23,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sortgate.certify.intervals import EXACT, Estimate
 from sortgate.markdown import escape
 from sortgate.report.build import Report
+from sortgate.runtime.certificate import percent
 
 _MODEL, _BASELINE, _LIMIT = "#1f5fbf", "#8a8f98", "#b3261e"
 NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -57,7 +58,7 @@ def _render(template: str, report: Report, more: dict[str, Any]) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"cell": _cell, "percent": "{:.1%}".format, "budget": lambda b: f"{b * 100:g}%"}
+    environment.filters |= {"cell": _cell, "percent": "{:.1%}".format, "budget": percent}
     answer = report.artefacts.certificate.answer
     context = vars(report.artefacts) | vars(report) | {"best_budget": EXACT.upper_bound(answer.rows)}
     return environment.get_template(template).render(context | more, answer=answer)
@@ -78,12 +79,13 @@ def _cell(value: object, signed: bool = False) -> str:
 
 
 def charts(report: Report) -> dict[str, str]:
-    """By caption."""
-    certified = {"Risk against coverage, on the certification split": _svg(_risk_coverage, report)}
-    return (certified if report.artefacts.risk_coverage["model"] else {}) | {
-        f"Reliability on {report.measured_on}; a dot's area is its rows": _svg(_reliability, report),
-        "The encoder alone on validation, by epoch": _svg(_learning, report),
-    }
+    """Return each chart as SVG, by its caption."""
+    drawings = {}
+    if report.artefacts.risk_coverage["model"]:
+        drawings["Risk against coverage, on the certification split"] = _risk_coverage
+    drawings[f"Reliability on {report.measured_on}; a dot's area is its rows"] = _reliability
+    drawings["The encoder alone on validation, by epoch"] = _learning
+    return {caption: _svg(draw, report) for caption, draw in drawings.items()}
 
 
 def _risk_coverage(axes: Axes, report: Report) -> None:
@@ -132,7 +134,7 @@ _ON_VALIDATION = ("accuracy", "ece", "coverage", "sublabel_macro_f1")
 
 
 def metrics(report: Report) -> dict[str, Any]:
-    """A figure that could not be measured is null."""
+    """Return the contents of a task's metrics file. A figure that could not be measured is null."""
 
     def value(name: str) -> float | None:
         figure = report.test[name.removeprefix("baseline_")]
@@ -175,14 +177,17 @@ def write_plots(report: Report, folder: Path) -> None:
     _write_csv(folder / "risk_coverage.csv", report.artefacts.risk_coverage["model"] or nothing_accepted)
     # JSON, as a spreadsheet could take a label for a formula. DVC's template counts the records.
     records = (
-        json.dumps({"actual": _inert(actual), "predicted": _inert(predicted)})
+        json.dumps({"actual": _without_markup(actual), "predicted": _without_markup(predicted)})
         for actual, predicted in report.confusion
     )
     (folder / "confusion.json").write_text("[\n" + ",\n".join(records) + "\n]\n", newline="\n")
 
 
-def _inert(label: str) -> str:
-    """DVC decodes a plot's data, and pastes it unescaped into a script element. So no escape would last."""
+def _without_markup(label: str) -> str:
+    """Replace "<" with a character that looks like it.
+
+    DVC decodes a plot's data and pastes it unescaped into a script element, so no escape would last.
+    """
     return label.replace("<", "\N{FULLWIDTH LESS-THAN SIGN}")
 
 
@@ -191,7 +196,10 @@ def _rounded(estimate: Estimate | None) -> float | None:
 
 
 def _write_csv(path: Path, records: Iterable[Mapping[str, float | None]]) -> None:
-    rows = [{key: value and round(value, _DIGITS) for key, value in record.items()} for record in records]
+    rows = [
+        {key: round(value, _DIGITS) if value else value for key, value in record.items()}
+        for record in records
+    ]
     with path.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()

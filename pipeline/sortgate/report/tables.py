@@ -47,11 +47,15 @@ def reasons(side: Side) -> ReportTable:
 def mistakes(side: Side[S, C], describe: Callable[[Row | Decision], str], quote: bool) -> ReportTable:
     pairs = zip(side.rows, side.decisions, side.correct, strict=True)
     wrong = sorted(((row, d) for row, d, correct in pairs if not correct), key=lambda p: -p[1].confidence)
-    columns = ("Row", "Labelled", "Predicted", "Confidence", "Route", *["Opening"] * quote)
-    rows: list[list[Cell]] = [
-        [row.id, describe(row), describe(d), d.confidence, d.route, *[row.text[:_QUOTED_CHARACTERS]] * quote]
-        for row, d in wrong[:_MISTAKES]
-    ]
+    columns = ["Row", "Labelled", "Predicted", "Confidence", "Route"]
+    if quote:
+        columns.append("Opening")
+    rows = []
+    for row, decision in wrong[:_MISTAKES]:
+        cells: list[Cell] = [row.id, describe(row), describe(decision), decision.confidence, decision.route]
+        if quote:
+            cells.append(row.text[:_QUOTED_CHARACTERS])
+        rows.append(cells)
     return ReportTable(
         "The most confident mistakes", columns, rows, "Some of these are mistakes in the labels."
     )

@@ -2,32 +2,37 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import is_dataclass
 from itertools import accumulate
 from operator import attrgetter
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import pyarrow as pa
 
 from sortgate.errors import SortgateError
 from sortgate.runtime.decision import Decision
+from sortgate.schema import CLASSES, FIELDS, Schema
 from sortgate.text import Document
 
-_TEXT, _REAL, _WHOLE = pa.string(), pa.float64(), pa.int64()
-SCHEMA = pa.schema(
-    {
-        "id": _TEXT,
-        "route": _TEXT,
-        "confidence": _REAL,
-        "label": _TEXT,
-        "sublabel": _TEXT,
-        "guess": pa.struct({"label": _TEXT, "sublabel": _TEXT, "sublabel_confidence": _REAL}),
-        "read": pa.struct({"windows": _WHOLE, "tokens": _WHOLE, "total_tokens": _WHOLE}),
-        "spans": pa.list_(pa.struct({"label": _TEXT, "start": _WHOLE, "end": _WHOLE, "text": _TEXT})),
-        "reasons": pa.list_(_TEXT),
-        "detail": _TEXT,
-    }
-)
-"""One for every gate, since one that failed open does not know its kind."""
+_SCALARS = {str: pa.string(), float: pa.float64(), int: pa.int64()}
+
+
+def _arrow_type(hint: Any) -> Any:
+    """Translate the annotation of an attribute of `Decision`. Every Arrow type admits None."""
+    if is_dataclass(hint):
+        return pa.struct({name: _arrow_type(part) for name, part in get_type_hints(hint).items()})
+    if get_origin(hint) is tuple:
+        return pa.list_(_arrow_type(get_args(hint)[0]))
+    if get_origin(hint) is UnionType:
+        return _arrow_type(get_args(hint)[0])
+    return pa.string() if get_origin(hint) is Literal else _SCALARS[hint]
+
+
+_ANSWER = [column for kind in FIELDS for column in Schema.of_kind(kind).decision_columns]
+_COLUMNS = ("id", "route", "confidence", *_ANSWER, "reasons", "detail")
+SCHEMA = pa.schema({name: _arrow_type(get_type_hints(Decision)[name]) for name in _COLUMNS})
+"""It has the columns of every field, since a gate that failed open does not know its kind."""
 
 _SLICE_ROWS = 1024
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
@@ -39,7 +44,7 @@ def decide_arrow(
     given: Mapping[str, str | None],
     trained: Mapping[str, str],
 ) -> Any:
-    """`given` and `trained` name each field's column: the caller's choice, and training's."""
+    """Decide each row of a batch or table. `given` names the caller's columns, and `trained` training's."""
     if not isinstance(data, pa.RecordBatch | pa.Table):
         raise TypeError(f"predict_arrow takes a pyarrow RecordBatch or Table, not {type(data).__name__}.")
     columns = {field: _column(data, field, given[field], trained) for field in ("text", "title", "id")}
@@ -89,17 +94,17 @@ def _key(name: str) -> str:
 
 
 def to_batch(decisions: Sequence[Decision], ids: Sequence[str | None]) -> Any:
-    """What `Decision.to_dict` leaves out is null."""
+    """Turn decisions into a record batch, in which all that `Decision.to_dict` leaves out is null."""
     values: dict[str, Sequence[Any]] = {"id": ids}
     for name in SCHEMA.names[1:]:
         values[name] = list(map(attrgetter(name), decisions))
-    for name in ("label", "sublabel"):
+    for name in CLASSES.columns:
         values[name] = [a if b is None else None for a, b in zip(values[name], values["spans"], strict=True)]
     return pa.record_batch([_array(values[field.name], field.type) for field in SCHEMA], schema=SCHEMA)
 
 
 def _array(values: Sequence[Any], type: Any) -> Any:
-    """Built from flat columns, which is several times as fast as from a dict for each row."""
+    """Build a nested array from flat columns, which is several times as fast as from a dict for each row."""
     if not type.num_fields:
         return pa.array(values, type)
     absent = pa.array([value is None for value in values], pa.bool_())
@@ -107,9 +112,8 @@ def _array(values: Sequence[Any], type: Any) -> Any:
         offsets = pa.array(accumulate((len(value or ()) for value in values), initial=0), pa.int32())
         items = _array([item for value in values if value for item in value], type.value_type)
         return pa.ListArray.from_arrays(offsets, items, type, mask=absent)
-    children = [pa.array([value and get(value) for value in values], of) for get, of in _getters(type)]
+    children = [
+        pa.array([None if value is None else getattr(value, name) for value in values], child_type)
+        for name, child_type in [(field.name, field.type) for field in type]
+    ]
     return pa.StructArray.from_arrays(children, fields=list(type), mask=absent)
-
-
-def _getters(struct: Any) -> list[tuple[Callable[[Any], Any], Any]]:
-    return [(attrgetter(field.name), field.type) for field in struct]

@@ -23,11 +23,11 @@ class Claim:
 
     risk_budget: float
     threshold: float | None
-    """The loosest threshold that passed. None: nothing is certified, and everything escalates."""
+    """The loosest threshold that passed. If it is None, nothing is certified and everything escalates."""
     start_threshold: float | None
     rows: int
     accepted: int
-    """At `threshold`; if there is none, at `start_threshold`, where the walk failed."""
+    """The rows accepted at `threshold` or, if there is none, at `start_threshold`, where the walk failed."""
     errors: int
     failure: str | None = None
     confidence: float = CONFIDENCE
@@ -36,7 +36,7 @@ class Claim:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        """Bundles of format 1 have no `risk_bound`, and never missed a budget."""
+        """Read a claim. One of format 1 has no `risk_bound`, since it never missed its budget."""
         claim = cls(**fields)
         return claim if claim.failure else replace(claim, risk_bound=claim.bound)
 
@@ -47,7 +47,7 @@ class Claim:
 
     @property
     def missed(self) -> str | None:
-        """In words, if the budget was missed and a looser bound is certified."""
+        """A sentence that says that a looser bound than the budget is certified, or None if it was met."""
         if self.bound <= self.risk_budget:
             return None
         return f"The budget of {percent(self.risk_budget)} was missed: {percent(self.bound)} is certified."
@@ -100,10 +100,9 @@ class Certificate:
                 f"{claim.threshold:.4g} accepted {claim.accepted:,} of {claim.rows:,} audits, and "
                 f"{claim.errors:,} of them differed."
             ]
-        lines = [
-            self.answer.describe("answers"),
-            *([self.sublabel.describe("subclasses")] if self.sublabel else []),
-        ]
+        lines = [self.answer.describe("answers")]
+        if self.sublabel:
+            lines.append(self.sublabel.describe("subclasses"))
         if self.thresholds.sublabel is not None:
             lines.append("A subclass is right only if its type is too. Both claims hold together at 90%.")
         return lines

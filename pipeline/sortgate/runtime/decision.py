@@ -1,5 +1,6 @@
 """From a model's assessment to a route. The sweep, the report and serving all call `decide`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -50,7 +51,7 @@ class Thresholds:
     sublabel_floor: float = 0.0
     """The confidence in the type that a subclass needs too. It is fixed before certification."""
     whole: bool = False
-    """Type and subclass were certified as one answer, so a doubt about the subclass escalates both."""
+    """Type and subclass were certified as one answer, so an unaccepted subclass escalates both."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,22 +75,21 @@ class Decision(Answered):
 
 
 def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:
-    guess = assessment.guess
-    reasons = assessment.guards
-    if guess or assessment.spans or not reasons:  # An input that was never scored has no confidence to doubt.
-        reasons += _doubt(assessment.confidence, thresholds.answer)
+    """Accept or escalate one input, and give every reason to escalate it."""
+    guess, reasons = assessment.guess, assessment.guards
+    if guess or assessment.spans or not reasons:  # An input that was never scored has no confidence to test.
+        reasons += _threshold_reasons(assessment.confidence, thresholds.answer)
     accepted = not reasons
+    if accepted:
+        reasons = _subclass_reasons(assessment, thresholds)
+        if reasons and thresholds.whole:
+            accepted = False
 
     label = sublabel = UNKNOWN
     if accepted and guess:
         label = guess.label
-        if guess.sublabel is not None and guess.sublabel_confidence is not None:
-            sure_of_type = assessment.confidence >= thresholds.sublabel_floor
-            doubt = _doubt(guess.sublabel_confidence if sure_of_type else -1, thresholds.sublabel)
-            reasons = tuple(f"sublabel_{reason}" for reason in assessment.sublabel_guards + doubt)
-            sublabel = UNKNOWN if reasons else guess.sublabel
-            if reasons and thresholds.whole:
-                accepted, label = False, UNKNOWN
+        if guess.sublabel is not None and guess.sublabel_confidence is not None and not reasons:
+            sublabel = guess.sublabel
     return Decision(
         id=id,
         route="accept" if accepted else "escalate",
@@ -103,7 +103,18 @@ def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:
     )
 
 
-def _doubt(confidence: float, threshold: float | None) -> tuple[str, ...]:
+def _subclass_reasons(assessment: Assessment, thresholds: Thresholds) -> tuple[str, ...]:
+    """Say why the guessed subclass is not accepted. There is no reason if none was guessed."""
+    guess = assessment.guess
+    if guess is None or guess.sublabel is None or guess.sublabel_confidence is None:
+        return ()
+    sure_of_type = assessment.confidence >= thresholds.sublabel_floor
+    confidence = guess.sublabel_confidence if sure_of_type else -math.inf
+    reasons = assessment.sublabel_guards + _threshold_reasons(confidence, thresholds.sublabel)
+    return tuple(f"sublabel_{reason}" for reason in reasons)
+
+
+def _threshold_reasons(confidence: float, threshold: float | None) -> tuple[str, ...]:
     if threshold is None:
         return ("not_certified",)
     return () if confidence >= threshold else ("low_confidence",)  # NaN is never confident.

@@ -38,7 +38,7 @@ class Gate:
         """Why the bundle did not open, if this gate failed open."""
 
     def predict(self, texts: Iterable[str | Document]) -> list[Decision]:
-        """One decision per text, in order. A text without an id is given its position, from "0"."""
+        """Return one decision per text, in order. A text without an id is given its position, from "0"."""
         # Nobody waits for a first chunk here, and a large one fills the encoder's batches better.
         parts = chunks(as_documents(texts), rows=4 * _CHUNK_ROWS)
         return [decision for chunk in parts for decision in self._decide(chunk)]
@@ -51,7 +51,7 @@ class Gate:
         title_column: str | None = None,
         id_column: str | None = None,
     ) -> Batch:
-        """One decision per row, in order and in `arrow_schema()`: a RecordBatch or a Table, as was given.
+        """Return one decision per row, in order and in `arrow_schema()`, in the same type as `batch`.
 
         A column that is not named is the one that training used, else "text", "title" or "id". Ids are
         required, since positions would repeat from batch to batch.
@@ -64,21 +64,22 @@ class Gate:
 
     @staticmethod
     def arrow_schema() -> "pa.Schema":
-        """Of what `predict_arrow` returns. It is the same for every gate."""
+        """Return the schema of what `predict_arrow` returns. It is the same for every gate."""
         with needs("files", "Gate.arrow_schema"):
             from sortgate.runtime.arrow import SCHEMA
 
         return SCHEMA
 
     def escalate(self, id: str, reason: str, detail: str | None = None) -> Decision:
-        """The decision for an input that never became text, such as a file that could not be read."""
+        """Return the decision for an input that never became text, such as a file that could not be read."""
         if self._bundle is None:
             return Decision(id=id, route="escalate", reasons=("bundle_unavailable",), detail=self.error)
         return replace(decide(id, self._bundle.model.unread(reason), self._bundle.thresholds), detail=detail)
 
     def _decide(self, documents: list[Document]) -> list[Decision]:
         ids = [str(document.id) for document in documents]
-        if (bundle := self._bundle) is None:
+        bundle = self._bundle
+        if bundle is None:
             return [self.escalate(id, "bundle_unavailable") for id in ids]
         assessments = bundle.model.assess(
             bundle.model.score(documents, bundle.calibration), bundle.calibration
@@ -100,13 +101,15 @@ class Gate:
 
 
 _unpickled: dict[bytes, Gate] = {}
-"""By manifest, the latest last. Spark drops a task's gate before it unpickles the next task's."""
+"""Recently unpickled gates by manifest, the latest last. Spark would otherwise open one for every task."""
 _unpickling = threading.Lock()
 
 
 def _unpickle(files: Files) -> Gate:
     with _unpickling:
-        if (gate := _unpickled.pop(manifest := files[MANIFEST], None)) is None:
+        manifest = files[MANIFEST]
+        gate = _unpickled.pop(manifest, None)
+        if gate is None:
             with as_folder(files) as folder:
                 gate = Gate(open_bundle(folder), origin=Origin(manifest, training_columns(folder), files))
         _unpickled[manifest] = gate
@@ -118,7 +121,7 @@ def _unpickle(files: Files) -> Gate:
 def chunks(
     items: Iterable[T], cut_now: Callable[[], bool] = lambda: False, rows: int = _CHUNK_ROWS
 ) -> Iterator[list[T]]:
-    """Bounded in characters as well as rows, since tokens take far more memory than their text."""
+    """Cut items into lists of bounded rows and characters, since tokens take far more memory than text."""
     chunk, characters = [], 0
     for item in items:
         chunk.append(item)

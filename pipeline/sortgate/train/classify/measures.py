@@ -78,7 +78,7 @@ def figures(evaluation: _Evaluation) -> list[Figure]:
 
 
 def _end_to_end(side: _Side) -> Statistic:
-    """Macro-F1 on type and subclass together. A class that training lacks counts as missed."""
+    """Return macro-F1 on type and subclass together. A class that training lacks counts as missed."""
     actual = [(row.label, row.sublabel) for row in side.rows]
     codes = {name: code for code, name in enumerate(dict.fromkeys(actual)) if None not in name}
     guessed = [(d.guess.label, d.guess.sublabel) if d.guess else (None, None) for d in side.decisions]
@@ -87,7 +87,7 @@ def _end_to_end(side: _Side) -> Statistic:
 
 
 def _uncalibrated(side: _Side) -> _Side:
-    """The encoder alone, as it was trained."""
+    """Decide the same rows with the encoder alone, as it was trained."""
     return Side(replace(side.bundle, calibration=encoder_alone(_heads(side))), side.rows, side.scores)
 
 
@@ -149,7 +149,7 @@ def details(evaluation: _Evaluation, quote: bool) -> Details:
 
 
 def mark_rows(side: _Side) -> list[list[Mark]]:
-    """A subclass head is judged on the rows of its own type."""
+    """Mark each row for F1. A subclass head is judged on the rows of its own type."""
     heads, predicted = _heads(side), _predicted(side)
     marked = []
     for position, row in enumerate(side.rows):
@@ -164,7 +164,10 @@ def mark_rows(side: _Side) -> list[list[Mark]]:
 def head_warnings(
     head: str, classes: Sequence[str], truth: NDArray, predicted: NDArray, encoder: NDArray
 ) -> Iterator[str]:
-    """`encoder` is what it predicts alone: fusion can hide its collapse."""
+    """Warn of a head that is suspiciously perfect, or that gives nearly every row one class.
+
+    `encoder` is what the encoder predicts alone, since fusion can hide that it has collapsed.
+    """
     known = truth != IGNORED
     if known.sum() < _ENOUGH_TO_SUSPECT or len(set(truth[known])) < 2:
         return
@@ -172,9 +175,9 @@ def head_warnings(
         yield f"The {head} head is right on all {known.sum()} test rows. Does the text give the label away?"
     for subject, answers in (("The", predicted[known]), ("The encoder's own", encoder[known])):
         favourite = int(np.bincount(answers.clip(0)).argmax())
-        given, due = np.mean(answers == favourite), np.mean(truth[known] == favourite)
-        if given >= 0.95 and due <= 0.85:
-            says = f'"{classes[favourite]}" for {given:.0%} of rows, where {due:.0%} are'
+        given, actual = np.mean(answers == favourite), np.mean(truth[known] == favourite)
+        if given >= 0.95 and actual <= 0.85:
+            says = f'"{classes[favourite]}" for {given:.0%} of rows, where {actual:.0%} are'
             yield f"{subject} {head} head has collapsed: it says {says}."
             return
 
@@ -184,7 +187,7 @@ def _heads(side: _Side) -> Heads:
 
 
 def _predicted(side: _Side) -> Targets:
-    """Every head's class for every row, as if the row were of that head's type."""
+    """Return every head's class for every row, as if the row were of that head's type."""
     heads, calibration = _heads(side), side.bundle.calibration
 
     def choice(scores: ClassifierScores | str, head: str) -> int:
@@ -198,7 +201,7 @@ def _predicted(side: _Side) -> Targets:
 
 
 def _window_ece(side: _Side) -> Figure:
-    """Documents are resampled, with all their windows."""
+    """Measure the calibration of single windows. Documents are resampled, with all their windows."""
     heads, calibration = _heads(side), side.bundle.calibration
     documents = []
     for scores, code in zip(side.scores, targets(side.rows, heads)[TYPE_HEAD], strict=True):

@@ -70,8 +70,9 @@ def _uncalibrated(side: _Side) -> TaggerCalibration:
 
 def _encoder_share(side: _Side) -> Statistic:
     calibration = side.bundle.calibration
-    asked = [not isinstance(item, str) and not student_answer(item, calibration) for item in side.scores]
-    return Rate(np.array(asked) & bool(calibration.encoder))
+    if not calibration.encoder:
+        return Rate(np.zeros(len(side.scores), bool))
+    return Rate([not isinstance(item, str) and not student_answer(item, calibration) for item in side.scores])
 
 
 def _confident_wrong(unit: str, calibrated: bool, side: _Side) -> Statistic:
@@ -91,9 +92,9 @@ STATISTICS: dict[str, Callable[[_Side], Statistic]] = {
     "encoder_share": _encoder_share,
     **{name: partial(_right_once_changed, change) for name, (_, change) in _VARIANTS.items()},
     **{
-        f"{unit}_confident_wrong{suffix}": partial(_confident_wrong, unit, not suffix)
+        f"{unit}_confident_wrong{suffix}": partial(_confident_wrong, unit, calibrated)
         for unit in ("token", "parse")
-        for suffix in ("_uncalibrated", "")
+        for suffix, calibrated in (("_uncalibrated", False), ("", True))
     },
 }
 
@@ -139,7 +140,7 @@ def mark_rows(side: _Side) -> list[list[Mark]]:
 def confident_wrong_counts(
     rows: Sequence[Row], scores: Sequence[TaggerScores | str], labels: Labels, calibration: TaggerCalibration
 ) -> dict[str, NDArray]:
-    """[row, (wrong and confident, wrong)] by unit.
+    """Count the errors of each row, in tokens and in parses. Each array is [row, (confidently wrong, wrong)].
 
     A token is a word, as sure as its tag's marginal in the fused tagger, whether or not the student answers.
     """
@@ -152,13 +153,14 @@ def confident_wrong_counts(
         return counts
     truth = [to_tags(rows[place], split_words(rows[place].text), labels) for place in places]
     emissions, transitions = fuse(items, calibration)
-    chain = emissions, valid(transitions), (lengths := np.array(list(map(len, truth))))
+    lengths = np.array([len(row_tags) for row_tags in truth])
+    chain = emissions, valid(transitions), lengths
     tags = viterbi(*chain)
-    words = tags != np.concatenate(truth), marginals(*chain)[np.arange(len(tags)), tags]
-    for place, *own in zip(
-        places, *(np.split(column, lengths.cumsum()[:-1]) for column in words), strict=True
-    ):
-        counts["token"][place] = _tally(*own)
+    row_starts = lengths.cumsum()[:-1]
+    wrong = np.split(tags != np.concatenate(truth), row_starts)
+    confidence = np.split(marginals(*chain)[np.arange(len(tags)), tags], row_starts)
+    for place, row_wrong, row_confidence in zip(places, wrong, confidence, strict=True):
+        counts["token"][place] = _tally(row_wrong, row_confidence)
     return counts
 
 
@@ -171,7 +173,7 @@ def _labels(side: _Side) -> Labels:
 
 
 def _span_counts(rows: Sequence[Row], decisions: Sequence[Decision], label: str | None = None) -> NDArray:
-    """[row, (twice the hits, true and predicted spans together)], whose ratio is F1."""
+    """Return [row, (twice the hits, true and predicted spans together)], whose ratio is F1."""
     counts = []
     for pair in zip(rows, decisions, strict=True):
         true, found = ({s for s in item.spans or () if label in (None, s.label)} for item in pair)
@@ -180,7 +182,7 @@ def _span_counts(rows: Sequence[Row], decisions: Sequence[Decision], label: str 
 
 
 def _content(spans: Iterable[Span], change: Callable[[str], str]) -> list[tuple[str, list[str]]]:
-    """Labels and words, since a change of case can move offsets."""
+    """Return each span's label and words, without the offsets, which a change of case can move."""
     return [(span.label, [word.text for word in split_words(change(span.text))]) for span in spans]
 
 
