@@ -16,6 +16,7 @@ stages:
         - pipeline/sortgate/data/fetch.py
         - pipeline/sortgate/data/settings.py
         - pipeline/sortgate/runtime/files.py
+        - pipeline/sortgate/train/steps.py
       params:
         - tasks.${key}.sources
         - tasks.${key}.encoder.pin
@@ -49,6 +50,7 @@ stages:
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/dataset.py
+        - pipeline/sortgate/train/steps.py
       params:
         - tasks.${key}.sources
         - tasks.${key}.dataset
@@ -77,6 +79,7 @@ stages:
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/settings.py
+        - pipeline/sortgate/train/steps.py
         - pipeline/sortgate/train/tokenizer.py
       params:
         - tasks.${key}.encoder.pin
@@ -108,6 +111,7 @@ stages:
         - pipeline/sortgate/train/${item.kind}/baseline.py
         - pipeline/sortgate/train/${item.kind}/settings.py
         - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/steps.py
       params:
         - tasks.${key}.inputs
         - tasks.${key}.baseline
@@ -145,6 +149,7 @@ stages:
         - pipeline/sortgate/train/objectives.py
         - pipeline/sortgate/train/pretrain.py
         - pipeline/sortgate/train/settings.py
+        - pipeline/sortgate/train/steps.py
       params:
         - runner
         - smoke
@@ -184,6 +189,7 @@ stages:
         - pipeline/sortgate/train/masking.py
         - pipeline/sortgate/train/objectives.py
         - pipeline/sortgate/train/settings.py
+        - pipeline/sortgate/train/steps.py
       params:
         - epochs
         - runner
@@ -222,6 +228,7 @@ stages:
         - pipeline/sortgate/train/export.py
         - pipeline/sortgate/train/int8.py
         - pipeline/sortgate/train/settings.py
+        - pipeline/sortgate/train/steps.py
       params:
         - tasks.${key}.graph
       outs:
@@ -243,6 +250,8 @@ stages:
         - pipeline/sortgate/certify/outcomes.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/bundle.py
+        - pipeline/sortgate/runtime/certificate.py
         - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
@@ -256,6 +265,7 @@ stages:
         - pipeline/sortgate/train/${item.kind}/calibrate.py
         - pipeline/sortgate/train/${item.kind}/settings.py
         - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/steps.py
       params:
         - tasks.${key}.calibrate
       outs:
@@ -277,6 +287,7 @@ stages:
         - pipeline/sortgate/certify/walk.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/bundle.py
         - pipeline/sortgate/runtime/certificate.py
         - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/encoder.py
@@ -288,6 +299,7 @@ stages:
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
+        - pipeline/sortgate/train/steps.py
       params:
         - tasks.${key}.sweep
       outs:
@@ -336,6 +348,7 @@ stages:
         - pipeline/sortgate/train/encoder.py
         - pipeline/sortgate/train/export.py
         - pipeline/sortgate/train/settings.py
+        - pipeline/sortgate/train/steps.py
       params:
         - tasks.${key}.sweep
       outs:

@@ -12,6 +12,7 @@ from sortgate.runtime.model import KINDS
 
 ROOT = Path(__file__).parents[1]
 LIBRARY = ROOT / "pipeline" / "sortgate"
+STEPS = LIBRARY / "train" / "steps.py"
 STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
 # They validate, explain, show progress or only declare types: an edit there changes no output.
 INERT = {"__init__", "task", "params", "settings", "errors", "progress"}
@@ -45,20 +46,47 @@ def step_files(kind, step):
     return path.glob("*.py") if path.is_dir() else [path.with_suffix(".py")]
 
 
-def code_of(stage, kind):
+def steps_source(script):
+    """The functions of steps.py that a script reaches, with those of the module's imports that they use."""
+    body = ast.parse(STEPS.read_text()).body
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    reached, names, todo = {}, set(), re.findall(r"steps\.(\w+)\(", script)
+    while todo:
+        function = functions[todo.pop()]
+        reached[function.name] = function
+        names |= {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
+        called = {ast.unparse(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)}
+        todo += (called & functions.keys()) - reached.keys()
+    imports = [
+        f"from {node.module} import {alias.name}"
+        for node in body
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if alias.name in names
+    ]
+    return "\n".join([*imports, *map(ast.unparse, reached.values())])
+
+
+def sources_of(stage, kind):
+    """The source that a stage runs, by file. All stages share steps.py, and each runs only its own part."""
     script = ROOT / "stages" / f"{stage}.py"
-    steps = re.findall(r"task\.kind\.(\w+)", script.read_text())
-    found, todo = set(), [script, *(file for step in steps for file in step_files(kind, step))]
+    found, todo = {}, [script]
     while todo:
         path = todo.pop()
         if path in found or path in {LIBRARY / f"{name}.py" for name in INERT} or path.suffix == ".pyc":
             continue
-        found.add(path)
+        found[path] = steps_source(script.read_text()) if path == STEPS else path.read_text()
         if path.suffix == ".py" and path.name != "settings.py":  # Which only composes other sections.
-            todo += imported(ast.parse(path.read_text()))
+            todo += imported(ast.parse(found[path]))
+        for step in re.findall(r"task\.kind\.(\w+)", found[path]):
+            todo += step_files(kind, step)
         if pattern := LOADED.get("/".join(path.parts[-2:])):
             todo += LIBRARY.glob(pattern.format(kind=kind))
     return found
+
+
+def code_of(stage, kind):
+    return set(sources_of(stage, kind))
 
 
 def listed(stage, kind):
@@ -88,7 +116,7 @@ def test_import_of_a_package_is_followed(source):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("stage", STAGES)
 def test_stage_lists_all_the_params_that_it_reads(stage, kind):
-    code = "".join(path.read_text() for path in code_of(stage, kind) if path.suffix == ".py")
+    code = "".join(source for path, source in sources_of(stage, kind).items() if path.suffix == ".py")
     read = re.findall(
         r"(?<![\w/])(?<!sortgate\.)params\.(?!yaml|kind)([\w.]+)",
         code.replace("task.sources", "params.sources"),

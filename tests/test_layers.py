@@ -15,8 +15,8 @@ cli
 web cluster
 live
 project
-task
 train
+task
 params
 report storage
 certify examples
@@ -27,13 +27,12 @@ schema
 markdown progress settings text
 errors
 """
-# Entries into the layers above: the public names, the lookup of a kind's steps, and the runner of a task.
-ENTRIES = ("__init__.py", "certify/evaluate.py", "train/runners/")
+ENTRIES = ("__init__.py",)  # The public names.
 DEPTH = {name: depth for depth, line in enumerate(LAYERS.splitlines()) for name in line.split()}
 
 
 def upward(package, source):
-    """A `settings` module stands beside its user, and only declares params, so any layer may read one."""
+    """Any layer may read a `settings` module, which only declares params, and look up `kinds` by name."""
     modules = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -42,7 +41,7 @@ def upward(package, source):
             assert not node.level, "Imports are absolute."
             modules += [f"{node.module}.{name.name}" for name in node.names]
     paths = [module.split(".")[1:] for module in modules if module.startswith("sortgate.")]
-    others = {path[0] for path in paths if "settings" not in path} - {package}
+    others = {path[0] for path in paths if not {"settings", "kinds"} & set(path)} - {package}
     return sorted(other for other in others if DEPTH[other] <= DEPTH[package])
 
 

@@ -27,16 +27,16 @@ class ParamsFile(RunSettings):
 
 
 class Paths:
-    """As in dvc.yaml, relative to the folder that holds it."""
+    """Where a task's files are, as in dvc.yaml. `root` is the folder that holds that file."""
 
-    def __init__(self, task: str) -> None:
-        data = Path("data", task)
+    def __init__(self, task: str, root: Path = Path()) -> None:
+        data = root / "data" / task
         self.sources = data / "sources"
         self.encoder = data / "encoder"
         self.dataset = data / "dataset"
         self.labels = self.dataset / "labels.json"
         self.manifest = data / "manifest.json"
-        self.ledger = Path("splits", f"{task}.csv")
+        self.ledger = root / "splits" / f"{task}.csv"
         self.tokenizer = data / "tokenizer" / "tokenizer.json"
         self.special_ids = data / "tokenizer" / "special_ids.json"
         self.lexical = data / "baseline" / "lexical.npz"
@@ -50,9 +50,9 @@ class Paths:
         self.parity = data / "parity.json"
         self.report = data / "report"
         self.scorecard = data / "scorecard.parquet"
-        self.metrics = Path("metrics", f"{task}.json")
-        self.checks = Path("metrics", "gates", f"{task}.json")
-        self.plots = Path("plots", task)
+        self.metrics = root / "metrics" / f"{task}.json"
+        self.checks = root / "metrics" / "gates" / f"{task}.json"
+        self.plots = root / "plots" / task
 
     def model_files(self, graph: str = "model.onnx") -> ModelFiles:
         return ModelFiles(

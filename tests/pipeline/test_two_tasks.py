@@ -1,9 +1,14 @@
 """A folder of documents and a span file, as two tasks of one workspace."""
 
 import pytest
+import torch
 
 from installs import build_workspace
 from own_data import messages, write_csv, write_spans, write_tree
+from sortgate import load
+from sortgate.data.readers import read_rows
+from sortgate.task import load_tasks
+from sortgate.train.fit import fit
 
 pytestmark = [pytest.mark.pipeline, pytest.mark.xdist_group("two-tasks")]
 
@@ -25,3 +30,23 @@ def test_a_span_file_gives_a_tagger(printed, base, home):
     [decision] = base.predict(home / "two/data/addresses/bundle", data)
     spans = {span["label"]: span["text"] for span in decision["spans"]}
     assert spans == {"number": "4021", "street": "Oak St", "city": "Reno"}
+
+
+@pytest.fixture
+def one_thread():
+    """As in the pipeline's runs, since the number of threads changes how sums are rounded."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("name", ["letters", "addresses"])
+def test_fit_gives_the_decisions_of_dvc_repro(printed, home, tmp_path, one_thread, name):
+    workspace = home / "two"
+    task = load_tasks(workspace / "params.yaml")[name]
+    rows = read_rows({key: workspace / folder for key, folder in task.sources.items()}, task.params.dataset)
+    fitted = fit(rows, task.params, tmp_path / "bundle", name=name)
+
+    texts = [row.text for row in rows] + ["17 Unknown Road Paris", "the refund is due"]
+    assert load(fitted.bundle).predict(texts) == load(workspace / task.paths.bundle).predict(texts)

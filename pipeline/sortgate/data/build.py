@@ -55,6 +55,8 @@ def build_dataset(
     if sources and len(set(sources) - {*settings.unlabelled, *settings.train_only}) > 1:
         findings.append(_carved_from_train(cleaned.rows, splits.rows))
     _check_sizes({s: rows for s, rows in by_split.items() if rows or getattr(settings.split, s)})
+    if not by_split["validation"] and all(row.fold < 0 for row in splits.rows):
+        raise SortgateError("No row can validate, since all of them only train. Add rows drawn at random.")
     extra, leaks = augment(sources, splits.rows, settings) if sources else ({}, [])
     refuse_leaks(leaks, advice=f"The {settings.reader} reader must leave out all that is held out.")
     for name, rows in (by_split | extra).items():

@@ -19,6 +19,7 @@ from typing import Any, Generic
 from sortgate.errors import SortgateError
 from sortgate.runtime.certificate import Certificate
 from sortgate.runtime.decision import Thresholds
+from sortgate.runtime.encoder import Embeddings
 from sortgate.runtime.files import read_json, sha256_file, sha256_files, write_json
 from sortgate.runtime.model import C, Model, ModelFiles, S, open_model
 from sortgate.schema import CLASSES, Schema
@@ -132,7 +133,7 @@ def read_certificate(folder: Path) -> Certificate:
     return Certificate.from_json(read_json(folder / CERTIFICATE))
 
 
-def open_bundle(folder: Path, *, lazily: bool = False) -> Bundle:
+def open_bundle(folder: Path, *, lazily: bool = False, embeddings: Embeddings | None = None) -> Bundle:
     """`lazily` suits one short run: the encoder is loaded only if an input needs it, and may fail then."""
     try:
         hashes, files = verify(folder)["files"], model_files(folder)

@@ -9,6 +9,8 @@ and nothing that a sequence's neighbours could change about its scores.
 import hashlib
 import json
 import os
+import tempfile
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -20,7 +22,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from sortgate.errors import SortgateError
-from sortgate.runtime.files import sha256_file
+from sortgate.runtime.files import read_arrays, sha256_file
 
 
 class FrozenTokenizer:
@@ -75,12 +77,60 @@ Inputs = Mapping[str, Sequence[int]]
 """One sequence: `input_ids`, and whatever else the graph takes per token."""
 Outputs = dict[str, NDArray[np.float32]]
 
+_KEY_BYTES = 16
 _BATCH_TOKENS = 2048
 _SLOWER_FUSED = ["SkipLayerNormFusion"]  # On a CPU, its kernel takes four times as long as its two parts.
 
 # ONNX Runtime reads this once, as it loads, whichever library loads it. So it is set on importing sortgate.
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 os.environ.setdefault(_NO_TELEMETRY, "1")
+
+
+class Embeddings:
+    """A memo of what frozen encoders gave, so that a text is embedded once however many models read it.
+
+    A key is a hash of the encoder's file and of the tokens. The file holds no text, but an embedding can be
+    turned back into an approximation of its text, so it is written for its owner alone.
+    """
+
+    def __init__(self) -> None:
+        self.vectors: dict[bytes, NDArray[np.float32]] = {}
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    @staticmethod
+    def key(encoder_sha256: str, ids: Sequence[int]) -> bytes:
+        return hashlib.sha256(encoder_sha256.encode() + array("i", ids).tobytes()).digest()[:_KEY_BYTES]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a saved memo. A missing or damaged file gives an empty one."""
+        memo = cls()
+        try:
+            arrays = read_arrays(path)
+            vectors = np.split(arrays["values"], arrays["ends"])[:-1]
+            memo.vectors = dict(zip(map(bytes, arrays["keys"]), vectors, strict=True))
+        except Exception:  # The readers of zip files and of arrays have many errors of their own.
+            return cls()
+        return memo
+
+    def save(self, path: Path) -> None:
+        """Replace the file in one step."""
+        vectors = self.vectors.copy()  # Another thread may be adding to it.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                np.savez(
+                    file,
+                    keys=np.frombuffer(b"".join(vectors), np.uint8).reshape(-1, _KEY_BYTES),
+                    ends=np.cumsum([len(vector) for vector in vectors.values()], dtype=np.int64),
+                    values=np.concatenate([np.empty(0, np.float32), *vectors.values()]),
+                )
+            Path(partial).replace(path)
+        finally:
+            Path(partial).unlink(missing_ok=True)
 
 
 class Graph:

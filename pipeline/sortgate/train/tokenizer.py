@@ -4,7 +4,6 @@ import io
 from collections.abc import Iterable
 from pathlib import Path
 
-import sentencepiece
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from sortgate.errors import SortgateError
@@ -34,6 +33,8 @@ def copy_tokenizer(encoder: Path, folder: Path) -> None:
 
 def train_tokenizer(texts: Iterable[str], settings: TokenizerSettings, folder: Path) -> None:
     """SentencePiece trains, as it is deterministic; `tokenizers` runs the result, as it is in the runtime."""
+    import sentencepiece  # Here, since a pinned encoder needs no such extra.
+
     digits = [normalizers.Replace(Regex(r"\d"), "0")] if settings.fold_digits else []
     normaliser = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase(), *digits])
     splitter = pre_tokenizers.BertPreTokenizer()

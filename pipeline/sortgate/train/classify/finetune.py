@@ -9,6 +9,7 @@ Without a validation split, the probe is cross-validated. Fine-tuning is tried o
 that validates it.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -242,7 +243,10 @@ class ProbeSupervision(ClassifierSupervision):
                 self._losses(scores, truth), self._losses(self._held_out, truth), errors=1
             ):
                 probes, self._held_out = others, scores
-            print(f"{len(texts):,} unlabelled texts {'help' if helps else 'do not help'} on validation.")
+            print(
+                f"{len(texts):,} unlabelled texts {'help' if helps else 'do not help'} on validation.",
+                file=sys.stderr,
+            )
             extra = extra if helps else None
         self._probe = probes[0] if len(fitted) == len(train) else self._fit(range(len(self._rows)), extra)
         self._epoch_zero = {"epoch": 0, "train_loss": 0, **self._figures(self._held_out["encoder"], truth)}
@@ -259,7 +263,7 @@ class ProbeSupervision(ClassifierSupervision):
                 scores = Probe(self._probe.weights, memory).read(vectors) | {"encoder": logits}
                 files = {"neighbours": memory, "held_out": scores | {"rows": np.array(self._scored)}}
                 return Conclusion([self._epoch_zero | {"selected": 0}, *curve], files)
-            print("Fine-tuning does not help on validation, so the probe is kept.")
+            print("Fine-tuning does not help on validation, so the probe is kept.", file=sys.stderr)
         self.network.encoder.load_state_dict(self._frozen)
         self.network.set_heads(self._probe.weights)
         files = {

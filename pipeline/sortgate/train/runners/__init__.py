@@ -9,11 +9,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import sortgate
 from sortgate.runtime.files import sha256_file, sha256_files, visible_files
 from sortgate.task import Task
 from sortgate.train.settings import LoopSettings
+
+if TYPE_CHECKING:
+    from sortgate.train.loop import Course
+    from sortgate.train.runners.launch import Finish
 
 LIBRARY = Path(sortgate.__file__).parent
 # As in dvc.yaml, and a test keeps them so.
@@ -43,6 +48,11 @@ class Job:
     @property
     def output(self) -> Path:
         return getattr(self.task.paths, self.stage)
+
+    def launch(self, course: "Course", finish: "Finish") -> None:
+        from sortgate.train.runners.launch import launch  # Here, since it imports PyTorch.
+
+        launch(self, course, finish)
 
     @cached_property
     def data(self) -> dict[str, str]:

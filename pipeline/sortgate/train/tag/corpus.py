@@ -1,5 +1,6 @@
 """Strings as tokens with word boundaries, for the masked objectives."""
 
+import sys
 from bisect import bisect
 from collections.abc import Sequence
 
@@ -26,7 +27,10 @@ def readable(
             f"Every text is longer than {limit}. Raise it in params.yaml, or split the texts."
         )
     if long := encoded.count("oversized"):
-        print(f"warning: {long} of {len(texts)} texts are longer than {limit}, and are left out.")
+        print(
+            f"warning: {long} of {len(texts)} texts are longer than {limit}, and are left out.",
+            file=sys.stderr,
+        )
     return kept
 
 
