@@ -46,6 +46,12 @@ def table(recorded, tmp_path):
 def test_command_gives_help(command):
     result = run(*command, "--help")
     assert (result.exit_code, "Usage" in result.stdout) == (0, True)
+    assert "<bool>" not in result.stdout
+
+
+def test_help_leaves_out_the_command_that_only_dvc_runs():
+    assert "Run one stage" in run("stage", "--help").stdout
+    assert "Run one stage" not in run("--help").stdout
 
 
 def test_help_explains_the_arguments():

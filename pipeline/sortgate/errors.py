@@ -1,4 +1,4 @@
-"""The one error that users are meant to read, and how a command ends."""
+"""The one error that users are meant to read, the wording of messages, and how a command ends."""
 
 import errno
 import gc
@@ -10,27 +10,32 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-_STOPS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
-_CLEANING_SECONDS = 10
+_STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+_CLEANUP_SECONDS = 10
 # Libraries in Rust and C++, and SQLite, give no errno.
 _DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full")
 
 
 class SortgateError(Exception):
-    """Says what is wrong, where, and what to do. Commands print it without a traceback."""
+    """An error that says what is wrong, where, and what to do. It is printed without a traceback."""
 
     def __str__(self) -> str:
         return "\n".join(map(printable, super().__str__().split("\n")))
 
 
 def printable(text: str) -> str:
-    """One line, on which a file name or a cell cannot send the terminal a control sequence."""
+    """Return the text as one line, so that a file name or a cell cannot control the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def plural(count: int, noun: str) -> str:
+    """Return "1 row" or "1,200 rows", for a noun whose plural adds an s."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 @contextmanager
 def needs(extra: str, purpose: str) -> Iterator[None]:
-    """Put it around the imports that the base install lacks."""
+    """Turn an ImportError in the body into an error that names the extra to install."""
     try:
         yield
     except ImportError as error:
@@ -44,32 +49,32 @@ def run_command(command: Callable[[], object]) -> None:
     stops: list[tuple[int, float]] = []
 
     def stop(number: int, _: object) -> None:
-        """Unwinds as Ctrl-C does. A supervisor may signal both a process and its group, so a repeat waits."""
-        if not stops or time.monotonic() - stops[-1][1] > _CLEANING_SECONDS:
+        """Unwind as Ctrl-C does, ignoring a repeat: supervisors may signal both a process and its group."""
+        if not stops or time.monotonic() - stops[-1][1] > _CLEANUP_SECONDS:
             stops.append((number, time.monotonic()))
             sys.exit(128 + number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    ours = [number for number in _STOPS if is_main and signal.getsignal(number) == signal.SIG_DFL]
-    for number in ours:
+    handled = [number for number in _STOP_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in handled:
         signal.signal(number, stop)
     try:
-        _explained(command)
+        _run_explaining_errors(command)
     except BaseException:
         if not stops:
             raise
     finally:
-        for number in ours:
+        for number in handled:
             signal.signal(number, signal.SIG_DFL)
     if stops:
         gc.collect()  # A generator that was left halfway cleans up now.
         with suppress(OSError):
             sys.stdout.flush()
-        signal.raise_signal(stops[0][0])  # So that whoever sent it sees that it was obeyed.
-        sys.exit(128 + stops[0][0])  # A container's first process is immune to that.
+        signal.raise_signal(stops[0][0])  # The exit status then names the signal.
+        sys.exit(128 + stops[0][0])  # A container's first process survives that signal.
 
 
-def _explained(command: Callable[[], object]) -> None:
+def _run_explaining_errors(command: Callable[[], object]) -> None:
     try:
         try:
             command()
@@ -93,7 +98,7 @@ def _explained(command: Callable[[], object]) -> None:
 
 
 def _flush() -> None:
-    """Python would find out only as it exits, and would then try again."""
+    """Flush standard output now, so that a failure is reported once, and not again as Python exits."""
     try:
         if sys.stdout:
             sys.stdout.flush()
@@ -103,7 +108,7 @@ def _flush() -> None:
 
 
 def _disk_full(error: BaseException | None) -> BaseException | None:
-    """The error, or the one behind it, that says so."""
+    """Return the error in the chain of causes that reports a full disk, if there is one."""
     while error and not any(sign in str(error) for sign in _DISK_FULL):
         error = error.__cause__ or error.__context__
     return error

@@ -4,5 +4,5 @@ import re
 
 
 def escape(value: object) -> str:
-    """An underscore within a word is already text."""
+    """Escape a value for one line of Markdown. An underscore within a word needs no escape."""
     return re.sub(r"[\\`*\[\]<>|&~]|\b_|_\b", r"\\\g<0>", " ".join(str(value).split()))

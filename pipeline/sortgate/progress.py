@@ -15,7 +15,7 @@ def progress(
     done: int = 0,
     show: bool = True,
 ) -> Any:
-    from tqdm import tqdm  # Here, as it takes a fifth of the time of one short prediction.
+    from tqdm import tqdm  # Imported late, since it would add a fifth to one short prediction.
 
     pause = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
@@ -33,6 +33,7 @@ def progress(
 
 
 def in_chunks(items: Sequence[T], description: str, size: int = 128) -> Iterator[Sequence[T]]:
+    """Yield the items a slice at a time, with a progress bar."""
     with progress(None, description, "row", len(items)) as bar:
         for start in range(0, len(items), size):
             yield items[start : start + size]

@@ -15,14 +15,14 @@ OpenShare = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Settings(BaseModel):
-    """Frozen, and strict about names: a misspelt key is an error, never a default in disguise."""
+    """A frozen section, in which a misspelt key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
 @contextmanager
 def explained(model: type[BaseModel], *prefix: str, file: Path = Path("params.yaml")) -> Iterator[None]:
-    """Turns pydantic's error into one that names each key."""
+    """Turn pydantic's error in the body into one that names each key, and suggests a spelling."""
     try:
         yield
     except ValidationError as error:
@@ -37,6 +37,7 @@ def explained(model: type[BaseModel], *prefix: str, file: Path = Path("params.ya
                 key = str(problem["loc"][-1])
                 close = difflib.get_close_matches(key, keys - {key}, 1)
                 message = "this key belongs in another section" if key in keys else "no such key"
-                message += f'. Did you mean "{close[0]}"?' if close else ""
+                if close:
+                    message += f'. Did you mean "{close[0]}"?'
             lines.append(f"  {'.'.join(map(str, (*prefix, *problem['loc']))) or 'the file'}: {message}")
         raise SortgateError("\n".join([f"{file} is not valid:", *lines])) from error

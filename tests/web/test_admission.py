@@ -15,10 +15,13 @@ from queue import Queue
 import anyio
 import pytest
 from fastapi import Request, Response
+from hypothesis import given
+from hypothesis import strategies as st
+from starlette.exceptions import HTTPException
 
 import sortgate
 from sortgate.web import admission, server
-from sortgate.web.admission import LANES
+from sortgate.web.admission import SIZE_CLASSES, JsonValueCounter
 from sortgate.web.app import create_app
 from sortgate.web.schema import MAX_BODY_BYTES
 from web.loopback import PATIENCE, Loopback
@@ -66,7 +69,7 @@ def served(start):
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_full_lane_refuses_its_own_size_and_lets_smaller_requests_by(served, chunked):
+def test_full_size_class_refuses_its_own_size_and_lets_smaller_requests_by(served, chunked):
     held = [served.hold(MAX_BODY_BYTES, chunked) for _ in range(2)]
     large = b" " * 2_000_000
     refusal = served.send("/wait", [large] if chunked else large).getresponse()
@@ -82,8 +85,8 @@ def test_full_lane_refuses_its_own_size_and_lets_smaller_requests_by(served, chu
 
 
 def test_empty_requests_take_room_too_and_health_needs_none(served):
-    for _ in range(LANES[0].room_bytes // LANES[0].max_size):
-        served.hold(LANES[0].max_size)
+    for _ in range(SIZE_CLASSES[0].room_bytes // SIZE_CLASSES[0].max_size):
+        served.hold(SIZE_CLASSES[0].max_size)
     assert (served.status("/wait", b""), served.status("/health")) == (503, 200)
 
 
@@ -110,7 +113,7 @@ def test_texts_of_a_client_that_left_are_not_computed(served, monkeypatch):
         return []
 
     monkeypatch.setattr(served.gate, "predict", predict)
-    body = json.dumps({"texts": ["word " * 20_000] * 20})  # For the lane with one thread.
+    body = json.dumps({"texts": ["word " * 20_000] * 20})  # For the size class with one thread.
     computing = served.send("/predict", body)
     assert len(chunks.get(timeout=PATIENCE)) == 1
     queued = served.send("/predict", body)
@@ -200,3 +203,16 @@ def test_connections_inherit_the_limit_on_unread_answers():
         listener.accept()[0] as accepted,
     ):
         assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 30_000
+
+
+@given(st.lists(st.text('\\",[{aé\n'), min_size=1), st.integers(1, 9), st.booleans())
+def test_json_values_are_counted_whatever_strings_hold_and_wherever_pieces_end(texts, step, ascii):
+    body, counter = json.dumps({"texts": texts}, ensure_ascii=ascii).encode(), JsonValueCounter()
+    for start in range(0, len(body), step):
+        counter.add(body[start : start + step])
+    assert counter.count == len(texts) + 1
+
+
+def test_values_are_counted_in_utf_16_too():
+    with pytest.raises(HTTPException, match="JSON values"):
+        JsonValueCounter().add(json.dumps(['"', *[{}] * 60_000]).encode("utf-16"))

@@ -12,7 +12,7 @@ from sortgate.live import dispatch
 from sortgate.live.log.versions import last_request
 from sortgate.live.status import read_status
 from sortgate.web import route, server
-from sortgate.web.admission import LANES, LEAST_BYTES
+from sortgate.web.admission import LEAST_BYTES, SIZE_CLASSES
 from sortgate.web.route import create_workspace_app
 from web.loopback import Loopback, until
 
@@ -66,7 +66,7 @@ def test_accepted_request_does_not_wait_for_the_calls_of_others(start):
 
 
 def test_gate_still_answers_when_no_more_may_wait_and_an_audit_stays_owed(start, monkeypatch):
-    monkeypatch.setattr(route, "WAITING_SHARE", 1.5 * LEAST_BYTES / LANES[0].room_bytes)
+    monkeypatch.setattr(route, "WAITING_SHARE", 1.5 * LEAST_BYTES / SIZE_CLASSES[0].room_bytes)
     served = start()
     waiting = [served.route([text]) for text in odd(2)]
     until(lambda: len(served.asked) == 2)

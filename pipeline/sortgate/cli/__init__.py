@@ -1,15 +1,35 @@
 """The `sortgate` command. Each module imports its heavy libraries only once its command runs."""
 
 import gc
+import io
+import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from sortgate.cli import bundle, experiments, labels, live, log, predict, route, serve, shipping, workspace
 from sortgate.errors import run_command
 
+
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _hide_flag_types(self, ctx)
+        return super().parse_args(ctx, args)
+
+
+def _hide_flag_types(command: Any, context: Any) -> None:
+    """Keep Typer from showing `<bool>` beside each flag, as if it took a value."""
+    for param in command.get_params(context):
+        if getattr(param, "is_flag", False):
+            param.metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _hide_flag_types(subcommand, context)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Answer with a small model at a certified error rate, or hand over to the LLM.",
     add_completion=False,
     no_args_is_help=True,
@@ -17,13 +37,7 @@ app = typer.Typer(
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Use a bundle": [predict.predict, bundle.evaluate, bundle.inspect, serve.serve],
-    "Train on your own data": [
-        workspace.init,
-        workspace.add,
-        workspace.pin,
-        workspace.upgrade,
-        workspace.stage,
-    ],
+    "Train on your own data": [workspace.init, workspace.add, workspace.pin, workspace.upgrade],
     "In front of an LLM": [
         live.replay,
         route.route,
@@ -39,6 +53,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.command(hidden=True)(workspace.stage)
 app.add_typer(log.app, name="log", rich_help_panel="In front of an LLM")
 app.add_typer(labels.app, name="labels", rich_help_panel="In front of an LLM")
 
@@ -57,9 +72,8 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    from sortgate.cli.common import escape_unencodable_output
-
-    escape_unencodable_output()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows is cp1252, which lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:

@@ -1,7 +1,4 @@
-"""`sortgate inspect`.
-
-`sortgate evaluate`.
-"""
+"""Look at a bundle: `inspect` and `evaluate`."""
 
 import json
 import shutil
@@ -13,13 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sortgate.cli.common import BundleArgument, JsonOption, column_option, printable, warn
-from sortgate.cli.predict import EncodingOption
-from sortgate.errors import SortgateError, needs
+from sortgate.cli.common import BundleArgument, EncodingOption, JsonOption, column_option, printable, warn
+from sortgate.errors import SortgateError, needs, plural
 from sortgate.runtime.bundle import CERTIFICATE, MANIFEST, label_tree, model_files, open_bundle
 from sortgate.runtime.certificate import Certificate, percent
 from sortgate.runtime.files import read_json, sha256_file
 from sortgate.storage import local_bundle
+
+if TYPE_CHECKING:
+    from sortgate.certify.evaluate import FreshEvaluation, Retest
+
+_VERDICTS = {"too_few_rows": "TOO FEW ROWS TO TELL", "not_random": "NO RANDOM SAMPLE"}
+EXIT_CODES = {"holds": 0, "violated": 3, "too_few_rows": 4, "not_random": 4, "not_certified": 4}
 
 
 def inspect(location: BundleArgument, as_json: JsonOption = False) -> None:
@@ -31,19 +33,12 @@ def inspect(location: BundleArgument, as_json: JsonOption = False) -> None:
         print(json.dumps(facts, indent=2))
         return
     width = min(shutil.get_terminal_size().columns, 110)
+    wrapper = textwrap.TextWrapper(width, "  ", "    ", break_long_words=False, break_on_hyphens=False)
     print(f"{bundle}: a {facts['kind']} bundle, format {facts['format_version']}\nsha256 {facts['sha256']}")
     for heading, lines in _sections(facts).items():
         print(f"\n{heading}")
-        for line in map(printable, lines):
-            print(
-                textwrap.fill(
-                    f"  {line}",
-                    width,
-                    subsequent_indent="    ",
-                    break_long_words=False,
-                    break_on_hyphens=False,
-                )
-            )
+        for line in lines:
+            print(wrapper.fill(printable(line)))
 
 
 def _facts(bundle: Path) -> dict[str, Any]:
@@ -65,8 +60,11 @@ def _facts(bundle: Path) -> dict[str, Any]:
 
 def _sections(facts: dict[str, Any]) -> dict[str, list[str]]:
     certificate = Certificate.from_json(facts["certificate"])
+    claims = certificate.describe()
+    if not certificate.answer.failure:
+        claims.append(certificate.scope)
     return {
-        "Certificate": certificate.describe() + [certificate.scope] * (not certificate.answer.failure),
+        "Certificate": claims,
         "Labels (examples in training)": [_label(name, label) for name, label in facts["labels"].items()],
         "Inputs": list(_flatten(facts["inputs"])),
         "Provenance": list(_flatten(facts["provenance"])),
@@ -79,7 +77,8 @@ def _sections(facts: dict[str, Any]) -> dict[str, list[str]]:
 
 def _label(name: str, label: dict[str, Any]) -> str:
     below = ", ".join(f"{sublabel} ({count:,})" for sublabel, count in label["sublabels"].items())
-    return f"{name} ({label['examples']:,}){below and ': '}{below}"
+    counted = f"{name} ({label['examples']:,})"
+    return f"{counted}: {below}" if below else counted
 
 
 def _flatten(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
@@ -88,13 +87,6 @@ def _flatten(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
             yield from _flatten(item, (*path, str(key)))
     elif value is not None:
         yield f"{'.'.join(path)}: {value if isinstance(value, str) else json.dumps(value)}"
-
-
-if TYPE_CHECKING:
-    from sortgate.certify.evaluate import FreshEvaluation, Retest
-
-_VERDICTS = {"too_few_rows": "TOO FEW ROWS TO TELL", "not_random": "NO RANDOM SAMPLE"}
-EXIT_CODES = {"holds": 0, "violated": 3, "too_few_rows": 4, "not_random": 4, "not_certified": 4}
 
 
 def evaluate(
@@ -148,12 +140,14 @@ def evaluate(
 
 def _describe(evaluation: "FreshEvaluation") -> Iterator[str]:
     fresh, figures = evaluation.fresh, evaluation.to_dict()
-    yield f"Scored {len(evaluation.outcomes):,} of {fresh.read:,} rows, one of each group."
+    yield f"Scored {len(evaluation.outcomes):,} of {plural(fresh.read, 'row')}, one of each group."
     yield from (f"  Left out, {reason}: {count:,}" for reason, count in fresh.left_out.items())
     if evaluation.outcomes:
         yield f"Accuracy {figures['accuracy']:.1%}, accepted {figures['coverage']:.1%}."
     for test, things in ((evaluation.answer, "answers"), (evaluation.sublabel, "subclasses")):
-        yield from ["", *_describe_retest(test, things)] if test else []
+        if test:
+            yield ""
+            yield from _describe_retest(test, things)
 
 
 def _describe_retest(test: "Retest", things: str) -> Iterator[str]:
@@ -170,7 +164,8 @@ def _describe_retest(test: "Retest", things: str) -> Iterator[str]:
     else:
         yield "  None was accepted."
     if test.more_rows:
-        yield f"  About {test.more_rows:,} more distinct rows, added to these, could show that it holds."
+        more = plural(test.more_rows, "more distinct row")
+        yield f"  About {more}, added to these, could show that it holds."
     elif test.verdict == "not_random":
         yield "  More such rows will not help. Label a random sample of all inputs, accepted ones too."
     elif test.verdict == "violated":

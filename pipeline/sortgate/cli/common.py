@@ -1,6 +1,5 @@
 """What the commands share: arguments, the choice of columns, messages and tables."""
 
-import io
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -24,6 +23,9 @@ BundleArgument = Annotated[
     str, typer.Argument(metavar="BUNDLE", help="A folder such as data/TASK/bundle, or LOCATION@REVISION.")
 ]
 DataOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Judge on these new, labelled rows.")]
+EncodingOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of text files that are not UTF-8, such as windows-1252.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
 TaskOption = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if several have a teacher.")]
 
@@ -33,7 +35,7 @@ def column_option(help: str) -> Any:
 
 
 def open_gate(location: str, *, lazily: bool = False) -> tuple[Gate, Path]:
-    """With its folder. A bundle that does not open gives a gate that escalates everything, and says why."""
+    """Return a bundle's gate and folder. If it does not open, say why, and let every input escalate."""
     folder = Path(location)
     try:
         folder = local_bundle(location)
@@ -45,19 +47,13 @@ def open_gate(location: str, *, lazily: bool = False) -> tuple[Gate, Path]:
 
 @contextmanager
 def opened_log(task: str | None) -> Iterator[tuple["Home", "Log"]]:
-    """Of the workspace that is the current folder."""
+    """Open the log of a task of the workspace in the current folder."""
     with needs("live", "This command"):
         from sortgate.live.home import open_home
 
     home = open_home(task=task)
     with closing(home.open_log()) as log:
         yield home, log
-
-
-def escape_unencodable_output() -> None:
-    """A pipe on Windows is cp1252, which lacks most characters. Standard error escapes them already."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(message: str) -> None:
@@ -69,11 +65,13 @@ def warn(message: str) -> None:
 
 
 def cell(value: object) -> str:
-    """A param or a metric, as YAML would spell it."""
+    """Spell a param or a metric as YAML would."""
     return value if isinstance(value, str) else json.dumps(value)
 
 
 class Page:
+    """Prints headings, lines and tables, as plain text or as Markdown."""
+
     def __init__(self, markdown: bool) -> None:
         self._markdown = markdown
 

@@ -1,7 +1,4 @@
-"""Try arms: `arms` and `compare`.
-
-`sortgate study`.
-"""
+"""Try other params: `arms`, `compare` and `study`."""
 
 import json
 from dataclasses import asdict
@@ -14,48 +11,19 @@ import typer
 from sortgate.cli.common import DataOption, Page, cell
 from sortgate.errors import SortgateError, needs
 from sortgate.runtime.files import write_json
-from sortgate.schema import Schema
 
 if TYPE_CHECKING:
-    from sortgate.project.experiments import ArmStatus
+    from sortgate.certify.intervals import Estimate
+    from sortgate.project.experiments import ArmStatus, Comparison, Difference
+    from sortgate.project.study import ArmResult, Results
 
 _FIGURES = ("accuracy", "ece", "coverage")
-
-
-def arms(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default, all.")] = None,
-    file: Annotated[Path, typer.Option(help="Each arm's name, and the params it sets.")] = Path("arms.yaml"),
-    run: Annotated[bool, typer.Option(help="Run the queue, or only fill it.")] = True,
-) -> None:
-    """Queue the arms of a file as DVC experiments, and run them. Exit code 1 if one fails."""
-    with needs("experiments", "sortgate arms"):
-        from sortgate.project.experiments import launch, read_arms
-        from sortgate.project.runs import require_project
-
-    require_project()
-    statuses = launch(read_arms(file, names or ()), run)
-    header = ["arm", "state", "task", "checks", *(f"validation {name}" for name in _FIGURES)]
-    Page(markdown=False).table(
-        header, [row + [""] * (len(header) - len(row)) for s in statuses for row in _rows(s)]
-    )
-    if failed := [arm.name for arm in statuses if arm.state == "failed"]:
-        print("\n".join(f"{name} failed. To see why: dvc queue logs {name}" for name in failed))
-        raise typer.Exit(1)
-
-
-def _rows(arm: "ArmStatus") -> list[list[str]]:
-    if not arm.run:
-        return [[arm.name, arm.state]]
-    metrics = {task: arm.run.metrics(task) for task in arm.run.tasks}
-    return [
-        [arm.name, arm.state, task, "pass" if found["gates_passed"] else "FAIL"]
-        + [f"{found['validation'][name]:.3f}" for name in _FIGURES]
-        for task, found in metrics.items()
-    ]
-
-
-if TYPE_CHECKING:
-    from sortgate.project.experiments import Comparison, Difference
+_MEANINGS = {
+    "adopt": "adopt {}",
+    "regression": "{} clearly regresses, so from-scratch stands",
+    "no gain": "{} brings no gain, so from-scratch stands",
+    "inconclusive": "inconclusive for {}, so from-scratch stands",
+}
 
 
 class Split(StrEnum):
@@ -69,9 +37,40 @@ class OutputFormat(StrEnum):
     JSON = "json"
 
 
+def arms(
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME", help="By default, all.")] = None,
+    file: Annotated[Path, typer.Option(help="Each arm's name, and the params it sets.")] = Path("arms.yaml"),
+    run: Annotated[bool, typer.Option(help="Run the queue, or only fill it.")] = True,
+) -> None:
+    """Queue the arms of a file as DVC experiments, and run them. Exit code 1 if one fails."""
+    with needs("experiments", "sortgate arms"):
+        from sortgate.project.experiments import launch, read_arms
+        from sortgate.project.runs import require_project
+
+    require_project()
+    statuses = launch(read_arms(file, names or ()), run)
+    header = ["arm", "state", "task", "checks", *(f"validation {name}" for name in _FIGURES)]
+    rows = [row for status in statuses for row in _arm_rows(status)]
+    Page(markdown=False).table(header, [row + [""] * (len(header) - len(row)) for row in rows])
+    if failed := [arm.name for arm in statuses if arm.state == "failed"]:
+        print("\n".join(f"{name} failed. To see why: dvc queue logs {name}" for name in failed))
+        raise typer.Exit(1)
+
+
+def _arm_rows(arm: "ArmStatus") -> list[list[str]]:
+    if not arm.run:
+        return [[arm.name, arm.state]]
+    metrics = {task: arm.run.metrics(task) for task in arm.run.tasks}
+    return [
+        [arm.name, arm.state, task, "pass" if found["gates_passed"] else "FAIL"]
+        + [f"{found['validation'][name]:.3f}" for name in _FIGURES]
+        for task, found in metrics.items()
+    ]
+
+
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="An experiment, a git revision, or workspace.")],
-    others: Annotated[list[str], typer.Argument(metavar="B...", help="Each is compared with A.")],
+    others: Annotated[list[str], typer.Argument(metavar="B", help="Each is compared with A.")],
     task: Annotated[str | None, typer.Option(metavar="NAME", help="By default, all that they share.")] = None,
     split: Annotated[Split, typer.Option(help="Choose on validation; test only reports.")] = Split.VALIDATION,
     data: DataOption = None,
@@ -82,7 +81,8 @@ def compare(
         from sortgate.project.experiments import common_tasks, compare, ranking
         from sortgate.project.runs import find_run
 
-    first, *rest = runs = [find_run(name) for name in (a, *others)]
+    runs = [find_run(name) for name in (a, *others)]
+    first, *rest = runs
     tasks = common_tasks(runs, task)
     if data and (len(tasks) > 1 or split == Split.TEST):
         raise SortgateError(f"--data takes no --split, and one --task of: {', '.join(tasks)}.")
@@ -93,13 +93,13 @@ def compare(
         return
     page = Page(markdown=format == OutputFormat.MARKDOWN)
     for comparison in comparisons:
-        _show(page, comparison)
+        _show_comparison(page, comparison)
     if len(rest) > 1:
         for name, order in rankings.items():
             page.line(f"{name}, ranked on validation alone: {', '.join(order)}")
 
 
-def _show(page: Page, found: "Comparison") -> None:
+def _show_comparison(page: Page, found: "Comparison") -> None:
     page.heading(f"{found.task}: A = {found.a}, B = {found.b}, on {found.rows:,} {found.split} rows")
     for note in found.notes:
         page.line(note)
@@ -108,11 +108,12 @@ def _show(page: Page, found: "Comparison") -> None:
     else:
         page.line("No param differs.")
     page.table(
-        ["figure", "A", "B", "B minus A (95% interval)", "verdict"], list(map(_row, found.differences))
+        ["figure", "A", "B", "B minus A (95% interval)", "verdict"],
+        list(map(_difference_row, found.differences)),
     )
 
 
-def _row(difference: "Difference") -> list[str]:
+def _difference_row(difference: "Difference") -> list[str]:
     gap = difference.b_minus_a
     return [
         difference.figure,
@@ -120,20 +121,6 @@ def _row(difference: "Difference") -> list[str]:
         f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})" if gap else "",
         difference.verdict,
     ]
-
-
-if TYPE_CHECKING:
-    from sortgate.certify.intervals import Estimate
-    from sortgate.inputs import Record
-    from sortgate.project.study import Results
-    from sortgate.task import Task
-
-_MEANINGS = {
-    "adopt": "adopt {}",
-    "regression": "{} clearly regresses, so from-scratch stands",
-    "no gain": "{} brings no gain, so from-scratch stands",
-    "inconclusive": "inconclusive for {}, so from-scratch stands",
-}
 
 
 def study(
@@ -151,58 +138,38 @@ def study(
 ) -> None:
     """Run a pre-registered study of pre-training as DVC experiments, and apply its rule."""
     with needs("train", "sortgate study"):
-        from sortgate.project.study import Trials, conduct, write_plot
+        from sortgate.project.study import conduct
 
-    trials = Trials(file)
-    results = conduct(trials, _read_outside(outside or [], trials.task), force_stage_b)
     record, plot = file.with_suffix(".json"), file.with_suffix(".svg")
+    results = conduct(file, outside or [], force_stage_b, plot)
     write_json(record, asdict(results))
-    write_plot(
-        results, list(dict.fromkeys([*trials.study.rule.any_gain, *trials.study.rule.no_regression])), plot
-    )
     page = Page(markdown)
-    show(page, results)
+    _show_study(page, results)
     page.line(f"Wrote {record} and {plot}.")
 
 
-def show(page: Page, results: "Results") -> None:
-    arms = results.arms.values()
+def _show_study(page: Page, results: "Results") -> None:
     page.line(f"Verdict: {_MEANINGS[results.verdict].format(results.challenger)}.")
     page.table(
         ["arm", "role", "seeds", "learning rate", "validation accuracy", "TFLOP", "graph bytes"],
-        [
-            [
-                name,
-                a.role,
-                f"{len(a.experiments)}",
-                f"{a.learning_rate:g}",
-                f"{a.validation_accuracy:.1%}",
-                f"{a.flops / 1e12:.3g}",
-                f"{a.graph_bytes:,}",
-            ]
-            for name, a in results.arms.items()
-        ],
+        [_study_row(name, arm) for name, arm in results.arms.items()],
     )
     for place, figures in results.arms[results.challenger].figures.items():
+        values, gaps = [], []
+        for name, own in figures.items():
+            values.append([name, *(_percent(arm.figures[place][name]) for arm in results.arms.values())])
+            differences = [_percent(c.differences[place][name], "+") for c in results.contests.values()]
+            gaps.append([name, f"{own.rows:,}" if own else "", *differences])
         page.heading(f"{place}, in percent, with 95% intervals over seeds and rows")
-        page.table(
-            ["measure", *results.arms],
-            [[name, *(_percent(arm.figures[place][name]) for arm in arms)] for name in figures],
-        )
-        contests = results.contests.values()
-        page.table(
-            ["measure", "rows", *(f"{results.challenger} minus {control}" for control in results.contests)],
-            [
-                [
-                    name,
-                    f"{own.rows:,}" if own else "",
-                    *(_percent(c.differences[place][name], "+") for c in contests),
-                ]
-                for name, own in figures.items()
-            ],
-        )
+        page.table(["measure", *results.arms], values)
+        page.table(["measure", "rows", *(f"{results.challenger} minus {c}" for c in results.contests)], gaps)
     for control, contest in results.contests.items():
         page.line(f"Against {control}: {contest.verdict}.")
+
+
+def _study_row(name: str, arm: "ArmResult") -> list[str]:
+    training = [f"{len(arm.experiments)}", f"{arm.learning_rate:g}", f"{arm.validation_accuracy:.1%}"]
+    return [name, arm.role, *training, f"{arm.flops / 1e12:.3g}", f"{arm.graph_bytes:,}"]
 
 
 def _percent(found: "Estimate | None", sign: str = "") -> str:
@@ -210,22 +177,3 @@ def _percent(found: "Estimate | None", sign: str = "") -> str:
         return "not measured"
     value, low, high = (f"{100 * share:{sign}.1f}" for share in (found.value, found.low, found.high))
     return f"{value} ({low} to {high})"
-
-
-def _read_outside(paths: list[Path], task: "Task") -> dict[str, list["Record"]]:
-    """Before the first run, so that a fault in them does not show hours later."""
-    from sortgate.inputs import Columns, read
-
-    names = [path.stem for path in paths]
-    if len({"test", *names}) <= len(names):
-        raise SortgateError('Each --outside file needs a name of its own, and none may be called "test".')
-    own, truth = task.params.dataset.columns, Schema.of_kind(task.kind.name).columns[0]
-    columns = Columns(
-        **own.model_copy(update={truth: getattr(own, truth) or truth}).model_dump(
-            include={"text", "title", truth}
-        )
-    )
-    sets = {path.stem: list(read(path, columns)) for path in paths}
-    if fault := next((record for records in sets.values() for record in records if record.problem), None):
-        raise SortgateError(f"{fault.where} cannot be read: {fault.problem and fault.problem.detail}")
-    return sets

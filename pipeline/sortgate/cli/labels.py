@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sortgate.cli.common import TaskOption, opened_log
+from sortgate.cli.common import EncodingOption, TaskOption, opened_log
 from sortgate.cli.output import write_file
-from sortgate.cli.predict import EncodingOption
 from sortgate.errors import SortgateError
 
 app = typer.Typer(help="Export people's labels, or import them from your own tool.", no_args_is_help=True)

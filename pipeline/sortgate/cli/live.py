@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import JsonOption, Page, TaskOption, opened_log, say, warn
-from sortgate.cli.predict import EncodingOption
+from sortgate.cli.common import EncodingOption, JsonOption, Page, TaskOption, opened_log, say, warn
 from sortgate.errors import SortgateError, needs, printable
 
 

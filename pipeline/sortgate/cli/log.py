@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sortgate.cli.common import TaskOption, opened_log, say
-from sortgate.cli.predict import EncodingOption
+from sortgate.cli.common import EncodingOption, TaskOption, opened_log, say
 from sortgate.errors import SortgateError
 
 app = typer.Typer(help="Export the log, delete from it, or add your LLM's answers.", no_args_is_help=True)

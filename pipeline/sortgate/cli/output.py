@@ -1,7 +1,4 @@
-"""Write decisions or answers to JSON Lines, CSV or Parquet, a chunk at a time.
-
-Decisions or answers as a table on a terminal. The columns are fixed, so that each chunk lines up.
-"""
+"""Write decisions or answers a chunk at a time, as JSON Lines, CSV, Parquet or a terminal's table."""
 
 import csv
 import io
@@ -11,17 +8,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from sortgate.cli.common import printable
-from sortgate.errors import SortgateError, needs
-from sortgate.runtime.decision import UNKNOWN, Decision
-from sortgate.schema import Schema
-from sortgate.text import Span
+from sortgate.errors import SortgateError, needs, printable
+from sortgate.schema import FIELDS, UNKNOWN, Schema
 
 
 class Writable(Protocol):
@@ -30,10 +20,14 @@ class Writable(Protocol):
 
 Chunks = Iterable[Sequence[Writable]]
 Fields = Sequence[str]
+Cells = dict[str, Any]
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _ROW_GROUP_ROWS = 4096
 _CSV_COLUMNS = {"guess": ["guess_label", "guess_sublabel", "guess_sublabel_confidence"], "read": []}
+_NO_ANSWER = Schema(tuple(field() for field in FIELDS.values())).to_cells(None, "")
+"""The cells that a decision lacks if its bundle did not open."""
+_COLOURS = {"accept": "green", "gate": "green", "teacher": "blue"}
 
 
 def decision_fields(schema: Schema) -> Fields:
@@ -58,12 +52,18 @@ def write_csv(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
         writer.writerows(_flat(decision) for chunk in chunks for decision in chunk)
 
 
-def _flat(decision: Writable) -> dict[str, Any]:
-    cells = decision.to_dict()
+def _flat(decision: Writable) -> Cells:
+    cells = _NO_ANSWER | decision.to_dict()
     cells |= {f"guess_{name}": value for name, value in cells.get("guess", {}).items()}
-    cells["spans"] = json.dumps(cells.get("spans", []), ensure_ascii=False)
     cells["reasons"] = " ".join(cells["reasons"])
-    return {k: f"'{v}" if isinstance(v, str) and _FORMULA.match(v) else v for k, v in cells.items()}
+    return {name: _csv_cell(value) for name, value in cells.items()}
+
+
+def _csv_cell(value: Any) -> Any:
+    """Write a list as JSON, and put an apostrophe before what a spreadsheet would take for a formula."""
+    if isinstance(value, list | tuple):
+        return json.dumps(value, ensure_ascii=False)
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def write_parquet(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
@@ -94,8 +94,9 @@ _WRITERS: dict[str, Callable[[BinaryIO, Chunks, Fields], None]] = {
 
 
 def write_file(path: Path, chunks: Chunks, fields: Fields) -> None:
-    """A fault in its name shows before any chunk is asked for."""
-    if (writer := _WRITERS.get(path.suffix.lower())) is None:
+    """Write the format that the suffix names. A bad name is refused before any chunk is computed."""
+    writer = _WRITERS.get(path.suffix.lower())
+    if writer is None:
         raise SortgateError(f"--output {path} must end in one of {', '.join(_WRITERS)}.")
     with whole_file(path) as partial, partial.open("wb") as stream:
         writer(stream, chunks, fields)
@@ -103,7 +104,7 @@ def write_file(path: Path, chunks: Chunks, fields: Fields) -> None:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
-    """Yields a file to write, which takes the place of `path` if nothing fails."""
+    """Yield a file to write, which takes the place of `path` if nothing fails."""
     if path.is_dir():
         raise SortgateError(f"--output {path} is a folder. Name a file.")
     partial = path.with_name(f".{path.name}.{os.getpid()}")  # Hidden, so a folder's reader passes it by.
@@ -119,76 +120,63 @@ def whole_file(path: Path) -> Iterator[Path]:
         raise SortgateError(f"{path} cannot be written ({error.strerror}). Choose another place.") from error
 
 
-if TYPE_CHECKING:
-    from sortgate.live.answer import Answer
+def show_decisions(chunks: Chunks, schema: Schema) -> None:
+    def confidence(cells: Cells) -> str:
+        return f"{cells['confidence']:.3f}" if cells["confidence"] else ""
 
-_SOURCE_COLOURS = {"gate": "green", "teacher": "blue", "none": "yellow"}
+    _show_table(chunks, schema, "route", "confidence", confidence)
 
 
-def show_decisions(chunks: Iterable[list[Decision]], schema: Schema) -> None:
+def show_answers(chunks: Chunks, schema: Schema) -> None:
+    _show_table(chunks, schema, "source", "request", lambda cells: str(cells["request_id"]))
+
+
+def _show_table(
+    chunks: Chunks, schema: Schema, status: str, figure_name: str, figure: Callable[[Cells], str]
+) -> None:
+    """Print a table on a terminal. The widths are fixed, so that each chunk lines up with the last."""
+    from rich.console import Console  # Imported late, since a piped run has no use for it.
+    from rich.table import Column, Table
+    from rich.text import Text
+
     console = Console()
     for number, chunk in enumerate(chunks):
-        table = _table(console, "route", schema, "confidence", first=number == 0)
-        for decision in chunk:
+        table = Table(
+            Column("id", ratio=3, overflow="fold"),
+            Column(status, width=8),
+            Column(schema.columns[0], ratio=5, overflow="fold"),
+            Column(figure_name, width=10, justify="right"),
+            Column("reasons", ratio=5, overflow="fold"),
+            box=None,
+            pad_edge=False,
+            show_header=number == 0,
+            width=min(console.width, 130),
+        )
+        for cells in (item.to_dict() for item in chunk):
             table.add_row(
-                Text(printable(decision.id)),
-                Text(decision.route, "green" if decision.route == "accept" else "yellow"),
-                _answer(decision),
-                f"{decision.confidence:.3f}" if decision.confidence else "",
-                Text(_reasons(decision)),
+                Text(printable(cells["id"])),
+                Text(cells[status], _COLOURS.get(cells[status], "yellow")),
+                Text(" / ").join(Text(*part) for part in _answer_parts(cells, schema)),
+                figure(cells),
+                Text(_reasons(cells)),
             )
         console.print(table)
 
 
-def show_answers(chunks: Iterable[list["Answer"]], schema: Schema) -> None:
-    console = Console()
-    for number, chunk in enumerate(chunks):
-        table = _table(console, "source", schema, "request", first=number == 0)
-        for answer in chunk:
-            names = " / ".join(name for name in (answer.label, answer.sublabel) if name != UNKNOWN)
-            table.add_row(
-                Text(printable(answer.id)),
-                Text(answer.source, _SOURCE_COLOURS[answer.source]),
-                Text(printable(names)) if answer.spans is None else _spans(answer.spans),
-                str(answer.request_id),
-                Text(_reasons(answer)),
-            )
-        console.print(table)
+def _answer_parts(cells: Cells, schema: Schema) -> Iterator[tuple[str, str]]:
+    """Yield the words and style of each column that has a value. A guess that no gate accepted is dimmed."""
+    for column in schema.columns:
+        value, guess = cells.get(column), cells.get("guess", {}).get(column)
+        if isinstance(value, list):
+            yield "\n".join(printable(f"{item['label']}: {item['text']}") for item in value), ""
+        elif value and value != UNKNOWN:
+            yield printable(value), ""
+        elif guess:
+            yield printable(f"{guess}?"), "dim"
 
 
-def _table(console: Console, who: str, schema: Schema, figure: str, first: bool) -> Table:
-    return Table(
-        Column("id", ratio=3, overflow="fold"),
-        Column(who, width=8),
-        Column(schema.decision_columns[0], ratio=5, overflow="fold"),
-        Column(figure, width=10, justify="right"),
-        Column("reasons", ratio=5, overflow="fold"),
-        box=None,
-        pad_edge=False,
-        show_header=first,
-        width=min(console.width, 130),
-    )
-
-
-def _spans(spans: Iterable[Span]) -> Text:
-    return Text("\n".join(printable(f"{span.label}: {span.text}") for span in spans))
-
-
-def _answer(decision: Decision) -> Text:
-    """A guess that no gate accepted is dimmed, with a question mark."""
-    if decision.spans is not None:
-        return _spans(decision.spans)
-    if (guess := decision.guess) is None:
-        return Text()
-    levels = ((decision.label, guess.label), (decision.sublabel, guess.sublabel))
-    return Text(" / ").join(
-        Text(printable(f"{name}?"), "dim") if accepted == UNKNOWN else Text(printable(name))
-        for accepted, name in levels
-        if name
-    )
-
-
-def _reasons(decision: "Decision | Answer") -> str:
-    reasons = ", ".join(decision.reasons)
-    said_already = decision.reasons == ("bundle_unavailable",)
-    return f"{reasons}: {printable(decision.detail)}" if decision.detail and not said_already else reasons
+def _reasons(cells: Cells) -> str:
+    reasons = ", ".join(cells["reasons"])
+    if not cells.get("detail") or reasons == "bundle_unavailable":  # That detail has been printed once.
+        return reasons
+    return f"{reasons}: {printable(cells['detail'])}"

@@ -1,7 +1,4 @@
-"""`sortgate predict`.
-
-One run of `predict`: a stream of records that goes on past a failed input, and decisions in chunks.
-"""
+"""`sortgate predict`, and the reading of inputs that `route` shares with it."""
 
 import os
 import select
@@ -15,9 +12,9 @@ from typing import Annotated, Any
 
 import typer
 
-from sortgate.cli.common import BundleArgument, column_option, open_gate, say, warn
-from sortgate.cli.output import decision_fields, write_file, write_jsonl
-from sortgate.errors import SortgateError, needs
+from sortgate.cli.common import BundleArgument, EncodingOption, column_option, open_gate, say, warn
+from sortgate.cli.output import decision_fields, show_decisions, write_file, write_jsonl
+from sortgate.errors import SortgateError, needs, plural
 from sortgate.inputs import Columns, Problem, Record, read, read_stdin
 from sortgate.inputs.deciding import Tally, decide_records
 from sortgate.inputs.formats import is_table
@@ -30,10 +27,8 @@ from sortgate.runtime.gate import Gate, chunks
 from sortgate.schema import Schema
 from sortgate.storage import load, local_bundle, without_login
 
-EncodingOption = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="Of text files that are not UTF-8, such as windows-1252."),
-]
+STDIN = Path("-")
+_MOST_FAILURES_SHOWN = 20
 
 
 class InputFormat(StrEnum):
@@ -50,7 +45,7 @@ class Engine(StrEnum):
 
 _INPUTS_HELP = "Documents, folders or tables. None, or -, is standard input."
 _OUTPUT_HELP = "Write a .jsonl, .csv or .parquet file."
-InputsArgument = Annotated[list[Path] | None, typer.Argument(metavar="[INPUT]...", help=_INPUTS_HELP)]
+InputsArgument = Annotated[list[Path] | None, typer.Argument(metavar="INPUT", help=_INPUTS_HELP)]
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=_OUTPUT_HELP)]
 StdinFormatOption = Annotated[
     InputFormat | None,
@@ -58,14 +53,120 @@ StdinFormatOption = Annotated[
 ]
 
 
-def input_paths(inputs: list[Path] | None, stdin_format: InputFormat | None) -> list[Path]:
+@dataclass
+class InputFeed:
+    """Yields the records of all the inputs, and goes on past one that cannot be read."""
 
+    paths: Sequence[Path]
+    columns: Columns
+    stdin_format: StdinFormat | None
+    schema: Schema
+    failures: list[str] = field(default_factory=list)
+    """What was wrong with each path that is missing, or table whose rows may not all have a record."""
+    protected: Path | None = None
+    """Earlier output that a failed run must not replace. With it, the first failure raises."""
+    _on_stdin: bool = False
+
+    def __iter__(self) -> Iterator[Record]:
+        for path in self.paths:
+            self._on_stdin = path == STDIN
+            try:
+                for record in self._read(path):
+                    if record.problem and record.problem.fails_run:
+                        detail = record.problem.detail
+                        self._fail(detail if detail.startswith(record.where) else f"{record.where}: {detail}")
+                    yield record
+            except InputError as error:
+                detail = f"{error} {COLUMN_REMEDY}" if isinstance(error, MissingColumnError) else str(error)
+                self._fail(detail)
+                yield Record(id=str(path), where=str(path), problem=Problem(error.problem.reason, detail))
+
+    def _fail(self, detail: str) -> None:
+        if self.protected:
+            raise SortgateError(f"{detail} {self.protected} is left as it is.")
+        self.failures.append(detail)
+
+    def files(self) -> Iterator[Path]:
+        for path in self.paths:
+            yield from input_files(path) if path.is_dir() else [path]
+
+    def report_failures(self) -> None:
+        for failure in self.failures[:_MOST_FAILURES_SHOWN]:
+            say(f"error: {failure}")
+        if more := len(self.failures[_MOST_FAILURES_SHOWN:]):
+            say(f"error: Not shown: {plural(more, 'more such fault')}. Each is the detail of a decision.")
+
+    def count(self) -> int | None:
+        """Return how many records there will be, or None if that would take reading them."""
+        total = 0
+        try:
+            for file in self.files():
+                if file == STDIN or is_table(file, self.columns) or is_mbox(file):
+                    return None
+                total += 1
+        except (InputError, OSError):
+            return None
+        return total
+
+    def would_wait(self) -> bool:
+        """Say whether standard input has paused. Its writer may be waiting for the decisions so far."""
+        try:
+            return self._on_stdin and not select.select([sys.stdin], [], [], 0)[0]
+        except (OSError, ValueError):  # Windows cannot poll a pipe.
+            return sys.stdin.isatty()
+
+    def _read(self, path: Path) -> Iterator[Record]:
+        if path == STDIN:
+            format = self.stdin_format or ("lines" if self.schema.indexes_text else "text")
+            records, prefix = read_stdin(sys.stdin.buffer, self.columns, format), "-:"
+            may_be_lines = format == "text" and self.stdin_format is None
+        else:
+            records = read(path, self.columns)
+            if path.is_dir():
+                prefix = f"{path.as_posix()}/"
+            else:
+                prefix = f"{path}:" if is_table(path, self.columns) else ""
+            may_be_lines = self.schema.indexes_text
+        for record in records:
+            if may_be_lines and record.is_document and "\n" in record.text.strip():
+                warn(
+                    f"{record.where} has several lines, and was read as one text. For one text per line or "
+                    "row, pipe it in with --stdin-format lines, jsonl or csv."
+                )
+            elif record.doubt:
+                warn(f"{record.where}: {record.doubt}")
+            yield replace(record, id=prefix + record.id) if len(self.paths) > 1 else record
+
+
+def input_paths(inputs: list[Path] | None, stdin_format: InputFormat | None) -> list[Path]:
     if not inputs and not stdin_format and sys.stdin.isatty():
         raise SortgateError("There is no input. Name documents, folders or tables, or pipe text in.")
     paths = inputs or [STDIN]
     if stdin_format and STDIN not in paths:
         raise SortgateError("--stdin-format is for standard input; a file's suffix gives its format.")
     return paths
+
+
+def check_output(output: Path | None, feed: InputFeed, bundle: Path, bundle_error: str | None = None) -> None:
+    """Refuse an --output that is an input, and keep an earlier one from being replaced by a failed run."""
+    if output is None:
+        return
+    if output.resolve() in (path.resolve() for path in feed.paths):
+        raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
+    if (bundle / MANIFEST).is_file() and bundle.resolve() in output.resolve().parents:
+        raise SortgateError(f"--output {output} lies inside the bundle. Choose another folder.")
+    if not output.is_file():
+        return
+    if gone := [path for path in feed.paths if path != STDIN and not path.exists()]:
+        raise SortgateError(f"{gone[0]} does not exist, so {output} is left as it is. Check the path.")
+    earlier = output.stat()
+    for file in feed.files():
+        with suppress(OSError, ValueError):  # What cannot be examined cannot be read either.
+            if os.path.samestat(earlier, os.fstat(sys.stdin.fileno()) if file == STDIN else file.stat()):
+                raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
+    if bundle_error:
+        raise SortgateError(f"The bundle did not open, so {output} is left as it is.")
+    feed.protected = output
 
 
 def _ray_option(metavar: str, help: str, **limits: Any) -> Any:
@@ -75,7 +176,7 @@ def _ray_option(metavar: str, help: str, **limits: Any) -> Any:
 def predict(
     location: BundleArgument,
     # These two are not Paths, which would drop a slash from a URL.
-    inputs: Annotated[list[str] | None, typer.Argument(metavar="[INPUT]...", help=_INPUTS_HELP)] = None,
+    inputs: Annotated[list[str] | None, typer.Argument(metavar="INPUT", help=_INPUTS_HELP)] = None,
     output: Annotated[
         str | None,
         typer.Option("--output", "-o", metavar="PATH", help=f"{_OUTPUT_HELP} With Ray, a new folder."),
@@ -127,9 +228,39 @@ def _predict_here(
     columns = bundle_columns(bundle, given, encoding=encoding)
     feed = InputFeed(paths, columns, stdin_format.value if stdin_format else None, read_schema(bundle))
     check_output(output, feed, bundle, gate.error)
-    Prediction(gate, feed).run(output)
+
+    tally, fields = Tally(), decision_fields(feed.schema)
+    decisions = _decide(gate, feed, tally)
+    if output:
+        write_file(output, _with_progress(decisions, feed), fields)
+    elif sys.stdout.isatty():  # The table shows its own progress, and a bar would garble it.
+        show_decisions(decisions, feed.schema)
+    else:
+        write_jsonl(sys.stdout.buffer, _with_progress(decisions, feed), fields)
+    _summarise(tally, None if gate.error else columns.title, output)
+    feed.report_failures()
     if gate.error or feed.failures:
         raise typer.Exit(1)
+
+
+def _decide(gate: Gate, feed: InputFeed, tally: Tally) -> Iterator[list[Decision]]:
+    for records in chunks(feed, feed.would_wait):
+        decisions = decide_records(gate, records)
+        tally.count(records, decisions)
+        yield decisions
+
+
+def _with_progress(decided: Iterator[list[Decision]], feed: InputFeed) -> Iterator[list[Decision]]:
+    """Show a progress bar from the second chunk on, since most runs have only one."""
+    done, bar = 0, None
+    with ExitStack() as stack:
+        for decisions in decided:
+            if done and bar is None:
+                bar = stack.enter_context(progress(None, "deciding", " inputs", feed.count(), done))
+            yield decisions
+            done += len(decisions)
+            if bar is not None:
+                bar.update(len(decisions))
 
 
 def _predict_on_ray(
@@ -152,155 +283,11 @@ def _predict_on_ray(
     for fault in receipt.faults:
         warn(f"{fault} The row escalates.")
     if more := receipt.bad_rows - len(receipt.faults):
-        warn(f"{more:,} more rows could not be read, and escalate. Each decision's detail says why.")
-    summarise(receipt.tally, columns.title, without_login(output))
+        warn(f"{plural(more, 'more row')} could not be read, and will escalate. The decisions say why.")
+    _summarise(receipt.tally, columns.title, without_login(output))
 
 
-STDIN = Path("-")
-_MOST_FAILURES_SHOWN = 20
-
-
-@dataclass
-class InputFeed:
-    paths: Sequence[Path]
-    columns: Columns
-    stdin_format: StdinFormat | None
-    schema: Schema
-    failures: list[str] = field(default_factory=list)
-    """What was wrong with each path that is missing, or table whose rows may not all have a record."""
-    protected: Path | None = None
-    """Earlier output, which a run that fails must not replace. The first failure then raises."""
-    _on_stdin: bool = False
-
-    def __iter__(self) -> Iterator[Record]:
-        for path in self.paths:
-            self._on_stdin = path == STDIN
-            try:
-                for record in self._read(path):
-                    if record.problem and record.problem.fails_run:
-                        detail = record.problem.detail
-                        self._fail(detail if detail.startswith(record.where) else f"{record.where}: {detail}")
-                    yield record
-            except InputError as error:
-                detail = f"{error} {COLUMN_REMEDY}" if isinstance(error, MissingColumnError) else str(error)
-                self._fail(detail)
-                yield Record(id=str(path), where=str(path), problem=Problem(error.problem.reason, detail))
-
-    def _fail(self, detail: str) -> None:
-        if self.protected:
-            raise SortgateError(f"{detail} {self.protected} is left as it is.")
-        self.failures.append(detail)
-
-    def files(self) -> Iterator[Path]:
-        for path in self.paths:
-            yield from input_files(path) if path.is_dir() else [path]
-
-    def report_failures(self) -> None:
-        for failure in self.failures[:_MOST_FAILURES_SHOWN]:
-            say(f"error: {failure}")
-        if more := len(self.failures[_MOST_FAILURES_SHOWN:]):
-            say(f"error: There are {more:,} more such faults. Each is the detail of a decision.")
-
-    def count(self) -> int | None:
-        """How many records there will be, where that is known without reading anything."""
-        total = 0
-        try:
-            for file in self.files():
-                if file == STDIN or is_table(file, self.columns) or is_mbox(file):
-                    return None
-                total += 1
-        except (InputError, OSError):
-            return None
-        return total
-
-    def would_wait(self) -> bool:
-        """Whether standard input has paused. Its writer may be waiting for the decisions so far."""
-        try:
-            return self._on_stdin and not select.select([sys.stdin], [], [], 0)[0]
-        except (OSError, ValueError):  # Windows cannot poll a pipe.
-            return sys.stdin.isatty()
-
-    def _read(self, path: Path) -> Iterator[Record]:
-        if path == STDIN:
-            format = self.stdin_format or ("lines" if self.schema.indexes_text else "text")
-            records, prefix = read_stdin(sys.stdin.buffer, self.columns, format), "-:"
-            doubtful = format == "text" and self.stdin_format is None
-        else:
-            records = read(path, self.columns)
-            table = not path.is_dir() and is_table(path, self.columns)
-            prefix = f"{path.as_posix()}/" if path.is_dir() else f"{path}:" if table else ""
-            doubtful = self.schema.indexes_text
-        for record in records:
-            if doubtful and record.is_document and "\n" in record.text.strip():
-                warn(
-                    f"{record.where} has several lines, and was read as one text. For one text per line or "
-                    "row, pipe it in with --stdin-format lines, jsonl or csv."
-                )
-            elif record.doubt:
-                warn(f"{record.where}: {record.doubt}")
-            yield replace(record, id=prefix + record.id) if len(self.paths) > 1 else record
-
-
-def check_output(output: Path | None, feed: InputFeed, bundle: Path, bundle_error: str | None = None) -> None:
-    """Refuse an --output that is an input, and keep an earlier one from being replaced by a failed run."""
-    if output is None:
-        return
-    if output.resolve() in (path.resolve() for path in feed.paths):
-        raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
-    if (bundle / MANIFEST).is_file() and bundle.resolve() in output.resolve().parents:
-        raise SortgateError(f"--output {output} lies inside the bundle. Choose another folder.")
-    if not output.is_file():
-        return
-    if gone := [path for path in feed.paths if path != STDIN and not path.exists()]:
-        raise SortgateError(f"{gone[0]} does not exist, so {output} is left as it is. Check the path.")
-    earlier = output.stat()
-    for file in feed.files():
-        with suppress(OSError, ValueError):  # What cannot be examined cannot be read either.
-            if os.path.samestat(earlier, os.fstat(sys.stdin.fileno()) if file == STDIN else file.stat()):
-                raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
-    if bundle_error:
-        raise SortgateError(f"The bundle did not open, so {output} is left as it is.")
-    feed.protected = output
-
-
-@dataclass
-class Prediction:
-    gate: Gate
-    feed: InputFeed
-    _tally: Tally = field(default_factory=Tally)
-
-    def run(self, output: Path | None) -> None:
-        if output:
-            write_file(output, self._with_progress(), decision_fields(self.feed.schema))
-        elif sys.stdout.isatty():  # The table is its own progress, and a bar would tear it.
-            from sortgate.cli.output import show_decisions
-
-            show_decisions(self._decisions(), self.feed.schema)
-        else:
-            write_jsonl(sys.stdout.buffer, self._with_progress(), decision_fields(self.feed.schema))
-        summarise(self._tally, None if self.gate.error else self.feed.columns.title, output)
-        self.feed.report_failures()
-
-    def _with_progress(self) -> Iterator[list[Decision]]:
-        """The bar comes with the second chunk, as most runs have only one."""
-        done, bar = 0, None
-        with ExitStack() as stack:
-            for decisions in self._decisions():
-                if done and bar is None:
-                    bar = stack.enter_context(progress(None, "deciding", " inputs", self.feed.count(), done))
-                yield decisions
-                done += len(decisions)
-                if bar is not None:
-                    bar.update(len(decisions))
-
-    def _decisions(self) -> Iterator[list[Decision]]:
-        for records in chunks(self.feed, self.feed.would_wait):
-            decisions = decide_records(self.gate, records)
-            self._tally.count(records, decisions)
-            yield decisions
-
-
-def summarise(tally: Tally, title_column: str | None, output: Path | str | None) -> None:
+def _summarise(tally: Tally, title_column: str | None, output: Path | str | None) -> None:
     total = tally.routes.total()
     if title_column and total and not tally.titled:
         warn(
@@ -309,7 +296,6 @@ def summarise(tally: Tally, title_column: str | None, output: Path | str | None)
         )
     if total != 1 or output:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in tally.reasons.most_common())
-        say(
-            f"{tally.routes['accept']:,} accepted, {tally.routes['escalate']:,} escalated"
-            f"{f' ({reasons})' if reasons else ''}.{f' Wrote {output}.' if output else ''}"
-        )
+        counts = f"{tally.routes['accept']:,} accepted, {tally.routes['escalate']:,} escalated"
+        counts += f" ({reasons})." if reasons else "."
+        say(f"{counts} Wrote {output}." if output else counts)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import TaskOption, column_option, say
-from sortgate.cli.predict import EncodingOption, InputsArgument, OutputOption, StdinFormatOption, input_paths
+from sortgate.cli.common import EncodingOption, TaskOption, column_option, say
+from sortgate.cli.predict import InputsArgument, OutputOption, StdinFormatOption, input_paths
 from sortgate.errors import needs
 from sortgate.schema import Schema
 

@@ -1,12 +1,9 @@
-"""`sortgate serve`.
-
-`sortgate watch`.
-"""
+"""The commands that listen on a port: `serve` and `watch`."""
 
 import os
 import re
 import secrets
-from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,33 +18,11 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 
-@dataclass(frozen=True, kw_only=True)
-class AppPlan:
-    """All that a worker needs to build the app. It is pickled, so it names things and holds none open."""
-
-    bundle: str | None
-    task: str | None
-    learn: bool
-    token: str | None = field(repr=False)
-
-    def app(self) -> "FastAPI":
-        if self.bundle is not None:
-            from sortgate.web.app import create_app
-
-            gate, _ = open_gate(self.bundle)
-            return create_app(gate, token=self.token)
-        with needs("live", "sortgate serve without a BUNDLE"):
-            from sortgate.live.home import open_home
-            from sortgate.web.route import create_workspace_app
-
-        return create_workspace_app(open_home(task=self.task), learn=self.learn, token=self.token)
-
-
 def serve(
     bundle: Annotated[
         str | None,
         typer.Argument(
-            metavar="[BUNDLE]",
+            metavar="BUNDLE",
             help="A folder such as data/TASK/bundle, or LOCATION@REVISION. Leave it out to route.",
         ),
     ] = None,
@@ -74,30 +49,42 @@ def serve(
 
         import_module("sortgate.web.app")
 
-    plan = AppPlan(bundle=bundle, task=task, learn=learn, token=_token())
+    token = _token()
     if bundle is None:
-        if not Path(
-            "live"
-        ).is_dir():  # Before any extra is asked for, since the BUNDLE may be all that lacks.
+        if not Path("live").is_dir():  # Checked before the live extra, as only the BUNDLE may be missing.
             raise SortgateError(
                 "Give a BUNDLE, such as data/TASK/bundle, or go to a workspace that has a teacher. "
                 "`sortgate init --help` says how to make one."
             )
-        if plan.token is None and not is_loopback(host):
+        if token is None and not is_loopback(host):
             raise SortgateError(
                 f'--host "{host}" is no loopback address, so others could spend on your teacher. Set '
                 "SORTGATE_TOKEN to what `openssl rand -hex 32` prints, or leave --host out."
             )
     with listen(host, port) as listener:
-        address = url(listener)
-        run_workers(plan.app, listener, workers, lambda: say(f"Serving on {address}"))
+        build, address = partial(_build_app, bundle, task, learn), url(listener)
+        run_workers(build, listener, workers, lambda: say(f"Serving on {address}"))
+
+
+def _build_app(bundle: str | None, task: str | None, learn: bool) -> "FastAPI":
+    if bundle is not None:
+        from sortgate.web.app import create_app
+
+        gate, _ = open_gate(bundle)
+        return create_app(gate, token=_token())
+    with needs("live", "sortgate serve without a BUNDLE"):
+        from sortgate.live.home import open_home
+        from sortgate.web.route import create_workspace_app
+
+    return create_workspace_app(open_home(task=task), learn=learn, token=_token())
 
 
 def _token() -> str | None:
-    """An empty one is refused: a secret that failed to arrive must not leave the server open."""
-    if (token := os.environ.get("SORTGATE_TOKEN")) is None:
+    """Return SORTGATE_TOKEN. An empty one is refused, so that a lost secret cannot leave the server open."""
+    if "SORTGATE_TOKEN" not in os.environ:
         return None
-    if not re.fullmatch(r"[!-~]+", token := token.strip()):
+    token = os.environ["SORTGATE_TOKEN"].strip()
+    if not re.fullmatch(r"[!-~]+", token):
         raise SortgateError(
             "SORTGATE_TOKEN is empty, or has a space or a character outside ASCII. Set it to what "
             "`openssl rand -hex 32` prints, or unset it to serve without a token."

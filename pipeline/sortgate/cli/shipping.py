@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sortgate import storage
 from sortgate.cli.common import DataOption, Page, TaskOption, cell, say, warn
 from sortgate.errors import SortgateError, needs
 
@@ -28,7 +29,8 @@ def check(
 
     results, page = check(find_run(WORKSPACE)), Page(markdown=base is not None)
     failed = sum(not result.passed for result in results)
-    page.heading(f"sortgate check: {f'{failed} of {len(results)} failed' if failed else 'all passed'}")
+    outcome = f"{failed} of {len(results)} failed" if failed else "all passed"
+    page.heading(f"sortgate check: {outcome}")
     _show(page, results)
     if base is not None:
         commit = find_run(base).commit or "HEAD"
@@ -41,7 +43,7 @@ def check(
                 page.table(["name", "base", "now", "change"], rows)
             else:
                 page.line("No change.")
-    raise typer.Exit(bool(failed))
+    raise typer.Exit(1 if failed else 0)
 
 
 def promote(
@@ -59,15 +61,14 @@ def promote(
         _show(Page(markdown=False), results)
     if failed := [f"{result.task} {result.check}" for result in results if not result.passed]:
         raise SortgateError(f"{arm} was not promoted, and nothing changed. It fails: {', '.join(failed)}.")
-    _announce(f"Promoted {arm}", shipment := promote(run))
-    _put_in_service(shipment)
+    _finish(f"Promoted {arm}", promote(run))
 
 
 def rollback(
     revision: Annotated[
         str | None,
         typer.Argument(
-            metavar="[REV]",
+            metavar="REV",
             help="A version, as in TASK@v1.0.0, or a commit. With a teacher, also a number from `status`, "
             "or nothing for the version before.",
         ),
@@ -86,8 +87,7 @@ def rollback(
         from sortgate.project.promote import roll_back
         from sortgate.project.runs import find_run
 
-    _announce(f"Rolled back to {revision}", shipment := roll_back(find_run(str(revision))))
-    _put_in_service(shipment)
+    _finish(f"Rolled back to {revision}", roll_back(find_run(str(revision))))
 
 
 def publish(
@@ -97,9 +97,7 @@ def publish(
     ],
 ) -> None:
     """Copy a bundle or a data set, read it back, and print its pinned location."""
-    from sortgate.storage import publish
-
-    pinned = publish(folder, location)
+    pinned = storage.publish(folder, location)
     say("Published; every file read back with its sha256.")
     print(pinned)
 
@@ -108,34 +106,29 @@ def _has_teacher() -> bool:
     return any(Path().glob("live/*/live.yaml"))
 
 
-def _put_in_service(shipment: "Shipment") -> None:
-    if _has_teacher():
-        from sortgate.live.shipping import follow
-
-        for line in follow(shipment.tags):
-            print(line)
-
-
 def _show(page: Page, results: list["Result"]) -> None:
     rows = [[r.task, r.check, "pass" if r.passed else "FAIL", r.needs, r.found] for r in results]
     page.table(["task", "check", "result", "needs", "found"], rows)
 
 
 def _change(key: str, change: dict[str, Any]) -> list[str]:
-    return [
-        key,
-        cell(change["old"]),
-        cell(change["new"]),
-        f"{change['diff']:+.4g}" if "diff" in change else "",
-    ]
+    difference = f"{change['diff']:+.4g}" if "diff" in change else ""
+    return [key, cell(change["old"]), cell(change["new"]), difference]
 
 
-def _announce(done: str, shipment: "Shipment") -> None:
-    how = (
-        f", and tagged {', '.join(shipment.tags)}" if shipment.tags else ": only the checkout was left to do"
-    )
-    print(f"{done}{how}.\nTo share it: dvc push && git push --follow-tags")
+def _finish(done: str, shipment: "Shipment") -> None:
+    """Say what was shipped and, if a task has a teacher, put it in service."""
+    if shipment.tags:
+        print(f"{done}, and tagged {', '.join(shipment.tags)}.")
+    else:
+        print(f"{done}: only the checkout was left to do.")
+    print("To share it: dvc push && git push --follow-tags")
     if shipment.before:
         print(f"To undo it:  sortgate rollback {shlex.quote(shipment.before)}")
     for warning in shipment.warnings:
         warn(warning)
+    if _has_teacher():
+        from sortgate.live.shipping import follow
+
+        for line in follow(shipment.tags):
+            print(line)

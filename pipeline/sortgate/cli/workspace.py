@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sortgate.cli.common import printable
-from sortgate.cli.predict import EncodingOption
+from sortgate.cli.common import EncodingOption, printable
 from sortgate.errors import SortgateError, needs
 
 _COLUMNS = "Columns (found by their usual names; give a name, or none)"
@@ -16,7 +15,7 @@ def _column(help: str) -> Any:
     return typer.Option(help=help, metavar="NAME", rich_help_panel=_COLUMNS)
 
 
-def _teaching(metavar: str, help: str) -> Any:
+def _teacher_option(metavar: str, help: str) -> Any:
     return typer.Option(help=help, metavar=metavar, rich_help_panel="With an LLM as the teacher")
 
 
@@ -47,10 +46,11 @@ def init(
         typer.Option(metavar="SHARE", help="The error to certify, as 0.02. By default, validation chooses."),
     ] = None,
     classes: Annotated[
-        Path | None, _teaching("FILE", "Start with no labels, from YAML of `name: description`.")
+        Path | None, _teacher_option("FILE", "Start with no labels, from YAML of `name: description`.")
     ] = None,
     teacher: Annotated[
-        str | None, _teaching("MODEL", "A model's name, python:MODULE:FUNCTION, or none to call it yourself.")
+        str | None,
+        _teacher_option("MODEL", "A model's name, python:MODULE:FUNCTION, or none to call it yourself."),
     ] = None,
     text_column: Annotated[str | None, _column("The text.")] = None,
     label_column: Annotated[str | None, _column("The type.")] = None,
@@ -115,15 +115,13 @@ def pin(task: Annotated[str | None, typer.Option(metavar="NAME", help="By defaul
     with needs("train", "sortgate pin"):
         from sortgate.project.tasks import repin
 
-    changed = repin(task)
-    print(
-        f"Pinned {', '.join(changed)}. Run `dvc repro` to train on it."
-        if changed
-        else "No source has changed."
-    )
+    if changed := repin(task):
+        print(f"Pinned {', '.join(changed)}. Run `dvc repro` to train on it.")
+    else:
+        print("No source has changed.")
 
 
-def upgrade(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The workspace.")] = Path()) -> None:
+def upgrade(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace.")] = Path()) -> None:
     """Bring a workspace's dvc.yaml and code digests in step with the installed sortgate."""
     with needs("train", "sortgate upgrade"):
         from sortgate.project.tasks import upgrade

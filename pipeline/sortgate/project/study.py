@@ -31,7 +31,7 @@ from sortgate.certify.scorecard import COMMON, Side, entries, lower_is_better, s
 from sortgate.data.readers import check_names, run_checks
 from sortgate.data.rows import Row, read_split
 from sortgate.errors import SortgateError
-from sortgate.inputs import Record
+from sortgate.inputs import Columns, Record, read
 from sortgate.progress import progress
 from sortgate.project import promote
 from sortgate.project.experiments import override, validate
@@ -52,6 +52,7 @@ from sortgate.project.runs import Run, find_experiment, find_run
 from sortgate.project.tools import dvc, git
 from sortgate.report.pages import NO_METADATA, STYLE
 from sortgate.runtime.bundle import model_files, open_bundle
+from sortgate.schema import Schema
 from sortgate.task import Paths, Task
 
 
@@ -251,8 +252,9 @@ class Results:
     arms: dict[str, ArmResult]
 
 
-def conduct(trials: Trials, outside: Mapping[str, list[Record]], force_stage_b: bool) -> Results:
-    study = trials.study
+def conduct(file: Path, outside_files: list[Path], force_stage_b: bool, plot: Path) -> Results:
+    trials = Trials(file)
+    study, outside = trials.study, _read_outside(outside_files, trials.task)
     require_measures(trials.task, study.measures)
     runs = trials.run_stage(study.stage_a)
     roles = {name: "control" if arm.control else "pre-trained" for name, arm in study.stage_a.arms.items()}
@@ -277,7 +279,9 @@ def conduct(trials: Trials, outside: Mapping[str, list[Record]], force_stage_b: 
         later = trials.run_stage(study.stage_b)
         runs, measured = runs | later, measured | measure_all(later)
     arms = {name: _result(roles.get(name, "exploratory"), runs[name], measured[name]) for name in runs}
-    return Results(task=study.task, verdict=outcome, challenger=challenger, contests=contests, arms=arms)
+    results = Results(task=study.task, verdict=outcome, challenger=challenger, contests=contests, arms=arms)
+    _write_plot(results, list(dict.fromkeys([*study.rule.any_gain, *study.rule.no_regression])), plot)
+    return results
 
 
 def _seeds(measured: list[Measured], place: str, name: str) -> NDArray:
@@ -313,7 +317,7 @@ def _result(role: str, arm: ArmRuns, measured: list[Measured]) -> ArmResult:
 _COLOURS = {"control": "#5f646d", "pre-trained": "#1f5fbf", "exploratory": "#c77700"}
 
 
-def write_plot(results: Results, measures: Sequence[str], path: Path) -> None:
+def _write_plot(results: Results, measures: Sequence[str], path: Path) -> None:
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(
             figsize=(1.4 + 2.5 * len(measures), 1.3 + 0.3 * len(results.arms)), layout="constrained"
@@ -331,3 +335,20 @@ def write_plot(results: Results, measures: Sequence[str], path: Path) -> None:
         roles = {line.get_label(): line for axes in panels for line in axes.lines}
         figure.legend(roles.values(), roles, loc="outside lower center", ncols=len(_COLOURS))
         figure.savefig(path, metadata=NO_METADATA)
+
+
+def _read_outside(paths: list[Path], task: Task) -> dict[str, list[Record]]:
+    """Before the first run, so that a fault in them does not show hours later."""
+    names = [path.stem for path in paths]
+    if len({TEST, *names}) <= len(names):
+        raise SortgateError('Each --outside file needs a name of its own, and none may be called "test".')
+    own, truth = task.params.dataset.columns, Schema.of_kind(task.kind.name).columns[0]
+    columns = Columns(
+        **own.model_copy(update={truth: getattr(own, truth) or truth}).model_dump(
+            include={"text", "title", truth}
+        )
+    )
+    sets = {path.stem: list(read(path, columns)) for path in paths}
+    if fault := next((record for records in sets.values() for record in records if record.problem), None):
+        raise SortgateError(f"{fault.where} cannot be read: {fault.problem and fault.problem.detail}")
+    return sets

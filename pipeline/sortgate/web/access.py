@@ -1,8 +1,8 @@
-"""Who may use the server: whoever has the token or, where it can spend money, this machine's programs.
+"""Who may use the server and the page of `watch`.
 
-Keep the page to its owner: it shows private text, and can stop the gate.
-
-The token is the first part of every path. A cookie would also go to whatever else listens on this machine.
+The server admits whoever has its token. Without one, a server that can spend money admits only this machine's
+programs. The page shows private text and can stop the gate, so it always has a token, as the first part of
+every path: a cookie would also go to whatever else listens on this machine.
 """
 
 import re
@@ -19,10 +19,20 @@ from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
 _OPEN_PATHS = ("/health", "/ready")
+_PAGE_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
+"""Any port is allowed, for a tunnel. Another name may be a site's own, pointed at this machine."""
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 def is_loopback(host: str) -> bool:
-    """No name is looked up, since whoever owns a name chooses where it points."""
+    """Say whether the host is this machine. No name is looked up, since its owner can point it anywhere."""
     try:
         return host.lower() == "localhost" or ip_address(host).is_loopback
     except ValueError:
@@ -54,7 +64,7 @@ def _require_token(headers: Headers, token: str) -> None:
 
 
 def _refuse_web_pages(headers: Headers) -> None:
-    """A browser puts Origin on every POST. A page whose name points at loopback has that name in Host."""
+    """Refuse a browser: it puts Origin on every POST, and the page's own name in Host."""
     if "origin" in headers:
         raise HTTPException(
             403, "The request has an Origin header, as a web page's has. Drop it, or set SORTGATE_TOKEN."
@@ -69,27 +79,17 @@ def _refuse_web_pages(headers: Headers) -> None:
         )
 
 
-_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
-"""Any port, for a tunnel. Another name may be a site's own, pointed at this machine."""
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    "Cache-Control": "no-store",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-}
-
-
 async def guard(token: str, request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+    """Act as the page's middleware: refuse other callers, and add the security headers."""
     refusal = _refusal(token, request)
     response = PlainTextResponse(refusal, 403) if refusal else await proceed(request)
-    response.headers.update(_HEADERS)
+    response.headers.update(_PAGE_HEADERS)
     return response
 
 
 def _refusal(token: str, request: Request) -> str | None:
-    if not _LOOPBACK.fullmatch(host := request.headers.get("host", "")):
+    host = request.headers.get("host", "")
+    if not _PAGE_HOST.fullmatch(host):
         return "This page answers only as 127.0.0.1 or localhost."
     if request.headers.get("origin") not in (None, f"http://{host}"):
         return "This page takes no requests from other sites."

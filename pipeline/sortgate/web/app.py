@@ -1,9 +1,4 @@
-"""What this server has done, for Prometheus. No label's value comes from a request.
-
-The routes that every server has, and the server of one bundle.
-
-The threads in which async handlers run a gate.
-"""
+"""The routes and metrics that every server has, and the server of one bundle."""
 
 import json
 import os
@@ -30,11 +25,43 @@ from sortgate.runtime.decision import Decision
 from sortgate.runtime.gate import Gate, chunks
 from sortgate.text import Document
 from sortgate.web.access import Access
-from sortgate.web.admission import LANES, Admission, lane_for
+from sortgate.web.admission import SIZE_CLASSES, Admission, size_class_of
 from sortgate.web.schema import REFUSALS, PredictRequest, PredictResponse, explain, shape
 
 
+class Served(Protocol):
+    """What the common routes read, from a bundle or from a workspace's task."""
+
+    async def gate(self) -> Gate: ...
+
+    async def fault(self) -> str | None:
+        """Return why it is not ready, or None."""
+
+    async def gauges(self) -> bytes:
+        """Return what it adds to the page of metrics."""
+
+
+class Predictor:
+    """Runs a gate for async handlers, in the threads of the request's size class."""
+
+    def __init__(self) -> None:
+        self._threads = {each: CapacityLimiter(each.threads) for each in SIZE_CLASSES}
+
+    def threads_for(self, documents: Sequence[Document]) -> CapacityLimiter:
+        return self._threads[size_class_of(sum(len(d.text) + len(d.title) for d in documents))]
+
+    async def predict(self, gate: Gate, documents: Sequence[Document]) -> list[Decision]:
+        """Predict a chunk at a time, so that requests take turns and a cancelled one stops."""
+        threads = self.threads_for(documents)
+        decisions: list[Decision] = []
+        for chunk in chunks(documents):
+            decisions += await to_thread.run_sync(gate.predict, chunk, limiter=threads)
+        return decisions
+
+
 class Metrics:
+    """Counts what this server has done, for Prometheus. No label's value comes from a request."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self._decisions = Counter("sortgate_decisions", "Decisions made.", ["route"], registry=registry)
@@ -61,39 +88,12 @@ class Metrics:
         self._errors.labels(status).inc()
 
     def page(self) -> bytes:
-        """With several workers, each writes its counts to a file, and any of them adds the files up."""
+        """Return the page of metrics. Several workers each write a file, and any of them sums these."""
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
             return generate_latest(self.registry)
-        MultiProcessCollector(everyone := CollectorRegistry())
-        return generate_latest(everyone)
-
-
-class Predictor:
-    def __init__(self) -> None:
-        self._threads = {lane: CapacityLimiter(lane.threads) for lane in LANES}
-
-    def threads_for(self, documents: Sequence[Document]) -> CapacityLimiter:
-        return self._threads[lane_for(sum(len(d.text) + len(d.title) for d in documents))]
-
-    async def predict(self, gate: Gate, documents: Sequence[Document]) -> list[Decision]:
-        """As `gate.predict`, a chunk at a time: requests take turns, and a cancelled one stops."""
-        threads = self.threads_for(documents)
-        decisions: list[Decision] = []
-        for chunk in chunks(documents):
-            decisions += await to_thread.run_sync(gate.predict, chunk, limiter=threads)
-        return decisions
-
-
-class Served(Protocol):
-    """A bundle, or a workspace's task."""
-
-    async def gate(self) -> Gate: ...
-
-    async def fault(self) -> str | None:
-        """Why it is not ready."""
-
-    async def gauges(self) -> bytes:
-        """What it adds to the page of metrics."""
+        combined = CollectorRegistry()
+        MultiProcessCollector(combined)
+        return generate_latest(combined)
 
 
 class _OneBundle:
@@ -177,5 +177,5 @@ def common_app(
 
 
 def json_response(body: dict[str, Any], status: int = 200) -> Response:
-    """As ASCII, since an id or a span may hold half of a surrogate pair."""
+    """Return the body as ASCII, since an id or a span may hold half of a surrogate pair."""
     return Response(json.dumps(body), status, media_type="application/json")

@@ -36,7 +36,7 @@ from sortgate.live.tending import Tender
 from sortgate.runtime.gate import Gate, chunks
 from sortgate.text import Document
 from sortgate.web.access import Access
-from sortgate.web.admission import LEAST_BYTES, Lane, lane_for
+from sortgate.web.admission import LEAST_BYTES, SizeClass, size_class_of
 from sortgate.web.app import Metrics, Predictor, common_app, json_response
 from sortgate.web.gauges import status_page
 from sortgate.web.schema import REFUSALS, RETRY, AnswersRequest, HandedBack, PredictRequest, Refusal
@@ -173,12 +173,12 @@ _BUSY = Reply(call=Call.FAILED, detail="Too many requests are waiting for the te
 class Routing:
     def __init__(self, dispatcher: Dispatcher, predictor: Predictor) -> None:
         self._dispatcher, self._predictor = dispatcher, predictor
-        self._waiting_bytes: Counter[Lane] = Counter()
+        self._waiting_bytes: Counter[SizeClass] = Counter()
 
     async def route(self, documents: Sequence[Document], body_bytes: int) -> list[Answer]:
         """One answer per document, in order."""
         concurrency = self._dispatcher.home.settings.teacher.concurrency
-        threads, lane, held_bytes = self._predictor.threads_for(documents), lane_for(body_bytes), 0
+        threads, lane, held_bytes = self._predictor.threads_for(documents), size_class_of(body_bytes), 0
         answers: list[Answer | asyncio.Future[Answer]] = []
         calls: list[asyncio.Future[Answer]] = []
         try:

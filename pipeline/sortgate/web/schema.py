@@ -85,11 +85,12 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 def shape(path: str) -> str:
+    """Return a sentence on the body that the route takes."""
     return _ANSWERS_SHAPE if path.endswith("/answers") else _TEXTS_SHAPE
 
 
 def explain(errors: Sequence[Mapping[str, Any]], path: str) -> tuple[int, str]:
-    """A status and a message. The caller's values, and even its keys, may be document text."""
+    """Return a status and a message that quotes no value or key of the caller's, as they may be private."""
     first = errors[0]
     if first["type"] == "too_long":
         return 413, f"The request has more than {MAX_TEXTS:,} {first['loc'][1]}. Send fewer at a time."

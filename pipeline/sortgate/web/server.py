@@ -1,9 +1,7 @@
-"""The socket and the uvicorn process.
+"""Listen on a socket, and run uvicorn on it in one process or several.
 
-Several processes on one socket. They start together and end together, so all serve the same bundle.
-
-uvicorn's own supervisor would replace a dead worker, waits for a stuck one for ever, and leaves its workers
-running if it is killed.
+Workers start together and end together, so all serve the same bundle. uvicorn's own supervisor is not used:
+it replaces a dead worker, waits for a stuck one for ever, and leaves its workers running if it is killed.
 """
 
 import asyncio
@@ -27,9 +25,9 @@ from fastapi import FastAPI
 from sortgate.errors import SortgateError
 
 GRACE_SECONDS = 8
-"""After SIGTERM, for requests to finish. Those that have not are answered 503."""
+"""How long requests may run on after SIGTERM. Those that have not finished are answered 503."""
 STOP_SECONDS = 9.5
-"""After SIGTERM, for the process to end. Docker kills it at 10."""
+"""How long the process may take to end after SIGTERM. Docker kills it at 10."""
 _UNREAD_MILLISECONDS = 30_000
 
 
@@ -55,6 +53,8 @@ def url(listener: socket.socket) -> str:
 
 
 class HttpServer(uvicorn.Server):
+    """A uvicorn server that says when it is ready, and lets cancelled requests answer 503."""
+
     def __init__(self, app: FastAPI, on_ready: Callable[[], None] = lambda: None) -> None:
         config = uvicorn.Config(
             app,
@@ -77,12 +77,8 @@ class HttpServer(uvicorn.Server):
             await asyncio.wait(tasks, timeout=0.5)
 
 
-def run(app: FastAPI, listener: socket.socket) -> None:
-    HttpServer(app).run([listener])
-
-
 def run_process(app: FastAPI, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    """As `run`, in a process that has no other job: it is tuned for serving, and made to end on time."""
+    """Serve in a process that has no other job, and so may be tuned for it and forced to end."""
     # A small request gives up the GIL hundreds of times, and a large one keeps it this long each time.
     sys.setswitchinterval(0.0002)
     gc.freeze()  # So that a collection need not visit the libraries and the model.
@@ -92,7 +88,7 @@ def run_process(app: FastAPI, listener: socket.socket, on_ready: Callable[[], No
 
 
 def _end_on_time(server: HttpServer) -> None:
-    """A thread that is computing cannot be cancelled, and Python would wait for it."""
+    """Exit in time after a signal or the supervisor's death. Python would wait for a computing thread."""
     supervisor = multiprocessing.parent_process()
     while not server.should_exit and (supervisor is None or supervisor.is_alive()):
         time.sleep(0.1)
@@ -104,7 +100,7 @@ def _end_on_time(server: HttpServer) -> None:
 def run_workers(
     build: Callable[[], FastAPI], listener: socket.socket, count: int, on_ready: Callable[[], None]
 ) -> None:
-    """Each worker calls `build`, which is pickled if there are several."""
+    """Serve the app that `build` makes in each of `count` workers. With several, `build` is pickled."""
     if count == 1:
         return run_process(build(), listener, on_ready)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -115,7 +111,8 @@ def run_workers(
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = counts  # Read when a worker imports prometheus_client.
         try:
             for batch in (1, count - 1):  # The first alone, to download a bundle or report a mistake once.
-                for report in [_start(build, listener, workers) for _ in range(batch)]:
+                reports = [_start(build, listener, workers) for _ in range(batch)]
+                for report in reports:
                     _await_ready(report)
             listener.close()  # Or it would queue connections after the workers have stopped taking them.
             on_ready()
@@ -134,7 +131,8 @@ def _start(build: Callable[[], FastAPI], listener: socket.socket, workers: list[
     spawn = multiprocessing.get_context("spawn")
     report, reporter = spawn.Pipe(duplex=False)
     with reporter:
-        (worker := spawn.Process(target=_work, args=(build, listener, reporter))).start()
+        worker = spawn.Process(target=_work, args=(build, listener, reporter))
+        worker.start()
         workers.append(worker)
     return report
 
