@@ -13,7 +13,7 @@ import usaddress
 import sortgate
 from benchmarks.peers.timing import Line, in_turn, one_thread
 from sortgate.data.rows import HELD_OUT, read_split
-from sortgate.examples.addresses import AddressOptions, split_points
+from sortgate.examples.addresses import Options, split_points
 from sortgate.examples.addresses.archives import read_points
 from sortgate.task import load_tasks
 
@@ -25,7 +25,7 @@ def peer(texts: list[str]) -> list:
 def measure() -> Iterator[Line]:
     one_thread()
     task = load_tasks()["addresses"]
-    gate, options = sortgate.load(task.paths.bundle), AddressOptions(**task.params.dataset.options)
+    gate, options = sortgate.load(task.paths.bundle), Options(**task.params.dataset.options)
     _, points = split_points(read_points(task.sources["points"]), options.resolver_share, options.seed)
     rows = [row for split in HELD_OUT for row in read_split(task.paths.dataset, split, all_rows=True)]
     for name, items in (("labelled", rows), ("everyday", points)):

@@ -14,7 +14,7 @@ import numpy as np
 from sortgate.data.duplicates import DuplicateIndex, fingerprint
 from sortgate.data.rows import SPLITS, Row
 from sortgate.data.settings import DuplicateSettings
-from sortgate.errors import SortgateError
+from sortgate.errors import SortgateError, plural
 
 _EXAMPLES = 10
 _ADVICE = "Correct these rows, or unset the `split` or `title` column under dataset.columns in params.yaml."
@@ -25,7 +25,7 @@ _FILE_NAME = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-OPENING_CHARACTERS = 200
+_OPENING_CHARACTERS = 200
 
 _MIN_GROUPS = 20
 _MIN_PURITY = 0.95
@@ -56,22 +56,22 @@ def audit(rows: Sequence[Row], duplicates: DuplicateSettings) -> list[Finding]:
     same_text = _buckets(rows, lambda row: fingerprint(row.text))
     return [
         Finding("exact_duplicates_across_splits", "the same text is in two splits", True,
-                _straddling(same_text)),
+                _across_splits(same_text)),
         Finding("near_duplicates_across_splits", "nearly the same text is in two splits", True,
                 _near(rows, duplicates)),
         Finding("groups_across_splits", "a group has rows in two splits", True,
-                _straddling(_buckets(rows, lambda row: row.group))),
+                _across_splits(_buckets(rows, lambda row: row.group))),
         Finding("filename_shaped_titles", "a title is a file name, which must never be model input", True,
                 [f"{row.id} ({row.title})" for row in rows if _is_file_name(row)]),
         Finding("conflicting_labels", "the same text has different labels", False, _conflicts(same_text)),
         Finding("groups_of_mixed_types", "near-duplicates or rows of one group have different types", False,
                 _mixed(_buckets(rows, lambda row: row.group))),
         Finding("label_in_filename", "the file name gives the label away; the model never sees it", False,
-                showing_label(rows, lambda row: row.filename)),
+                _showing_label(rows, lambda row: row.filename)),
         Finding("label_in_title", "the title names the label; it must do so in production too", False,
-                showing_label(rows, lambda row: row.title)),
+                _showing_label(rows, lambda row: row.title)),
         Finding("label_in_opening", "the opening names the label; it must do so in production too", False,
-                showing_label(rows, lambda row: row.text[:OPENING_CHARACTERS])),
+                _showing_label(rows, lambda row: row.text[:_OPENING_CHARACTERS])),
         Finding("code_in_opening", "a number in the opening all but fixes the class; inputs.mask can hide it",
                 False, *opening_codes(rows)),
     ]  # fmt: skip
@@ -79,7 +79,7 @@ def audit(rows: Sequence[Row], duplicates: DuplicateSettings) -> list[Finding]:
 
 def refuse_leaks(findings: Iterable[Finding], advice: str = _ADVICE) -> None:
     lines = [
-        f"  {finding.meaning}, in {len(finding.rows)} rows: {'; '.join(finding.rows[:_EXAMPLES])}"
+        f"  {finding.meaning}, in {plural(len(finding.rows), 'row')}: {'; '.join(finding.rows[:_EXAMPLES])}"
         for finding in findings
         if finding.fatal and finding.rows
     ]
@@ -98,12 +98,12 @@ def _pair(row: Row, other: Row) -> str:
     return f"{row.id} ({row.split}) and {other.id} ({other.split})"
 
 
-def _straddling(buckets: list[list[Row]]) -> list[str]:
+def _across_splits(buckets: list[list[Row]]) -> list[str]:
     return [_pair(row, first) for first, *rest in buckets for row in rest if row.split != first.split]
 
 
 def _near(rows: Sequence[Row], settings: DuplicateSettings) -> list[str]:
-    """Each row, with its first near-duplicate in each later split. Copies are another finding's."""
+    """Pair each row with its first near-duplicate in each later split, leaving out exact copies."""
     index = DuplicateIndex([row.text for row in rows], settings)
     mixed = (part for part in index.clusters().subsets() if len({rows[i].split for i in part}) > 1)
     suspects = sorted(position for part in mixed for position in part)
@@ -133,7 +133,7 @@ def _conflicts(buckets: list[list[Row]]) -> list[str]:
 
 
 def _mixed(buckets: list[list[Row]]) -> list[str]:
-    """The rows that differ from their group's commonest type."""
+    """Return the rows that differ from their group's commonest type."""
     found = []
     for bucket in buckets:
         [(commonest, _)] = Counter(row.label for row in bucket).most_common(1)
@@ -145,8 +145,8 @@ def _is_file_name(row: Row) -> bool:
     return bool(_FILE_NAME.fullmatch(row.title[-255:])) or (bool(row.title) and row.title == row.filename)
 
 
-def showing_label(rows: Iterable[Row], field: Callable[[Row], str]) -> list[str]:
-    """The rows in whose field the label or sublabel is spelt out."""
+def _showing_label(rows: Iterable[Row], field: Callable[[Row], str]) -> list[str]:
+    """Return the rows in whose field the label or sublabel is spelt out."""
     found = []
     for row in rows:
         shown = f" {' '.join(_parts(field(row)))} "
@@ -157,26 +157,26 @@ def showing_label(rows: Iterable[Row], field: Callable[[Row], str]) -> list[str]
 
 
 def opening_codes(rows: Sequence[Row]) -> tuple[list[str], list[str]]:
-    """The rows that open with a word and a number which all but fix their class, and a line on each code.
+    """Return the rows whose opening has a word and number that all but fix the class, and a line on each.
 
     Groups are counted, not rows, so that one document's many copies make no code.
     """
     holders: dict[str, list[Row]] = defaultdict(list)
     for row in (row for row in rows if row.label):
-        pairs = pairwise(_parts(row.text[:OPENING_CHARACTERS]))
+        pairs = pairwise(_parts(row.text[:_OPENING_CHARACTERS]))
         for code in {f"{word} {number}" for word, number in pairs if word.isalpha() and number.isdigit()}:
             holders[code].append(row)
 
     sizes, found, codes = _groups_by_class(rows), set(), []
     for code, holding in holders.items():
         counts, groups = _groups_by_class(holding), len({row.group or row.id for row in holding})
-        telling = [
+        predicted = [
             name
             for name, count in counts.items()
             if count >= max(_MIN_GROUPS, _MIN_PURITY * groups, _MIN_REACH * sizes[name])
         ]
-        if telling:
-            name = max(telling, key=len)  # The subclass, if the code tells that too.
+        if predicted:
+            name = max(predicted, key=len)  # The subclass, if the code tells that too.
             codes.append((-counts[name], f'"{code}" opens {counts[name]} of {sizes[name]} groups of {name}'))
             found |= {row.id for row in holding}
     return sorted(found), [line for _, line in sorted(codes)]
@@ -193,5 +193,5 @@ def _groups_by_class(rows: Iterable[Row]) -> Counter[str]:
 
 
 def _parts(text: str) -> list[str]:
-    """Lower-case words and numbers, so that "SupplyAgreement_2.pdf" shows "supply agreement"."""
+    """Split into lower-case words and numbers, so that "SupplyAgreement_2.pdf" has "supply agreement"."""
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())

@@ -23,7 +23,7 @@ class LabelRules(Settings):
     """Rows with these labels are left out, and counted in the manifest."""
 
     def apply(self, label: str) -> str | None:
-        """The new label, or None if the row is to be dropped."""
+        """Return the new label, or None if the row is to be dropped."""
         if _matches(label, self.drop):
             return None
         merged = (new for new, patterns in self.merge.items() if _matches(label, patterns))
@@ -43,7 +43,7 @@ def unify_spellings(labels: Iterable[str]) -> dict[str, str]:
 
 
 def merged_spellings(spellings: dict[str, str]) -> dict[str, list[str]]:
-    """For the manifest: each label that was spelt in other ways too."""
+    """Return, for the manifest, the other spellings of each label that has some."""
     others = defaultdict(list)
     for spelling, label in sorted(spellings.items()):
         if spelling != label:
@@ -52,7 +52,7 @@ def merged_spellings(spellings: dict[str, str]) -> dict[str, list[str]]:
 
 
 def lookalikes(labels: Iterable[str]) -> Iterator[str]:
-    """A sentence for each set of labels that differ only in a full stop, quotes or the like around them."""
+    """Yield a warning for labels that differ only in a full stop, quotes or the like around them."""
     families = defaultdict(list)
     for label in sorted(set(labels)):
         families[_key(label).strip(".,;:!\"'`*")].append(f'"{label}"')
@@ -62,7 +62,7 @@ def lookalikes(labels: Iterable[str]) -> Iterator[str]:
 
 
 def refuse_joined(labels: Iterable[tuple[str, str]], classes: Collection[str]) -> None:
-    """Of pairs of a row's id and its label: none may be several of the classes, as doccano's "a#b" is."""
+    """Refuse a label that is several classes, as doccano's "a#b" is. Each comes after its row's id."""
     known = set(map(_key, classes))
     if joined := [(id, label) for id, label in labels if _is_joined(label, known)]:
         id, label = joined[0]
@@ -73,7 +73,7 @@ def refuse_joined(labels: Iterable[tuple[str, str]], classes: Collection[str]) -
 
 
 def _is_joined(label: str, known: set[str]) -> bool:
-    """Labels such as "C#", "Form #12" and "Fire, theft" are names, unless the parts are classes too."""
+    """Say whether a label is several classes. "C#" and "Fire, theft" are not, unless their parts are."""
     parts = re.split(r"[#|;,]", label)
     if len(parts) < 2 or not all(map(str.strip, parts)):
         return False

@@ -1,7 +1,4 @@
-"""What a reader in `sortgate.examples` may give beyond its rows.
-
-From a task's fetched sources to raw rows: the user's tables and folders, or an example's reader.
-"""
+"""Read a task's fetched sources as raw rows: the user's tables and folders, or with an example's reader."""
 
 import pkgutil
 from collections import defaultdict
@@ -14,12 +11,16 @@ from types import ModuleType
 from sortgate import inputs
 from sortgate.data.rows import AUDITED, SPLITS, TRAIN_ONLY, Row
 from sortgate.data.settings import DatasetSettings
-from sortgate.errors import SortgateError
+from sortgate.errors import SortgateError, plural
 from sortgate.inputs.records import ENCODING_REMEDY, Tell, some, tell_stderr
 from sortgate.text import Span
 
 Parse = Callable[[Sequence[str]], list[tuple[Span, ...]]]
 """A tagger's best spans for each text, whether or not its gate accepts them."""
+_PACKAGE = "sortgate.examples"  # Readers build on this package, so they are found by name.
+_EXAMPLES = [module.name for module in pkgutil.iter_modules(import_module(_PACKAGE).__path__)]
+_SPLIT_NAMES = {"": "", "training": "train", "val": "validation", "valid": "validation", "dev": "validation"}
+_SPLIT_NAMES |= {split: split for split in SPLITS}
 
 
 @dataclass(frozen=True)
@@ -46,36 +47,15 @@ class Check:
     """It counts as a validation figure, which a quality check may read. Otherwise it is a test figure."""
 
 
-_PACKAGE = "sortgate.examples"  # Readers build on this package, so they are found by name.
-_EXAMPLES = [module.name for module in pkgutil.iter_modules(import_module(_PACKAGE).__path__)]
-_ENCODING_PARAM = "\nIn params.yaml, --encoding is dataset.encodings: {SOURCE: ENCODING}."
-_SPLIT_NAMES = {"": "", "training": "train", "val": "validation", "valid": "validation", "dev": "validation"}
-_SPLIT_NAMES |= {split: split for split in SPLITS}
-
-
 @dataclass(frozen=True, kw_only=True)
 class LeftOutRow(Row):
-    """Its annotation was rejected or outvoted. It is only counted."""
+    """A row whose annotation was rejected or outvoted. It is only counted."""
 
     reason: str
 
 
-def example(name: str) -> ModuleType:
-    """A module with `Options`, `SOURCES` and `read(sources, options)`."""
-    if name not in _EXAMPLES:
-        raise SortgateError(
-            f'dataset.reader is "{name}", which is none of: {", ".join(["table", *_EXAMPLES])}.'
-        )
-    return import_module(f"{_PACKAGE}.{name}")
-
-
-def known_corpora() -> dict[str, ModuleType]:
-    """The examples that `sortgate init` can start from."""
-    return {name: example(name) for name in _EXAMPLES if hasattr(example(name), "PIN")}
-
-
 def read_rows(sources: dict[str, Path], settings: DatasetSettings, tell: Tell = tell_stderr) -> list[Row]:
-    """`sources` maps each source's name to its folder. Any that an example does not read are tables."""
+    """Read the sources, given as each one's folder. Those that no example reads are tables."""
     if unknown := sorted(settings.encodings.keys() - sources.keys()):
         raise SortgateError(
             f'dataset.encodings names "{unknown[0]}", which is none of: {", ".join(sources)}.'
@@ -104,15 +84,34 @@ def read_rows(sources: dict[str, Path], settings: DatasetSettings, tell: Tell = 
                     row = replace(row, split=AUDITED if record.split == AUDITED else TRAIN_ONLY)
                 rows.append(replace(row, id=f"{name}/{row.id}") if prefixed else row)
     if problems:
-        raise SortgateError(
-            "\n".join([f"{len(problems)} inputs cannot be read. Repair or remove them:", *problems[:10]])
-            + _ENCODING_PARAM * (ENCODING_REMEDY in "".join(problems[:10]))
-        )
+        lines = [f"{plural(len(problems), 'input')} cannot be read. Repair or remove:", *problems[:10]]
+        if any(ENCODING_REMEDY in line for line in lines):
+            lines.append("In params.yaml, --encoding is dataset.encodings: {SOURCE: ENCODING}.")
+        raise SortgateError("\n".join(lines))
     return rows
 
 
+def read_unlabelled(sources: dict[str, Path], settings: DatasetSettings) -> Iterator[tuple[str, str]]:
+    """Yield the id and the text of each unlabelled input."""
+    columns = inputs.Columns(text=settings.columns.text, guessed=frozenset({"text"}))
+    for name in settings.unlabelled:
+        encoded = replace(columns, encoding=settings.encodings.get(name))
+        for record in _records(sources[name], encoded, tell_stderr):
+            if record.problem:
+                raise SortgateError(
+                    f"{record.where} cannot be read: {record.problem.detail} Repair or remove it."
+                )
+            yield f"{name}/{record.id}", record.text
+
+
+def content(folder: Path) -> Path:
+    """Return what is read of a source: its one file, or else the whole folder."""
+    first, *others = folder.iterdir()
+    return first if first.is_file() and not others else folder
+
+
 def _records(folder: Path, columns: inputs.Columns, tell: Tell) -> Iterator[inputs.Record]:
-    """Tells of each file that gives less to learn from than its owner may think."""
+    """Yield a source's records, then tell of each file that gave less than its owner may think."""
     path = content(folder)
     remarks: dict[str, list[str]] = defaultdict(list)
     for record in inputs.read(path, columns, tell):
@@ -129,44 +128,13 @@ def _records(folder: Path, columns: inputs.Columns, tell: Tell) -> Iterator[inpu
 
 
 def _later_columns(settings: DatasetSettings) -> inputs.Columns:
-    """A source after the first may call a column by its field's name, and lack those that are extras."""
+    """Return the columns of a later source, which may use the fields' own names and lack the extras."""
     names = settings.columns.model_dump(exclude_none=True)
     optional = {"sublabel", "filename", "group", "split", "id"}
     if not settings.columns.label and not settings.columns.spans:  # An example's reader has no columns.
         names |= {field: field for field in ("label", "sublabel", "spans")}
         optional |= {"label", "spans"}
     return inputs.Columns(**names, guessed=frozenset(names), optional=frozenset(optional))
-
-
-def read_unlabelled(sources: dict[str, Path], settings: DatasetSettings) -> Iterator[tuple[str, str]]:
-    """Each text, after where it stands."""
-    columns = inputs.Columns(text=settings.columns.text, guessed=frozenset({"text"}))
-    for name in settings.unlabelled:
-        encoded = replace(columns, encoding=settings.encodings.get(name))
-        for record in _records(sources[name], encoded, tell_stderr):
-            if record.problem:
-                raise SortgateError(
-                    f"{record.where} cannot be read: {record.problem.detail} Repair or remove it."
-                )
-            yield f"{name}/{record.id}", record.text
-
-
-def content(folder: Path) -> Path:
-    """What is read of a source: its one file, or else the whole folder."""
-    first, *others = folder.iterdir()
-    return first if first.is_file() and not others else folder
-
-
-def check_names(settings: DatasetSettings) -> tuple[str, ...]:
-    return () if settings.reader == "table" else getattr(example(settings.reader), "CHECKS", ())
-
-
-def run_checks(sources: dict[str, Path], settings: DatasetSettings, parse: Parse) -> list[Check]:
-    """The reader's own measures of a tagger, if it has any."""
-    if not check_names(settings):
-        return []
-    reader = example(settings.reader)
-    return reader.checks(sources, reader.Options(**settings.options), parse)
 
 
 def _row(record: inputs.Record) -> Row:
@@ -188,3 +156,29 @@ def _row(record: inputs.Record) -> Row:
         group=record.group.strip(),
         split=split,
     )
+
+
+def example(name: str) -> ModuleType:
+    """Return the module of `sortgate.examples` with that name."""
+    if name not in _EXAMPLES:
+        raise SortgateError(
+            f'dataset.reader is "{name}", which is none of: {", ".join(["table", *_EXAMPLES])}.'
+        )
+    return import_module(f"{_PACKAGE}.{name}")
+
+
+def known_corpora() -> dict[str, ModuleType]:
+    """Return the examples that `sortgate init` can start from."""
+    return {name: example(name) for name in _EXAMPLES if hasattr(example(name), "PIN")}
+
+
+def check_names(settings: DatasetSettings) -> tuple[str, ...]:
+    return () if settings.reader == "table" else getattr(example(settings.reader), "CHECKS", ())
+
+
+def run_checks(sources: dict[str, Path], settings: DatasetSettings, parse: Parse) -> list[Check]:
+    """Return the reader's own measures of a tagger, if it has any."""
+    if not check_names(settings):
+        return []
+    reader = example(settings.reader)
+    return reader.checks(sources, reader.Options(**settings.options), parse)

@@ -1,7 +1,4 @@
-"""Where data and encoders come from, and exactly which bytes they are.
-
-The `dataset` section of a task.
-"""
+"""A task's `sources` and `dataset` sections: exactly which bytes are read, and how they become rows."""
 
 import math
 from pathlib import Path
@@ -46,7 +43,7 @@ class Pin(Settings):
         return self
 
     def record(self) -> dict[str, object]:
-        """The pin for manifests and bundles, without local folders, URL credentials or signatures."""
+        """Return the pin for manifests and bundles, without local folders, logins or signatures."""
         record = self.model_dump(exclude_defaults=True, mode="json")
         if self.path:
             record["path"] = Path(self.path).name

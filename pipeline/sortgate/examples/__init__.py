@@ -11,7 +11,7 @@
 | `augment`  | optional, `(sources, options, train, is_held_out) -> Augmentation`                  |
 | `PIN`      | optional, with `recognises(folder)`: a corpus that `sortgate init` can start from   |
 
-The types are in `sortgate.data.extension`.
+The types are in `sortgate.data.readers`.
 
 `sources` maps each source's name to its folder. `is_held_out(text)` is true of a near-duplicate of any
 held-out or reserved text, and is all that `augment` gets to know of them.

@@ -21,11 +21,11 @@ SOURCES = ("scancode",)
 _FRONT_MATTER = re.compile(r"---\r?\n(.*?)^---[ \t]*\r?$(.*)", re.DOTALL | re.MULTILINE)
 
 
-class LicenseOptions(Settings):
+class Options(Settings):
     min_words: PositiveInt = 20
 
 
-def read(sources: dict[str, Path], options: LicenseOptions) -> Iterator[Row]:
+def read(sources: dict[str, Path], options: Options) -> Iterator[Row]:
     (wheel,) = sources["scancode"].iterdir()
     with zipfile.ZipFile(wheel) as archive:
         categories = {}
@@ -46,6 +46,3 @@ def _entries(archive: zipfile.ZipFile, folder: str) -> Iterator[tuple[str, dict[
             parts = _FRONT_MATTER.match(archive.read(str(path)).decode())
             assert parts, f"{path} has no front matter"
             yield path.name, yaml.load(parts[1], yaml.CSafeLoader), parts[2]
-
-
-Options = LicenseOptions

@@ -20,7 +20,7 @@ _TEXTS = inputs.Columns(id="filename", text="doc_text")
 _LABELS = inputs.Columns(id="filename", text="expected", label="expected", sublabel="expected_subclass")
 
 
-class MailroomOptions(Settings):
+class Options(Settings):
     pass
 
 
@@ -28,14 +28,12 @@ def recognises(folder: Path) -> bool:
     return (folder / "parquet" / "ground_truth").is_dir()
 
 
-def read(sources: dict[str, Path], options: MailroomOptions) -> Iterator[Row]:
-    """A file name that only one table has gives a row with no label or no text, which the manifest counts."""
+def read(sources: dict[str, Path], options: Options) -> Iterator[Row]:
+    """Join the tables. A file name that only one has gives a row with no label or no text."""
     root = sources["data"] / "parquet"
     for split in ("train", "test"):
-        texts, labels = (
-            _table(root / "default" / split, _TEXTS),
-            _table(root / "ground_truth" / split, _LABELS),
-        )
+        texts = _table(root / "default" / split, _TEXTS)
+        labels = _table(root / "ground_truth" / split, _LABELS)
         for name in texts | labels:
             text, truth = (table.get(name, inputs.Record(id=name, where="")) for table in (texts, labels))
             yield Row(
@@ -49,15 +47,14 @@ def read(sources: dict[str, Path], options: MailroomOptions) -> Iterator[Row]:
 
 
 def _table(folder: Path, columns: inputs.Columns) -> dict[str, inputs.Record]:
-    if not (files := sorted(folder.glob("*.parquet"))):
+    files = sorted(folder.glob("*.parquet"))
+    if not files:
         raise SortgateError(f"{folder} holds no Parquet file, so this is not a whole copy of {PIN.hub}.")
     records: dict[str, inputs.Record] = {}
     for record in (record for file in files for record in inputs.read(file, columns)):
         if record.problem:
             raise SortgateError(f"{record.where}: {record.problem.detail}")
-        if (first := records.setdefault(record.id, record)) is not record:
+        first = records.setdefault(record.id, record)
+        if first is not record:
             raise SortgateError(f'{first.where} and {record.where} have the same file name, "{record.id}".')
     return records
-
-
-Options = MailroomOptions

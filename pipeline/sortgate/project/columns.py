@@ -43,9 +43,9 @@ class Layout:
     """None for a folder of documents."""
     notes: list[str] = field(default_factory=list)
     reader: str = "table"
-    """Or an example that knows this corpus, and needs no columns."""
+    """`table`, or an example that knows this corpus and needs no columns."""
     format: str = ""
-    """What the table was taken for."""
+    """The table's format, as it was detected."""
 
     @property
     def kind(self) -> str:
@@ -84,15 +84,10 @@ def find_columns(path: Path, choices: Choices, encoding: str | None = None) -> L
     if not header or (not table.rows and table.format.startswith("JSON")):
         raise SortgateError(f"{path} is empty. Add a row of column names, and labelled rows below it.")
 
-    found, notes = _match(table, _with_truth(table, choices)), []
-    if (
-        "label" not in choices
-        and "spans" not in choices
-        and found["label"]
-        and _holds_spans(table, found["label"])
-    ):
+    found, notes = _match(table, _with_answer_column(table, choices)), []
+    if not {"label", "spans"} & choices.keys() and found["label"] and _holds_spans(table, found["label"]):
         found = _match(table, {**choices, "spans": found["label"]})
-    if found["title"] and "title" not in choices and (reasons := _against_titles(path, found, encoding)):
+    if found["title"] and "title" not in choices and (reasons := _title_faults(path, found, encoding)):
         notes.append(f'The column "{found["title"]}" is not used as the title: {reasons}')
         found["title"] = None
     if path.is_dir() and not found["split"] and "split" not in choices:
@@ -103,8 +98,8 @@ def find_columns(path: Path, choices: Choices, encoding: str | None = None) -> L
     return Layout(ColumnSettings.model_validate(found), header, notes, format=format)
 
 
-def _with_truth(table: Table, choices: Choices) -> Choices:
-    """With the column of labels or spans, where the data says better than a name which that is."""
+def _with_answer_column(table: Table, choices: Choices) -> Choices:
+    """Add the column of labels or spans to the choices, where the data shows it better than a name."""
     if choices.get("label") or choices.get("spans"):
         return choices
     taken = {column_key(column) for column in choices.values() if column}
@@ -112,14 +107,15 @@ def _with_truth(table: Table, choices: Choices) -> Choices:
     if len(answers) == 1:
         name = "spans" if answers == ["spans"] or _holds_spans(table, answers[0]) else "label"
         return {name: answers[0], **choices}
-    spans = _called(table.header, "spans", *_USUAL_NAMES["spans"].split())
-    labels = _called(table.header, "label", *_USUAL_NAMES["label"].split())
+    spans = _columns_named(table.header, "spans", *_USUAL_NAMES["spans"].split())
+    labels = _columns_named(table.header, "label", *_USUAL_NAMES["label"].split())
     if spans and labels and not any(_holds_spans(table, column) for column in spans):
         return {"spans": None, **choices}
     return choices
 
 
 def _match(table: Table, choices: Choices) -> dict[str, str | None]:
+    """Return each field's column, or raise an error that lists every doubt."""
     header = [name for name in table.header if name]
     found = dict.fromkeys(_USUAL_NAMES) | dict(choices)
     taken = [column_key(column) for column in choices.values() if column]
@@ -133,8 +129,8 @@ def _match(table: Table, choices: Choices) -> dict[str, str | None]:
     for name, others in _USUAL_NAMES.items():
         ruled_out = found["label"] if name == "spans" else name in _CLASSIFY_ONLY and found["spans"]
         if name not in choices and not ruled_out:
-            candidates = _called(free, name) or _called(free, *others.split())
-            candidates = candidates or _called(free, *_LAST_RESORTS.get(name, "").split())
+            candidates = _columns_named(free, name) or _columns_named(free, *others.split())
+            candidates = candidates or _columns_named(free, *_LAST_RESORTS.get(name, "").split())
             found[name] = candidates[0] if candidates else None
             if len(candidates) > 1:
                 none = "" if name in ("text", "label") else f", or {option(name)} none"
@@ -158,7 +154,8 @@ def _match(table: Table, choices: Choices) -> dict[str, str | None]:
             f"No label column was found (candidates: {left}). "
             f"Name it with {option('label')}, or a column of spans with {option('spans')}."
         )
-        if len(several := [column for column in spare if _is_one_of_many_labels(table, column)]) > 1:
+        several = [column for column in spare if _is_one_of_many_labels(table, column)]
+        if len(several) > 1:
             problems.append(
                 f"{', '.join(map(_quoted, several[:8]))} look like several labels a row. {ONE_LABEL}"
             )
@@ -167,7 +164,7 @@ def _match(table: Table, choices: Choices) -> dict[str, str | None]:
     return found
 
 
-def _called(header: list[str], *names: str) -> list[str]:
+def _columns_named(header: list[str], *names: str) -> list[str]:
     def key(name: str) -> str:
         return re.sub(r"[-_.]", "", column_key(name))
 
@@ -183,7 +180,7 @@ def _cells(table: Table, column: str) -> list[object]:
 
 
 def _holds_spans(table: Table, column: str) -> bool:
-    """Annotation tools such as doccano call their spans "label"."""
+    """Say whether a column holds spans. Annotation tools such as doccano call theirs "label"."""
     return any(map(holds_spans, _cells(table, column)))
 
 
@@ -193,8 +190,11 @@ def _is_one_of_many_labels(table: Table, column: str) -> bool:
     return bool(numbered or (values and values <= {"0", "1", "true", "false"}))
 
 
-def _against_titles(path: Path, found: Choices, encoding: str | None) -> str | None:
-    """Why the titles would fail the leak audit, and what else it finds in them, as it will not again."""
+def _title_faults(path: Path, found: Choices, encoding: str | None) -> str | None:
+    """Return why the titles would fail the leak audit, or None.
+
+    It also says whether they give the label away, since a column that is left out is not audited again.
+    """
     columns = inputs.Columns(
         text=found["text"] or "",
         title=found["title"],
@@ -215,7 +215,8 @@ def _against_titles(path: Path, found: Choices, encoding: str | None) -> str | N
         for r in inputs.read(path, columns, tell=lambda sentence: None)
     ]
     findings = {finding.check: finding.rows for finding in audit(rows, DuplicateSettings())}
-    if not (names := findings["filename_shaped_titles"]):
+    names = findings["filename_shaped_titles"]
+    if not names:
         return None
     reasons = (
         f"a file name must never be model input, and it holds {len(names):,}. The first is in row {names[0]}."

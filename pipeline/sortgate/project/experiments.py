@@ -1,7 +1,4 @@
-"""Named arms, kept in one file, and run through DVC's queue.
-
-Paired differences between two runs, on the rows that both held out.
-"""
+"""Try other params: run named arms through DVC's queue, and compare runs on the rows that both held out."""
 
 import json
 import re
@@ -29,6 +26,9 @@ from sortgate.train.kinds import Kind
 
 Arms = dict[str, dict[str, Any]]
 """Each arm's params, by their dotted keys."""
+Judgement = Literal["better", "worse", "no clear difference", "not measured"]
+
+_READ_CERTIFICATION = ("certificate", "coverage", "risk", "sublabel_coverage")
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,36 @@ class ArmStatus:
     run: Run | None
 
 
+class NothingSharedError(SortgateError):
+    pass
+
+
+@dataclass(frozen=True)
+class Difference:
+    figure: str
+    a: Estimate | None
+    b: Estimate | None
+    b_minus_a: Estimate | None
+    verdict: Judgement
+    """How B stands against A."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    task: str
+    split: str
+    a: str
+    b: str
+    params: dict[str, tuple[Any, Any]]
+    """A's and B's values of the params that differ."""
+    rows: int
+    """There is one row of each group, so resampling rows resamples groups."""
+    notes: list[str]
+    differences: list[Difference]
+
+
 def read_arms(path: Path, names: Sequence[str] = ()) -> Arms:
-    """Every chosen arm's params are validated, so that a misspelt key shows now and not in the queue."""
+    """Read and validate the chosen arms, so that a misspelt key shows now and not in the queue."""
     try:
         content = YAML(typ="safe").load(path)
     except (OSError, YAMLError) as error:
@@ -62,9 +90,27 @@ def read_arms(path: Path, names: Sequence[str] = ()) -> Arms:
     return {name: arms[name] for name in names or arms}
 
 
+def validate(params: dict[str, Any]) -> dict[str, Task]:
+    """Return the tasks as they would be with these params."""
+    yaml = YAML(typ="safe")
+    load_tasks()  # A mistake in params.yaml itself is reported as such.
+    content = yaml.load(Path("params.yaml"))
+    for key, value in params.items():
+        *sections, last = key.split(".")
+        section = content
+        for name in sections:
+            if not isinstance(section.get(name), dict):
+                section[name] = {}
+            section = section[name]
+        section[last] = value
+    with TemporaryDirectory() as scratch:
+        yaml.dump(content, Path(scratch, "params.yaml"))
+        return load_tasks(Path(scratch, "params.yaml"))
+
+
 def launch(arms: Arms, run: bool) -> list[ArmStatus]:
-    """DVC exits with 0 even if an arm fails, so ask afterwards, when HEAD may have moved."""
-    baseline = git("rev-parse", "HEAD")
+    """Queue the arms, perhaps run them, and return how each stands. DVC exits with 0 even if one fails."""
+    baseline = git("rev-parse", "HEAD")  # HEAD may move while they run.
     _queue(arms, baseline)
     if run and "queued" in _queue_states(baseline).values():
         dvc("exp", "run", "--run-all", show=True)
@@ -72,7 +118,7 @@ def launch(arms: Arms, run: bool) -> list[ArmStatus]:
 
 
 def _queue(arms: Arms, baseline: str) -> None:
-    """An arm that has run on this commit, or is waiting to, is left as it is. A failed one is tried again."""
+    """Queue each arm that is new on this commit, or has failed."""
     statuses = _status(arms, baseline)
     for arm in statuses:
         if arm.run and not _has_params(arm.run, arms[arm.name]):
@@ -88,7 +134,7 @@ def _queue(arms: Arms, baseline: str) -> None:
 
 
 def _status(arms: Arms, baseline: str) -> list[ArmStatus]:
-    """An arm that left no experiment, and is not in the queue, counts as failed."""
+    """Return each arm's state. One that left no experiment, and is not in the queue, has failed."""
     done, states = experiments(baseline), _queue_states(baseline)
     return [
         ArmStatus(name, "done", Run(name, done[name]))
@@ -98,19 +144,11 @@ def _status(arms: Arms, baseline: str) -> list[ArmStatus]:
     ]
 
 
-def override(key: str, value: Any) -> str:
-    """For `dvc exp run -S`. The key need not be in params.yaml yet, and a comma starts no sweep."""
-    return f"++{key}={_hydra(value)}"
-
-
 def _queue_states(baseline: str) -> dict[str, str]:
-    """Of the arms on that commit that have not finished well."""
+    """Return the state of each arm on that commit that has not succeeded."""
     *_, commit = json.loads(dvc("exp", "show", "--json", f"--rev={baseline}"))
-    return {
-        arm["name"]: state
-        for arm in commit["experiments"] or ()
-        if (state := (arm["executor"] or {}).get("state", "success")) != "success"
-    }
+    executors = {arm["name"]: arm["executor"] or {} for arm in commit["experiments"] or ()}
+    return {name: run["state"] for name, run in executors.items() if run.get("state", "success") != "success"}
 
 
 def _has_params(run: Run, params: dict[str, Any]) -> bool:
@@ -118,22 +156,9 @@ def _has_params(run: Run, params: dict[str, Any]) -> bool:
     return all(recorded.get(key) == value for key, value in params.items())
 
 
-def validate(params: dict[str, Any]) -> dict[str, Task]:
-    """The tasks as they would be with these params."""
-    yaml = YAML(typ="safe")
-    load_tasks()
-    content = yaml.load(Path("params.yaml"))
-    for key, value in params.items():
-        *sections, last = key.split(".")
-        section = content
-        for name in sections:
-            if not isinstance(section.get(name), dict):
-                section[name] = {}
-            section = section[name]
-        section[last] = value
-    with TemporaryDirectory() as scratch:
-        yaml.dump(content, Path(scratch, "params.yaml"))
-        return load_tasks(Path(scratch, "params.yaml"))
+def override(key: str, value: Any) -> str:
+    """Spell a param for `dvc exp run -S`, so that its key may be new and a comma starts no sweep."""
+    return f"++{key}={_hydra(value)}"
 
 
 def _hydra(value: Any) -> str:
@@ -142,55 +167,19 @@ def _hydra(value: Any) -> str:
     return f"[{','.join(map(_hydra, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
-Judgement = Literal["better", "worse", "no clear difference", "not measured"]
-
-_READ_CERTIFICATION = ("certificate", "coverage", "risk", "sublabel_coverage")
-
-
-class NothingSharedError(SortgateError):
-    pass
-
-
-@dataclass(frozen=True)
-class Difference:
-    figure: str
-    a: Estimate | None
-    b: Estimate | None
-    b_minus_a: Estimate | None
-    verdict: Judgement
-    """Of B."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    task: str
-    split: str
-    a: str
-    b: str
-    params: dict[str, tuple[Any, Any]]
-    """Those that differ: A's value and B's."""
-    rows: int
-    """One of each group, so resampling rows resamples groups."""
-    notes: list[str]
-    differences: list[Difference]
-
-
 def compare(a: Run, b: Run, task: str, split: str | Path = "validation") -> Comparison:
-    """On a split, or on a labelled file."""
-    own = isinstance(split, str)
-    cards = [
-        {e.key: e for e in (run.scorecard(task, str(split)) if own else _score(run, task, Path(split)))}
-        for run in (a, b)
-    ]
+    """Compare two runs row by row, on a split or on a labelled file."""
+    on_file = isinstance(split, Path)
+    cards = [_scorecard(run, task, split) for run in (a, b)]
     shared = [key for key in cards[0] if key in cards[1]]
     if not shared:
-        lack = f"have no {split} row of {task} in common" if own else f"have seen every row of {split}"
+        lack = f"have seen every row of {split}" if on_file else f"have no {split} row of {task} in common"
         raise NothingSharedError(f"{a.name} and {b.name} {lack}. Give --data a file of new, labelled rows.")
     first, second = (statistics([card[key] for key in shared]) for card in cards)
     params_a, params_b = a.params(task), b.params(task)
 
     notes = []
-    if not own:
+    if on_file:
         notes.append("Rows that either model's data set holds, and repeats, are left out.")
     elif a.digest(Paths(task).manifest) != b.digest(Paths(task).manifest):
         notes.append(
@@ -199,8 +188,9 @@ def compare(a: Run, b: Run, task: str, split: str | Path = "validation") -> Comp
         )
     if risk_budget(a, task) != risk_budget(b, task):
         notes.append("The certified bounds differ, so coverage and risk answer to different promises.")
-    if (overrides := [params.get("epochs") for params in (params_a, params_b)]).count(None) == 1:
-        own = (params_a, params_b)[overrides.index(None)].get(f"tasks.{task}.finetune.epochs", "default")
+    without_epochs = [params for params in (params_a, params_b) if params.get("epochs") is None]
+    if len(without_epochs) == 1:
+        own = without_epochs[0].get(f"tasks.{task}.finetune.epochs", "default")
         notes.append(f"Where epochs is null, the task's own finetune.epochs applies: {own}.")
     return Comparison(
         task=task,
@@ -222,18 +212,29 @@ def compare(a: Run, b: Run, task: str, split: str | Path = "validation") -> Comp
     )
 
 
-def _score(run: Run, task: str, data: Path) -> list[Entry]:
+def _scorecard(run: Run, task: str, data: str | Path) -> dict[str, Entry]:
+    """Return the run's result on each row, by key: as recorded for a split, or computed for a file."""
+    if isinstance(data, str):
+        return {entry.key: entry for entry in run.scorecard(task, data)}
     with TemporaryDirectory() as scratch:
         folder = run.fetch(Paths(task).bundle, Path(scratch))
         bundle, fresh = open_bundle(folder), fresh_rows(labelled_records(folder, data), folder)
     for warning in fresh.warnings:
         print(f"warning: {run.name}: {warning}", file=sys.stderr)
     side = Side(bundle, fresh.sampled)
-    return entries(side, Kind(fresh.kind).measures.mark_rows(side))
+    return {entry.key: entry for entry in entries(side, Kind(fresh.kind).measures.mark_rows(side))}
+
+
+def _difference(figure: str, a: Estimate | None, b: Estimate | None, gap: Estimate | None) -> Difference:
+    verdict: Judgement = "not measured" if gap is None else "no clear difference"
+    if gap and (gap.low > 0 or gap.high < 0):
+        improved = gap.high < 0 if lower_is_better(figure) else gap.low > 0
+        verdict = "better" if improved else "worse"
+    return Difference(figure, a, b, gap, verdict)
 
 
 def risk_budget(run: Run, task: str) -> float:
-    """The bound that it states, which is looser than the budget if that was missed."""
+    """Return the bound that the run states, which is looser than its budget if that was missed."""
     return run.metrics(task).get("risk_bound") or run.metrics(task)["risk_budget"]
 
 
@@ -249,11 +250,11 @@ def common_tasks(runs: list[Run], wanted: str | None) -> list[str]:
 
 
 def ranking(runs: list[Run], task: str) -> list[str]:
-    """Best first, by quality checks, accuracy, and then how well confidence sorts the right from the wrong.
+    """Rank the runs by quality checks, then accuracy, then how well confidence tells right from wrong.
 
     The certified threshold plays no part, since the certification rows chose it.
     """
-    cards = [{entry.key: entry for entry in run.scorecard(task, "validation")} for run in runs]
+    cards = [_scorecard(run, task, "validation") for run in runs]
     shared = set(cards[0]).intersection(*cards)
 
     def merit(run: Run, card: dict[str, Entry]) -> tuple[float, ...]:
@@ -264,10 +265,3 @@ def ranking(runs: list[Run], task: str) -> list[str]:
 
     merits = {run.name: merit(run, card) for run, card in zip(runs, cards, strict=True)}
     return sorted(merits, key=merits.__getitem__, reverse=True)
-
-
-def _difference(figure: str, a: Estimate | None, b: Estimate | None, gap: Estimate | None) -> Difference:
-    verdict: Judgement = "not measured" if gap is None else "no clear difference"
-    if gap and (gap.low > 0 or gap.high < 0):
-        verdict = "better" if (gap.low > 0) != lower_is_better(figure) else "worse"
-    return Difference(figure, a, b, gap, verdict)

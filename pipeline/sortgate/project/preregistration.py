@@ -1,11 +1,8 @@
-"""A pre-registered study of pre-training. One file holds the arms, seeds, measures and rule.
+"""A study's file, which fixes its arms, seeds, measures and rule, and the verdict that the rule gives.
 
-The study file. Overrides are given as in a task's section of params.yaml, nested or dotted.
-
-The study's intervals and its verdict.
-
-An arm's measure is an array [seed, draw]: the figure itself, then its value on each resample of the rows.
-Every run met the same resamples, so differences are paired by row. Each arm's seeds are resampled apart.
+Overrides are given as in a task's section of params.yaml, nested or dotted. An arm's measure is an array
+[seed, draw]: the figure itself, then its value on each resample of the rows. Every run has the same
+resamples, so differences are paired by row. Each arm's seeds are resampled apart.
 """
 
 import warnings
@@ -29,6 +26,8 @@ from sortgate.task import explained
 Overrides = Annotated[dict[str, Any], AfterValidator(flatten)]
 
 RATE, SEEDS = "finetune.learning_rate", ("pretrain.seed", "finetune.seed")
+StudyVerdict = Literal["regression", "no gain", "inconclusive", "adopt"]
+"""The worst comes first. Under all but the last, training from scratch stands."""
 
 
 class Arm(Settings):
@@ -39,7 +38,7 @@ class Arm(Settings):
     """For a control: fine-tunes until it has done the work of the stage's costliest pre-trained arm."""
 
     @model_validator(mode="after")
-    def _fights_fair(self) -> Self:
+    def _keeps_arms_comparable(self) -> Self:
         for key in self.params:
             if key in (RATE, *SEEDS):
                 raise ValueError(f"the study sets {key} itself, from learning_rates and seeds")
@@ -76,12 +75,12 @@ class Rule(Settings):
 class Study(Settings):
     task: Name
     params: Overrides = {}
-    """For every arm."""
+    """Overrides that every arm has."""
     learning_rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
     """Each arm fine-tunes at each with its first seed, and keeps the best on validation."""
     stage_a: Stage
     stage_b: Stage | None = None
-    """Exploratory: the rule does not judge it."""
+    """An exploratory stage, which the rule does not judge."""
     measures: Annotated[tuple[str, ...], Field(min_length=1)]
     rule: Rule
 
@@ -110,12 +109,8 @@ def parse_study(text: str, path: Path) -> Study:
         return Study.model_validate(content)
 
 
-StudyVerdict = Literal["regression", "no gain", "inconclusive", "adopt"]
-"""From the worst. Under all but the last, training from scratch stands."""
-
-
 def pooled(arm: NDArray, rows: int) -> Estimate | None:
-    """The mean over seeds."""
+    """Return the mean over seeds, with its interval."""
     return estimate(_over_seeds(arm, np.random.default_rng(SEED)), rows)
 
 
@@ -125,13 +120,13 @@ def difference(arm: NDArray, control: NDArray, rows: int) -> Estimate | None:
 
 
 def verdict(rule: Rule, differences: Mapping[str, Estimate | None]) -> StudyVerdict:
-    """Of an arm against one control. A measure that is undefined can neither show a gain nor rule one out."""
-    gains = {name: gap and _as_gain(name, gap) for name, gap in differences.items()}
-    if any((gain := gains[name]) and gain.high < 0 for name in rule.no_regression):
+    """Judge an arm against one control. An undefined measure can neither show a gain nor rule one out."""
+    gains = {name: _as_gain(name, gap) for name, gap in differences.items() if gap}
+    if any(name in gains and gains[name].high < 0 for name in rule.no_regression):
         return "regression"
-    if any(_counts(gains[name], needed) for name, needed in rule.any_gain.items()):
+    if any(name in gains and _is_enough(gains[name], needed) for name, needed in rule.any_gain.items()):
         return "adopt"
-    if all((gain := gains[name]) and gain.high < needed.worth for name, needed in rule.any_gain.items()):
+    if all(name in gains and gains[name].high < needed.worth for name, needed in rule.any_gain.items()):
         return "no gain"
     return "inconclusive"
 
@@ -144,8 +139,8 @@ def _as_gain(measure: str, gap: Estimate) -> Estimate:
     return Estimate(-gap.value, -gap.high, -gap.low, gap.rows) if lower_is_better(measure) else gap
 
 
-def _counts(gain: Estimate | None, needed: Gain) -> bool:
-    return gain is not None and (gain.low > 0 if needed.needs == "interval" else gain.value >= needed.worth)
+def _is_enough(gain: Estimate, needed: Gain) -> bool:
+    return gain.low > 0 if needed.needs == "interval" else gain.value >= needed.worth
 
 
 def _over_seeds(arm: NDArray, rng: np.random.Generator) -> NDArray:

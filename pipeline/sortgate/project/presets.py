@@ -1,6 +1,7 @@
-"""What `init` reads off the data to choose a recipe: its size, its language, and how long its texts are.
+"""A new task's params, and edits to params.yaml that keep its comments.
 
-A task's starting params, from `presets/<kind>/<preset>.yaml.jinja`, and their place in params.yaml.
+A preset is a template, `templates/KIND/PRESET.yaml.jinja`, which is filled from a profile of the data: its
+size, its language, and how long its texts are.
 """
 
 import io
@@ -25,16 +26,18 @@ from sortgate.params import Name
 from sortgate.text import words
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 2000, 2000
-_CHARACTERS_PER_TOKEN = 4
+CHARACTERS_PER_TOKEN = 4
 _ENGLISH = re.compile(
     "the|and|of|to|for|with|that|this|it|your?|my|what|how|can|be|are|have|not|from|on|at|by"
 )
-_SHARES = {  # Up to so many groups.
+_SHARES = {  # The splits' shares, by the number of groups that the data stays under.
     1500: (0.58, 0.12, 0.22, 0.08),
     5000: (0.69, 0.1, 0.16, 0.05),
     30_000: (0.73, 0.07, 0.17, 0.03),
     math.inf: (0.85, 0.04, 0.08, 0.03),
 }
+_PRESETS = Path(__file__).parent / "templates"
+_SUFFIX = ".yaml.jinja"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,14 +45,14 @@ class Profile:
     rows: int = 1
     groups: int = 1
     tokens: tuple[int, ...] = (1,)
-    """Roughly, in each text of a sample."""
+    """The rough length of each text in a sample."""
     english: bool = True
     prose: bool = True
     """False for text such as addresses and log lines, where a pretrained encoder has little to offer."""
 
     @property
     def long(self) -> bool:
-        """Documents, and not messages of a sentence or two."""
+        """Whether the texts are documents, and not messages of a sentence or two."""
         return median(self.tokens) > 64
 
     def preset(self, kind: str) -> str:
@@ -58,17 +61,16 @@ class Profile:
         return "default" if self.english else "multilingual"
 
     def shares(self, cross_validate: bool = False) -> dict[str, float]:
-        """Certifying and choosing take a number of rows, so their share falls as the data grows."""
+        """Return each split's share. The held-out splits need a number of rows, so theirs fall with size."""
         train, validation, *rest = next(shares for most, shares in _SHARES.items() if self.groups < most)
         if cross_validate:
             train, validation = round(train + validation, 2), 0
         return dict(zip(SPLITS, (train, validation, *rest), strict=True))
 
     def epochs(self, *, steps: int, batch_size: int, least: int, most: int) -> int:
-        """Enough for about that many steps, since a pass over a small data set is only a few."""
-        return min(
-            max(math.ceil(steps / math.ceil(self.rows * self.shares()["train"] / batch_size)), least), most
-        )
+        """Return the epochs that take about that many steps, since a pass over small data is only a few."""
+        steps_per_epoch = math.ceil(self.rows * self.shares()["train"] / batch_size)
+        return min(max(math.ceil(steps / steps_per_epoch), least), most)
 
     def texts_in(self, *, tokens: int) -> int:
         return math.ceil(tokens / fmean(self.tokens))
@@ -81,26 +83,15 @@ def profile(rows: Sequence[Row], groups: int) -> Profile:
     return Profile(
         rows=len(rows),
         groups=groups,
-        tokens=tuple(len(text) // _CHARACTERS_PER_TOKEN + 2 for text in texts),
+        tokens=tuple(len(text) // CHARACTERS_PER_TOKEN + 2 for text in texts),
         english=fmean(not word.isascii() for word in spelt) < 0.03
         and fmean(bool(_ENGLISH.fullmatch(w)) for w in spelt) > 0.05,
         prose=fmean(any(map(str.isdigit, word)) for word in found) < 0.18,
     )
 
 
-_PRESETS = Path(__file__).parent / "templates"
-_SUFFIX = ".yaml.jinja"
-
-
-class _Representer(RoundTripRepresenter):
-    """Writes null as "null", where ruamel would leave a blank."""
-
-
-_Representer.add_representer(type(None), SafeRepresenter.represent_none)
-
-
 def presets() -> dict[str, list[str]]:
-    """The kinds that each preset serves."""
+    """Return the kinds that each preset serves."""
     files = sorted(
         (path.name.removesuffix(_SUFFIX), path.parent.name) for path in _PRESETS.glob(f"*/*{_SUFFIX}")
     )
@@ -136,7 +127,7 @@ def render(
     reader: str = "table",
     risk_budget: float | None = None,
 ) -> str:
-    """A whole params.yaml with this one task."""
+    """Return a whole params.yaml with this one task."""
     if kind not in presets()[preset]:
         raise SortgateError(
             f"The {preset} preset is for a {presets()[preset][0]} task, and this data makes a {kind} task. "
@@ -154,7 +145,9 @@ def render(
         name=name,
         pin=pin,
         reader=reader,
-        columns={field: column and _inert(column) for field, column in columns.model_dump().items()},
+        columns={
+            field: column and _escaped_for_dvc(column) for field, column in columns.model_dump().items()
+        },
         risk_budget=risk_budget or "auto",
         data=data,
         epochs=data.epochs,
@@ -162,7 +155,7 @@ def render(
 
 
 def without_tasks() -> str:
-    """The params.yaml of a workspace that has no labels yet."""
+    """Return the params.yaml of a workspace that has no labels yet."""
     template = (_PRESETS / "params.yaml.jinja").read_text("utf-8")
     shared = template.partition("#}\n")[2].partition("\ntasks:")[0]
     return f"{shared}\ntasks: {{}}\n"
@@ -186,13 +179,20 @@ def dump_params(params: Any) -> str:
     return _dump(_yaml(), params)
 
 
-def _inert(column: str) -> str:
-    """`dvc exp run -S` expands "${...}" and refuses "???". Columns match whatever their spacing."""
+class _Representer(RoundTripRepresenter):
+    """Writes null as "null", where ruamel would leave a blank."""
+
+
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
+
+
+def _escaped_for_dvc(column: str) -> str:
+    """Break up "${" and "???", which `dvc exp run -S` acts on. Columns match whatever their spacing."""
     return "? ? ?" if column == "???" else column.replace("${", "$ {")
 
 
 def _scalar(value: object) -> str:
-    """Every value that a template prints goes through here, so that none can be read as YAML syntax."""
+    """Spell a value that a template prints, so that it cannot be read as YAML syntax."""
     yaml = _yaml()
     yaml.default_flow_style = True  # Where the rules for quoting are strictest.
     if isinstance(value, str) and not value.isprintable():

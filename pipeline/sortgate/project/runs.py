@@ -1,6 +1,7 @@
-"""A run is what a dvc.lock records: in an experiment, at a git revision or in the workspace.
+"""Runs, and the tags that make them versions.
 
-The annotated tags that DVC's model registry (GTO) reads: `TASK@v1.0.0`, and `TASK#prod#1`.
+A run is what a dvc.lock records: in an experiment, at a git revision or in the workspace. The tags are the
+annotated ones that DVC's model registry (GTO) reads: `TASK@v1.0.0`, and `TASK#prod#1`.
 """
 
 import hashlib
@@ -28,6 +29,7 @@ from sortgate.task import Paths
 
 WORKSPACE = "workspace"
 LOCK = Path("dvc.lock")
+_UNTAGGABLE = re.compile(r"[^A-Za-z0-9_./-]|^-|(^|/)\.|\.\.|\.lock/")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Run:
     """None for the workspace."""
 
     def text(self, path: Path) -> str | None:
-        """A file that git keeps."""
+        """Read a file that git keeps, or return None if the run lacks it."""
         if not self.commit:
             return path.read_text("utf-8") if path.is_file() else None
         blob = f"{self.commit}:./{path.as_posix()}"
@@ -51,18 +53,18 @@ class Run:
 
     @cached_property
     def stages(self) -> dict[str, Any]:
-        """The lock's record of each stage. DVC keeps those of a task that is gone; they are left out."""
+        """The lock's record of each stage, without those of tasks that params.yaml no longer has."""
         tasks = self._yaml(Path("params.yaml")).get("tasks") or {}
         locked = self._yaml(LOCK).get("stages", {})
         return {name: stage for name, stage in locked.items() if name.partition("@")[2] in tasks}
 
     @property
     def tasks(self) -> list[str]:
-        """Those that ran to their report."""
+        """The tasks that ran as far as their report."""
         return sorted(name.removeprefix("report@") for name in self.stages if name.startswith("report@"))
 
     def params(self, task: str) -> dict[str, Any]:
-        """As the task's stages ran with them, by the keys that `dvc exp run -S` takes."""
+        """Return the params that the task's stages ran with, by the keys that `dvc exp run -S` takes."""
         own = (stage for name, stage in self.stages.items() if name.endswith(f"@{task}"))
         sections = (flatten(values) for stage in own for values in stage.get("params", {}).values())
         return {key: value for section in sections for key, value in section.items()}
@@ -85,14 +87,14 @@ class Run:
         return read_scorecard(io.BytesIO(content), split)
 
     def cached(self, path: Path) -> bytes:
-        """A file that DVC keeps, from its cache or else its remote."""
+        """Read a file that DVC keeps, from its cache or else its remote."""
         import dvc.api
 
         with self._from_cache(path):
             return dvc.api.read(path.as_posix(), rev=self.commit, mode="rb")
 
     def fetch(self, path: Path, folder: Path) -> Path:
-        """A copy, in the folder, of a whole output."""
+        """Copy one of DVC's outputs into the folder, and return the copy."""
         from dvc.api import DVCFileSystem
 
         with self._from_cache(path):
@@ -111,7 +113,7 @@ class Run:
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        """The run's files, without its data, where DVC can look at them."""
+        """Yield a folder with the run's files but not its data, where DVC can look at them."""
         if not self.commit:
             yield Path()
             return
@@ -131,7 +133,7 @@ class Run:
 
 
 def find_run(name: str) -> Run:
-    """As in DVC, a git revision comes before an experiment, and an experiment on HEAD before any other."""
+    """Find a run as DVC does: a git revision first, then an experiment on HEAD, then any other."""
     require_project()
     if name == WORKSPACE:
         return Run(name)
@@ -152,13 +154,21 @@ def find_run(name: str) -> Run:
 
 
 def find_experiment(name: str) -> Run | None:
-    """On any commit."""
+    """Find an experiment by name, on any commit."""
     return next((Run(name, commit) for _, known, commit in _experiment_refs() if known == name), None)
 
 
 def experiments(baseline: str) -> dict[str, str]:
-    """The commit of each finished experiment that started from this commit, by name."""
+    """Return, by name, the commit of each finished experiment that started from the baseline."""
     return {name: commit for start, name, commit in _experiment_refs() if start == baseline}
+
+
+def _experiment_refs() -> Iterator[tuple[str, str, str]]:
+    """Yield each experiment's baseline, name and commit, from refs/exps/BASE/LINE/NAME."""
+    for line in git("for-each-ref", "--format=%(objectname) %(refname)", "refs/exps/??/*/*").splitlines():
+        commit, ref = line.split()
+        first, rest, name = ref.split("/")[2:]
+        yield first + rest, name, commit
 
 
 def require_project() -> None:
@@ -175,19 +185,8 @@ def flatten(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _experiment_refs() -> Iterator[tuple[str, str, str]]:
-    """DVC keeps each at refs/exps/, then its baseline's hash in two parts, then its name."""
-    for line in git("for-each-ref", "--format=%(objectname) %(refname)", "refs/exps/??/*/*").splitlines():
-        commit, ref = line.split()
-        first, rest, name = ref.split("/")[2:]
-        yield first + rest, name, commit
-
-
-_UNTAGGABLE = re.compile(r"[^A-Za-z0-9_./-]|^-|(^|/)\.|\.\.|\.lock/")
-
-
 def in_production(task: str) -> Run | None:
-    """The run that was last assigned to prod."""
+    """Return the run that was last assigned to prod."""
     assignments = _tags(task, r"#prod(#\d+)?")
     if not assignments:
         return None
@@ -195,13 +194,18 @@ def in_production(task: str) -> Run | None:
     return next((version for version in versions(task) if version.commit == commit), assignments[-1])
 
 
+def versions(task: str) -> list[Run]:
+    return _tags(task, r"@v\d+\.\d+\.\d+")
+
+
 def plan_tags(task: str, run: Run, least_major: int = 1) -> dict[str, str]:
-    """The tags that put the run's model in prod, with their commits. A model keeps its first version."""
+    """Return the tags that put the run's model in prod, with their commits. A model keeps its version."""
     bundle, earlier = Paths(task).bundle, versions(task)
     counters = [int(tag.name.rpartition("#")[2]) for tag in _tags(task, r"[@#].*#\d+")]
     assignment = f"{artifact(task)}#prod#{max(counters, default=0) + 1}"
-    if known := next((version for version in earlier if version.digest(bundle) == run.digest(bundle)), None):
-        return {assignment: str(known.commit)}
+    for version in earlier:
+        if version.digest(bundle) == run.digest(bundle):
+            return {assignment: str(version.commit)}
     major = max((int(version.name.rpartition("@v")[2].partition(".")[0]) for version in earlier), default=0)
     name = f"{artifact(task)}@v{max(major + 1, least_major)}.0.0"
     return dict.fromkeys((name, assignment), str(run.commit))
@@ -212,28 +216,16 @@ def create_tag(name: str, commit: str, message: str) -> None:
     git(*identity(), "tag", "--annotate", "--message", message, name, commit)
 
 
-def versions(task: str) -> list[Run]:
-    return _tags(task, r"@v\d+\.\d+\.\d+")
-
-
-def _tags(task: str, suffix: str) -> list[Run]:
-    """Oldest first. A tag that is not annotated has no second field, and GTO ignores it."""
-    listing = git("tag", "--list", "--sort=taggerdate", "--format=%(refname:strip=2) %(*objectname)")
-    names = artifact(task), f"{_folder()}={task}"  # Version 0.1.0 left every folder's name as it was.
-    pattern = re.compile(f"({'|'.join(map(re.escape, names))}){suffix}")
-    tags = (line.split() for line in listing.splitlines())
-    return [Run(*tag) for tag in tags if len(tag) == 2 and pattern.fullmatch(tag[0])]
-
-
 def artifact(task: str) -> str:
-    """In a project below the repository's root, its folder is part of the name."""
+    """Return the task's name in the registry. Below the repository's root, it includes the folder."""
     folder = _taggable(_folder())
     return f"{folder}={task}" if folder else task
 
 
 def fetching_advice(task: str, tag: str) -> list[str]:
-    """A warning, if DVC cannot tell the folder from the name."""
-    if _taggable(folder := _folder()) == folder:
+    """Return a warning if DVC cannot tell the project's folder from the artifact's name."""
+    folder = _folder()
+    if _taggable(folder) == folder:
         return []
     bundle = shlex.quote(f"{folder}/{Paths(task).bundle.as_posix()}")
     return [
@@ -242,12 +234,21 @@ def fetching_advice(task: str, tag: str) -> list[str]:
     ]
 
 
+def _tags(task: str, suffix: str) -> list[Run]:
+    """Return the task's tags with that suffix, oldest first. Like GTO, it ignores those not annotated."""
+    listing = git("tag", "--list", "--sort=taggerdate", "--format=%(refname:strip=2) %(*objectname)")
+    names = artifact(task), f"{_folder()}={task}"  # Version 0.1.0 left every folder's name as it was.
+    pattern = re.compile(f"({'|'.join(map(re.escape, names))}){suffix}")
+    tags = (line.split() for line in listing.splitlines())
+    return [Run(*tag) for tag in tags if len(tag) == 2 and pattern.fullmatch(tag[0])]
+
+
 def _folder() -> str:
     return git("rev-parse", "--show-prefix").rstrip("/")
 
 
 def _taggable(folder: str) -> str:
-    """As it is, if git and GTO both allow that. Or else in plain letters, with a hash to tell it apart."""
+    """Return the folder if git and GTO allow it in a tag, or else plain letters and a hash of it."""
     if not _UNTAGGABLE.search(folder):
         return folder
     composed = unicodedata.normalize("NFC", folder)  # macOS may spell an accent either way.

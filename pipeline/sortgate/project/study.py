@@ -1,11 +1,7 @@
-"""Run a study's arms as DVC experiments.
+"""Run a pre-registered study of pre-training as DVC experiments, and measure each through its bundle.
 
 An experiment's name ends in a hash of its params and of the committed pipeline, so one that is done is found
 again after an interruption or an unrelated commit. DVC's run cache shares stages between runs.
-
-Run stage A, measure each run through its bundle, apply the rule once, and if it passes run stage B.
-
-Each arm's figures on test, with their intervals, as an SVG that is the same on every rebuild.
 """
 
 import hashlib
@@ -14,6 +10,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -29,7 +26,7 @@ from sortgate.certify.evaluate import fresh_rows
 from sortgate.certify.intervals import Estimate, Statistic, draws, mean
 from sortgate.certify.scorecard import COMMON, Side, entries, lower_is_better, statistics
 from sortgate.data.readers import check_names, run_checks
-from sortgate.data.rows import Row, read_split
+from sortgate.data.rows import read_split
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns, Record, read
 from sortgate.progress import progress
@@ -55,6 +52,11 @@ from sortgate.runtime.bundle import model_files, open_bundle
 from sortgate.schema import Schema
 from sortgate.task import Paths, Task
 
+TEST = "test"
+Figures = dict[str, dict[str, Estimate | None]]
+"""Estimates, by set of rows and measure."""
+_COLOURS = {"control": "#5f646d", "pre-trained": "#1f5fbf", "exploratory": "#c77700"}
+
 
 @dataclass(frozen=True)
 class ArmRuns:
@@ -62,15 +64,109 @@ class ArmRuns:
     """Validation accuracy at each learning rate, with the first seed."""
     learning_rate: float
     runs: list[Run]
-    """One for each seed."""
+    """The run of each seed."""
     validation_accuracy: float
     flops: float
-    """Of pre-training and fine-tuning together, for one run."""
+    """The work of one run's pre-training and fine-tuning together."""
 
 
-class Trials:
+@dataclass(frozen=True)
+class Measured:
+    draws: dict[str, dict[str, NDArray]]
+    """By set and measure: the figure, then its value on each resample."""
+    rows: dict[str, dict[str, int]]
+    graph_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmResult:
+    role: str
+    """control, pre-trained or exploratory."""
+    experiments: list[str]
+    validation_by_rate: dict[float, float]
+    learning_rate: float
+    validation_accuracy: float
+    flops: float
+    graph_bytes: int
+    figures: Figures
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    verdict: StudyVerdict
+    differences: Figures
+    """The challenger minus the control."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    task: str
+    verdict: StudyVerdict
+    challenger: str
+    """The pre-trained arm of stage A that is most accurate on validation. The rule judges no other."""
+    contests: dict[str, Comparison]
+    """The challenger against each control."""
+    arms: dict[str, ArmResult]
+
+
+def conduct(file: Path, outside_files: list[Path], force_stage_b: bool, plot: Path) -> Results:
+    """Run stage A, apply the rule once, run stage B if it passes, and plot the figures."""
+    experiments = _Experiments(file)
+    study, outside = experiments.study, _read_outside(outside_files, experiments.task)
+    _require_measures(experiments.task, study.measures)
+    runs = experiments.run_stage(study.stage_a)
+    roles = {name: "control" if arm.control else "pre-trained" for name, arm in study.stage_a.arms.items()}
+    controls = [name for name, role in roles.items() if role == "control"]
+    challenger = max(
+        (name for name in runs if name not in controls), key=lambda n: runs[n].validation_accuracy
+    )
+
+    def measure_all(arms: dict[str, ArmRuns]) -> dict[str, list[Measured]]:
+        return {
+            name: [measure(run, experiments.task, study.measures, outside) for run in arms[name].runs]
+            for name in progress(arms, "measuring", "arm")
+        }
+
+    measured, contests = measure_all(runs), {}
+    for control in controls:
+        gaps = _differences(measured[challenger], measured[control])
+        contests[control] = Comparison(verdict=verdict(study.rule, gaps[TEST]), differences=gaps)
+    outcome = worst([contest.verdict for contest in contests.values()])
+
+    if study.stage_b and (outcome == "adopt" or force_stage_b):
+        later = experiments.run_stage(study.stage_b)
+        runs, measured = runs | later, measured | measure_all(later)
+    arms = {name: _result(roles.get(name, "exploratory"), runs[name], measured[name]) for name in runs}
+    results = Results(task=study.task, verdict=outcome, challenger=challenger, contests=contests, arms=arms)
+    _write_plot(results, list(dict.fromkeys([*study.rule.any_gain, *study.rule.no_regression])), plot)
+    return results
+
+
+def _read_outside(paths: list[Path], task: Task) -> dict[str, list[Record]]:
+    """Read the outside data before the first run, so that a fault in it does not show hours later."""
+    names = [path.stem for path in paths]
+    if len({TEST, *names}) <= len(names):
+        raise SortgateError('Each --outside file needs a name of its own, and none may be called "test".')
+    own, truth = task.params.dataset.columns, Schema.of_kind(task.params.kind).columns[0]
+    columns = Columns(text=own.text, title=own.title, **{truth: getattr(own, truth) or truth})
+    sets = {path.stem: list(read(path, columns)) for path in paths}
+    for record in chain(*sets.values()):
+        if record.problem:
+            raise SortgateError(f"{record.where} cannot be read: {record.problem.detail}")
+    return sets
+
+
+def _require_measures(task: Task, names: Sequence[str]) -> None:
+    known = {*COMMON, *task.kind.measures.STATISTICS, *check_names(task.params.dataset)}
+    if unknown := [name for name in names if name not in known]:
+        raise SortgateError(
+            f"{task.name} has no measure {', '.join(unknown)} (it has: {', '.join(sorted(known))})."
+        )
+
+
+class _Experiments:
     def __init__(self, file: Path) -> None:
-        """The study and the pipeline must be committed: that is what makes the rule pre-registered."""
+        """Read the study, and require that it and the pipeline are committed before any run."""
         head = find_run("HEAD")
         paths = promote.pipeline_paths([head], code=True)
         if not file.is_file():
@@ -96,10 +192,10 @@ class Trials:
             if arm.equal_compute:
                 costliest = max(runs.flops for other, runs in done.items() if not stage.arms[other].control)
                 times = costliest / done[self.study.plain_controls[0]].flops
-                done[name] = self._run_arm(name, arm.params | self._longer(times), stage)
+                done[name] = self._run_arm(name, arm.params | self._lengthened(times), stage)
         return {name: done[name] for name in stage.arms}
 
-    def _longer(self, times: float) -> dict[str, int]:
+    def _lengthened(self, times: float) -> dict[str, int]:
         control = self.study.plain_controls[0]
         finetune = self._validate(control, self.study.stage_a.arms[control]).params.finetune
         lengths = {"finetune.epochs": finetune.epochs, "finetune.max_steps": finetune.max_steps}
@@ -111,7 +207,8 @@ class Trials:
             return self._experiment(label, params | {RATE: rate} | dict.fromkeys(SEEDS, seed), target)
 
         epochs = {
-            rate: self._kept(run(rate, stage.seeds[0], "finetune")) for rate in self.study.learning_rates
+            rate: self._selected_epoch(run(rate, stage.seeds[0], "finetune"))
+            for rate in self.study.learning_rates
         }
         best = max(epochs, key=lambda rate: (epochs[rate]["accuracy"], -epochs[rate].get("loss", 0)))
         runs = [run(best, seed, "report") for seed in stage.seeds]
@@ -119,7 +216,7 @@ class Trials:
             rates={rate: epoch["accuracy"] for rate, epoch in epochs.items()},
             learning_rate=best,
             runs=runs,
-            validation_accuracy=fmean(self._kept(run)["accuracy"] for run in runs),
+            validation_accuracy=fmean(self._selected_epoch(run)["accuracy"] for run in runs),
             flops=fmean(map(self._flops, runs)),
         )
 
@@ -153,7 +250,7 @@ class Trials:
                 f"With the arm {name} of {self.file}, for the task {self.study.task}: {error}"
             ) from error
 
-    def _kept(self, run: Run) -> dict[str, float]:
+    def _selected_epoch(self, run: Run) -> dict[str, float]:
         curve = json.loads(run.cached(Paths(self.study.task).finetune / "curve.json"))
         return next(epoch for epoch in curve if epoch["selected"])
 
@@ -162,33 +259,16 @@ class Trials:
         return sum(json.loads(run.cached(f / "work.json"))["flops"] for f in (paths.pretrain, paths.finetune))
 
 
-TEST = "test"
-
-
-@dataclass(frozen=True)
-class Measured:
-    draws: dict[str, dict[str, NDArray]]
-    """By set and measure: the figure, then its value on each resample."""
-    rows: dict[str, dict[str, int]]
-    graph_bytes: int
-
-
-def require_measures(task: Task, names: Sequence[str]) -> None:
-    known = {*COMMON, *task.kind.measures.STATISTICS, *check_names(task.params.dataset)}
-    if unknown := [name for name in names if name not in known]:
-        raise SortgateError(
-            f"{task.name} has no measure {', '.join(unknown)} (it has: {', '.join(sorted(known))})."
-        )
-
-
 def measure(run: Run, task: Task, names: Sequence[str], outside: Mapping[str, list[Record]]) -> Measured:
-    """The reader's checks bring their own cases, and count with the test split."""
+    """Measure a run on test and on the outside data. The reader's checks count with the test split."""
     with TemporaryDirectory() as scratch:
         folder = run.fetch(task.paths.bundle, Path(scratch))
         bundle = open_bundle(folder)
         rows = read_split(run.fetch(task.paths.dataset, Path(scratch)), TEST)
         sets = {TEST: rows} | {name: fresh_rows(found, folder).sampled for name, found in outside.items()}
-        sides = {name: Side(bundle, _some(name, rows)) for name, rows in sets.items()}
+        if empty := [name for name, rows in sets.items() if not rows]:
+            raise SortgateError(f"{empty[0]} holds no row that is new to the model.")
+        sides = {name: Side(bundle, rows) for name, rows in sets.items()}
         found = {name: _statistics(task, side, names) for name, side in sides.items()}
         if set(names) - set(found[TEST]):
             sources = run.fetch(task.paths.sources, Path(scratch))
@@ -209,79 +289,6 @@ def _statistics(task: Task, side: Side, names: Sequence[str]) -> dict[str, tuple
     found = statistics(entries(side, measures.mark_rows(side)))
     found |= {name: make(side) for name, make in measures.STATISTICS.items() if name in names}
     return {name: (found[name], len(side.rows)) for name in names if name in found}
-
-
-def _some(name: str, rows: list[Row]) -> list[Row]:
-    if not rows:
-        raise SortgateError(f"{name} holds no row that is new to the model.")
-    return rows
-
-
-Figures = dict[str, dict[str, Estimate | None]]
-"""By set and measure."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ArmResult:
-    role: str
-    """control, pre-trained or exploratory."""
-    experiments: list[str]
-    validation_by_rate: dict[float, float]
-    learning_rate: float
-    validation_accuracy: float
-    flops: float
-    graph_bytes: int
-    figures: Figures
-
-
-@dataclass(frozen=True, kw_only=True)
-class Contest:
-    verdict: StudyVerdict
-    differences: Figures
-    """The challenger minus the control."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Results:
-    task: str
-    verdict: StudyVerdict
-    challenger: str
-    """The pre-trained arm of stage A that is most accurate on validation. The rule judges no other."""
-    contests: dict[str, Contest]
-    """By control."""
-    arms: dict[str, ArmResult]
-
-
-def conduct(file: Path, outside_files: list[Path], force_stage_b: bool, plot: Path) -> Results:
-    trials = Trials(file)
-    study, outside = trials.study, _read_outside(outside_files, trials.task)
-    require_measures(trials.task, study.measures)
-    runs = trials.run_stage(study.stage_a)
-    roles = {name: "control" if arm.control else "pre-trained" for name, arm in study.stage_a.arms.items()}
-    controls = [name for name, role in roles.items() if role == "control"]
-    challenger = max(
-        (name for name in runs if name not in controls), key=lambda n: runs[n].validation_accuracy
-    )
-
-    def measure_all(arms: dict[str, ArmRuns]) -> dict[str, list[Measured]]:
-        return {
-            name: [measure(run, trials.task, study.measures, outside) for run in arms[name].runs]
-            for name in progress(arms, "measuring", "arm")
-        }
-
-    measured, contests = measure_all(runs), {}
-    for control in controls:
-        gaps = _differences(measured[challenger], measured[control])
-        contests[control] = Contest(verdict=verdict(study.rule, gaps[TEST]), differences=gaps)
-    outcome = worst([contest.verdict for contest in contests.values()])
-
-    if study.stage_b and (outcome == "adopt" or force_stage_b):
-        later = trials.run_stage(study.stage_b)
-        runs, measured = runs | later, measured | measure_all(later)
-    arms = {name: _result(roles.get(name, "exploratory"), runs[name], measured[name]) for name in runs}
-    results = Results(task=study.task, verdict=outcome, challenger=challenger, contests=contests, arms=arms)
-    _write_plot(results, list(dict.fromkeys([*study.rule.any_gain, *study.rule.no_regression])), plot)
-    return results
 
 
 def _seeds(measured: list[Measured], place: str, name: str) -> NDArray:
@@ -314,10 +321,8 @@ def _result(role: str, arm: ArmRuns, measured: list[Measured]) -> ArmResult:
     )
 
 
-_COLOURS = {"control": "#5f646d", "pre-trained": "#1f5fbf", "exploratory": "#c77700"}
-
-
 def _write_plot(results: Results, measures: Sequence[str], path: Path) -> None:
+    """Plot each arm's figures on test, as an SVG that is the same on every rebuild."""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(
             figsize=(1.4 + 2.5 * len(measures), 1.3 + 0.3 * len(results.arms)), layout="constrained"
@@ -335,20 +340,3 @@ def _write_plot(results: Results, measures: Sequence[str], path: Path) -> None:
         roles = {line.get_label(): line for axes in panels for line in axes.lines}
         figure.legend(roles.values(), roles, loc="outside lower center", ncols=len(_COLOURS))
         figure.savefig(path, metadata=NO_METADATA)
-
-
-def _read_outside(paths: list[Path], task: Task) -> dict[str, list[Record]]:
-    """Before the first run, so that a fault in them does not show hours later."""
-    names = [path.stem for path in paths]
-    if len({TEST, *names}) <= len(names):
-        raise SortgateError('Each --outside file needs a name of its own, and none may be called "test".')
-    own, truth = task.params.dataset.columns, Schema.of_kind(task.kind.name).columns[0]
-    columns = Columns(
-        **own.model_copy(update={truth: getattr(own, truth) or truth}).model_dump(
-            include={"text", "title", truth}
-        )
-    )
-    sets = {path.stem: list(read(path, columns)) for path in paths}
-    if fault := next((record for records in sets.values() for record in records if record.problem), None):
-        raise SortgateError(f"{fault.where} cannot be read: {fault.problem and fault.problem.detail}")
-    return sets

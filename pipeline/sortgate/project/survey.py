@@ -1,6 +1,7 @@
-"""Pin the user's data and build it on trial, with the stages' own code, so as to fail wherever they would.
+"""Pin the user's data, build its data set in a scratch folder, and describe it.
 
-What `init` tells the user: their data, the risk budget that it supports, and a rough run time.
+The build is the stages' own, so it fails wherever they would. The description gives the classes, the risk
+budget that the data supports, and a rough run time.
 """
 
 import math
@@ -23,12 +24,11 @@ from sortgate.certify.intervals import EXACT
 from sortgate.certify.settings import SweepSettings
 from sortgate.certify.walk import BUDGETS
 from sortgate.data.build import Cleaned, build_dataset
-from sortgate.data.fetch import digest, fetch
 from sortgate.data.labels import lookalikes, refuse_joined
 from sortgate.data.readers import read_rows
 from sortgate.data.rows import HELD_OUT, SPLITS, UNLABELLED, Row, read_split
 from sortgate.data.settings import Pin
-from sortgate.errors import SortgateError, printable
+from sortgate.errors import SortgateError, needs, plural, printable
 from sortgate.inputs import Columns
 from sortgate.inputs.files import PACKED_SUFFIXES
 from sortgate.inputs.formats import is_table
@@ -36,10 +36,46 @@ from sortgate.inputs.reader import HIDDEN, is_mbox, skipped_files
 from sortgate.inputs.records import Tell, some, tell_stderr
 from sortgate.params import TaskParams
 from sortgate.project.columns import Layout
+from sortgate.project.presets import CHARACTERS_PER_TOKEN
 from sortgate.runtime.certificate import percent
 from sortgate.train.kinds import Kind
 
 _HUB = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<part>.*?))?/?")
+_RECIPES = {
+    "default": "default: a pretrained English encoder",
+    "multilingual": "multilingual: a pretrained encoder of 50 languages",
+    "scratch": "scratch: a small new encoder, for text that is unlike prose",
+}
+_MOST_LISTED = 30
+_FEW_GROUPS = 10
+_FEW_WITHOUT_SPANS = 0.05
+_EXPECTED_COVERAGE = 0.7
+_EXPECTED_ERRORS = 1
+"""A budget that only a flawless model can meet would nearly always escalate everything."""
+_FLOPS = 6e10
+"""What two CPU cores sustain. Those with bf16 instructions do two or three times as much."""
+_FIXED_SECONDS = 120
+"""The time to start the stages and export the graph."""
+_HELD_OUT_PASSES = 3
+_PINNED_WIDTHS = {
+    "sentence-transformers/all-MiniLM-L6-v2": 384,
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": 384,
+    "answerdotai/ModernBERT-base": 768,
+}
+_SECONDS_PER_CHARACTER = 3e-6
+"""Normalising, grouping, hashing and tokenising read every text whole."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: list[Row]
+    """The rows once they are cleaned, grouped and split."""
+    account: dict[str, Any]
+    """What the manifest would say."""
+
+    def sampled(self, split: str) -> list[Row]:
+        """Return the rows of a split that are trained on, or scored."""
+        return [row for row in self.rows if row.split == split and row.sampled]
 
 
 def pin_source(data: str, workspace: Path, encoding: str | None = None) -> Pin:
@@ -51,15 +87,10 @@ def pin_source(data: str, workspace: Path, encoding: str | None = None) -> Pin:
     return pin
 
 
-def default_name(pin: Pin) -> str:
-    """The data's own name, cut down to what a task's name may hold."""
-    stem = pin.hub.partition("/")[2] if pin.hub else (path := Path(pin.path or "")).stem
-    stem = Path(stem).stem if not pin.hub and path.suffix.lower() in PACKED_SUFFIXES else stem
-    return re.sub(r"[^a-z0-9_]+", "-", stem.lower()).lstrip("0123456789_-").rstrip("_-") or "task"
-
-
 def _local_pin(path: Path, workspace: Path, columns: Columns) -> Pin:
-    """A relative path lets the data and the workspace move together, if they have any folder in common."""
+    """Pin a path, relative to the workspace if they share a folder, so that they can move together."""
+    from sortgate.data.fetch import digest
+
     try:
         if not path.exists():
             raise SortgateError(f"{path} does not exist. Check the path.")
@@ -73,16 +104,15 @@ def _local_pin(path: Path, workspace: Path, columns: Columns) -> Pin:
     except OSError as error:
         raise SortgateError(f"{error.filename} cannot be read ({error.strerror}).") from error
     # A linked file keeps its own name, since the suffix picks the format.
-    path, workspace = (
-        path.resolve() if path.is_dir() else path.parent.resolve() / path.name,
-        workspace.resolve(),
-    )
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    workspace = workspace.resolve()
     relative = Path(os.path.relpath(path, workspace)) if path.parts[:2] == workspace.parts[:2] else path
     return Pin(path=(path if str(relative).startswith("~") else relative).as_posix(), sha256=sha256)
 
 
 def _hub_pin(data: str) -> Pin:
-    if not (match := _HUB.fullmatch(data)):
+    match = _HUB.fullmatch(data)
+    if not match:
         raise SortgateError(
             f"{data} is neither a local path nor of the form hf://datasets/OWNER/NAME@COMMIT. "
             "Download it, and give its path."
@@ -101,21 +131,21 @@ def _hub_pin(data: str) -> Pin:
     return Pin(hub=repo, revision=revision, files=(part, f"{part}/*") if part else ())
 
 
-@dataclass(frozen=True)
-class Survey:
-    rows: list[Row]
-    """Cleaned, grouped and split."""
-    account: dict[str, Any]
-    """As in the manifest."""
-
-    def sampled(self, split: str) -> list[Row]:
-        """The rows that are trained on, or scored."""
-        return [row for row in self.rows if row.split == split and row.sampled]
+def default_name(pin: Pin) -> str:
+    """Return the data's own name, cut down to what a task's name may hold."""
+    path = Path(pin.path or "")
+    if path.suffix.lower() in PACKED_SUFFIXES:
+        path = Path(path.stem)
+    stem = pin.hub.partition("/")[2] if pin.hub else path.stem
+    return re.sub(r"[^a-z0-9_]+", "-", stem.lower()).lstrip("0123456789_-").rstrip("_-") or "task"
 
 
 @contextmanager
 def fetched(pin: Pin, workspace: Path, shown_as: str, key: str = "--from") -> Iterator[Path]:
-    """A scratch copy of the data, in a folder of its own. Errors name the original."""
+    """Yield a scratch copy of the data, in a folder of its own. Errors name the original."""
+    with needs("train", "Reading a task's sources"):
+        from sortgate.data.fetch import fetch
+
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if pin.path:  # The workspace may not exist yet, so a path cannot lead through it.
@@ -137,7 +167,7 @@ def locate(path: str, workspace: Path) -> Path:
 
 
 def hidden_files(pin: Pin, workspace: Path) -> list[str]:
-    """What to say of the files that the scratch copy lacks, so that its reader cannot name them."""
+    """Return a remark on the hidden files, which the scratch copy lacks and so its reader cannot name."""
     folder = locate(pin.path, workspace) if pin.path else None
     return [each for each in skipped_files(folder) if HIDDEN in each] if folder and folder.is_dir() else []
 
@@ -147,7 +177,10 @@ def read_cleaned(sources: dict[str, Path], params: TaskParams, tell: Tell = tell
 
 
 def check_labels(rows: list[Row], prefix: str = "") -> None:
-    """Of the rows whose id has the prefix. The stage does not check, so that data once taken stays good."""
+    """Refuse cells with several labels, in the rows whose id has the prefix.
+
+    The dataset stage does not check this, so that data that was once accepted still builds.
+    """
     for field in ("label", "sublabel"):
         labels = [(row.id, label) for row in rows if (label := getattr(row, field))]
         refuse_joined((each for each in labels if each[0].startswith(prefix)), {label for _, label in labels})
@@ -165,32 +198,6 @@ def survey(
     return found
 
 
-_RECIPES = {
-    "default": "default: a pretrained English encoder",
-    "multilingual": "multilingual: a pretrained encoder of 50 languages",
-    "scratch": "scratch: a small new encoder, for text that is unlike prose",
-}
-_MOST_LISTED = 30
-_FEW_GROUPS = 10
-_FEW_WITHOUT_SPANS = 0.05
-_COVERAGE = 0.7
-_ERRORS = 1
-"""A budget that only a flawless model can meet would nearly always escalate everything."""
-_FLOPS = 6e10
-"""Sustained on two CPU cores. Those with bf16 instructions do two or three times as much."""
-_FIXED_SECONDS = 120
-"""Starting the stages, and exporting the graph."""
-_CHARACTERS_PER_TOKEN = 4
-_HELD_OUT_PASSES = 3
-_PINNED_WIDTHS = {
-    "sentence-transformers/all-MiniLM-L6-v2": 384,
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": 384,
-    "answerdotai/ModernBERT-base": 768,
-}
-_SECONDS_PER_CHARACTER = 3e-6
-"""Normalising, grouping, hashing and tokenising read every text whole."""
-
-
 def summarise(name: str, preset: str, layout: Layout, survey: Survey, params: TaskParams) -> str:
     groups = len({row.group for row in survey.rows})
     splits = ", ".join(f"{split} {survey.account['splits'][split]['groups']:,}" for split in SPLITS)
@@ -203,7 +210,7 @@ def summarise(name: str, preset: str, layout: Layout, survey: Survey, params: Ta
         "Recipe": [_RECIPES.get(preset, preset)],
         "Classes": list(_classes(survey.rows)),
         "Budget": list(_budget(params.sweep, len(survey.sampled("certification")), groups)),
-        "Run time": [f"roughly {_duration(expected_seconds(params, survey))} on 2 CPU cores"],
+        "Run time": [f"roughly {_duration(_expected_seconds(params, survey))} on 2 CPU cores"],
         "Notes": [*layout.notes, *notes(survey)],
     }
     return "\n".join(
@@ -236,7 +243,7 @@ def _classes(rows: list[Row]) -> Iterator[str]:
         within = some([f"{sublabel} {count:,}" for sublabel, count in subclasses.most_common()])
         yield f"{label:{width}}  {size:{digits},}" + (f"  ({within})" if within else "")
     if len(sizes) > len(listed):
-        yield f"and {len(sizes) - len(listed):,} smaller ones"
+        yield f"and {plural(len(sizes) - len(listed), 'smaller one')}"
 
 
 def _budget(settings: SweepSettings, rows: int, groups: int) -> Iterator[str]:
@@ -255,10 +262,11 @@ def _budget(settings: SweepSettings, rows: int, groups: int) -> Iterator[str]:
 
 
 def _rows_for(budget: float) -> int:
-    """Certification rows with which a good model certifies it."""
+    """Return how many certification rows a good model needs to certify the budget."""
     accepted = np.unique(np.geomspace(1, 1e9, 5000).round())
     return math.ceil(
-        accepted[EXACT.passes(accepted, _ERRORS, min(budget, 0.99))].min(initial=1e9) / _COVERAGE
+        accepted[EXACT.passes(accepted, _EXPECTED_ERRORS, min(budget, 0.99))].min(initial=1e9)
+        / _EXPECTED_COVERAGE
     )
 
 
@@ -270,25 +278,22 @@ def notes(survey: Survey) -> Iterator[str]:
     for label, spellings in survey.account["merged_spellings"].items():
         yield f'Read as "{label}": {some(spellings)}.'
     if blank := survey.account["extra_rows"].get(UNLABELLED):
-        yield f"Kept as unlabelled text: {_rows(blank)}."
-    if (bare := sum(row.spans == () for row in survey.rows)) > _FEW_WITHOUT_SPANS * len(survey.rows):
+        yield f"Kept as unlabelled text: {plural(blank, 'row')}."
+    bare = sum(row.spans == () for row in survey.rows)
+    if bare > _FEW_WITHOUT_SPANS * len(survey.rows):
         yield (
-            f"{bare:,} of {_rows(len(survey.rows))} have no span, and so teach that there is nothing to tag. "
-            "If they are not labelled yet, remove them."
+            f"{bare:,} of {plural(len(survey.rows), 'row')} have no span, and so teach that there is nothing "
+            "to tag. If they are not labelled yet, remove them."
         )
     for reason, dropped in survey.account["dropped"].items():
-        yield f"Left out: {_rows(dropped['rows'])} ({reason}). Example: {dropped['examples'][0]}."
+        yield f"Left out: {plural(dropped['rows'], 'row')} ({reason}). Example: {dropped['examples'][0]}."
     for finding in survey.account["audit"].values():
-        if finding["rows"]:
-            yield f"In {_rows(finding['rows'])}, {finding['meaning']}. Example: {finding['examples'][0]}."
+        if rows := finding["rows"]:
+            yield f"In {plural(rows, 'row')}, {finding['meaning']}. Example: {finding['examples'][0]}."
 
 
 def _labels(row: Row) -> list[str]:
     return [row.label] if row.label else [span.label for span in row.spans or ()]
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _duration(seconds: float) -> str:
@@ -296,20 +301,23 @@ def _duration(seconds: float) -> str:
     return f"{minutes} minutes" if minutes < 120 else f"{round(minutes / 60)} hours"
 
 
-def expected_seconds(params: TaskParams, survey: Survey) -> float:
+def _expected_seconds(params: TaskParams, survey: Survey) -> float:
     encoder, finetune, pretrain = params.encoder, params.finetune, params.pretrain
     width = encoder.width or _PINNED_WIDTHS[str(encoder.pin and encoder.pin.hub)]
     weights = 12 * (encoder.layers or 1) * width**2
     most = params.inputs.sequence_tokens if getattr(params.inputs, "max_windows", 1) else math.inf
 
     def tokens(rows: list[Row]) -> float:
-        return sum(min(len(row.text) / _CHARACTERS_PER_TOKEN + 2, most) for row in rows)
+        return sum(min(len(row.text) / CHARACTERS_PER_TOKEN + 2, most) for row in rows)
 
     epochs = finetune.epochs * (2 if finetune.mlm_weight else 1)
     epochs += 0 if pretrain.objective == "none" else pretrain.epochs
-    once = tokens(train := survey.sampled("train"))
+    train = survey.sampled("train")
+    once = tokens(train)
     trained = once * epochs * min((getattr(finetune, "groups_per_epoch", None) or math.inf) / len(train), 1)
-    scored = finetune.epochs * tokens(survey.sampled("validation")) + once * params.cross_validates
+    scored = finetune.epochs * tokens(survey.sampled("validation"))
+    if params.cross_validates:
+        scored += once
     scored += _HELD_OUT_PASSES * sum(tokens(survey.sampled(split)) for split in HELD_OUT)
     reading = _SECONDS_PER_CHARACTER * sum(len(row.text) for row in survey.rows)
     return _FIXED_SECONDS + reading + weights * (6 * trained + 2 * scored) / _FLOPS

@@ -1,8 +1,6 @@
-"""Make a workspace for some data, or add a task to one. Nothing is written until the data has passed.
+"""Change a workspace's tasks: add one, give one a source, pin changed sources, or adopt a new release.
 
-Keep a workspace up to date: pin changed sources, add one, or adopt the installed package.
-
-Edits to params.yaml keep its comments.
+Nothing is kept unless the data builds, and edits to params.yaml keep its comments.
 """
 
 import shlex
@@ -10,7 +8,7 @@ import shutil
 import sysconfig
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -25,7 +23,7 @@ from sortgate.inputs.records import MissingColumnError
 from sortgate.params import TaskParams
 from sortgate.project import presets, workspace
 from sortgate.project.columns import Choices, find_columns
-from sortgate.project.presets import Profile, dump_params, load_params, profile
+from sortgate.project.presets import Profile, profile
 from sortgate.project.survey import (
     check_labels,
     default_name,
@@ -39,10 +37,11 @@ from sortgate.project.survey import (
     survey,
 )
 from sortgate.project.tools import has_identity
-from sortgate.project.workspace import missing_attributes, written
 from sortgate.runtime.files import read_json
 from sortgate.task import Paths, Task, load_tasks
 from sortgate.train.kinds import Kind
+
+_PARAMS = Path("params.yaml")
 
 
 def init(
@@ -54,7 +53,7 @@ def init(
     risk_budget: float | None = None,
     encoding: str | None = None,
 ) -> str:
-    """Returns what to tell the user."""
+    """Make a workspace for the data, or add a task to one. Returns what to tell the user."""
     presets.check_options(preset, risk_budget)
     if data:
         pin = pin_source(data, folder, encoding)
@@ -64,7 +63,8 @@ def init(
         raise SortgateError("Name your labelled data with --from DATA.")
     name = presets.valid_name(name or default_name(pin))
     workspace.recover(folder)
-    if adding := workspace.is_workspace(folder):
+    adding = workspace.is_workspace(folder)
+    if adding:
         _check_new_task(folder, name)
     else:
         workspace.check_vacant(folder)
@@ -93,8 +93,10 @@ def init(
             check_labels(cleaned.rows)
             rows = cleaned.rows or [Row(id="", text="")]  # The survey refuses no rows, and says why.
             shape = profile(rows, len(group_rows(rows, task.dataset.duplicates)[0]))
-            params = render(preset := preset or shape.preset(layout.kind), shape)
-            found = survey(cleaned, sources, task := _task_params(params, name))
+            preset = preset or shape.preset(layout.kind)
+            params = render(preset, shape)
+            task = _task_params(params, name)
+            found = survey(cleaned, sources, task)
         except SortgateError as error:
             hint = f"The columns were read as {layout.describe()}; the --FIELD-column options change that."
             raise SortgateError(f"{error}\n{hint}" if layout.header else str(error)) from error
@@ -102,7 +104,7 @@ def init(
 
     # DVC's own rules would be lost with the copy that `dvc exp run --temp` writes them in.
     for_git = {f"data/{name}/.gitignore": "/*\n!/.gitignore\n!/manifest.json\n"}
-    for_git |= missing_attributes(folder, [pin])
+    for_git |= workspace.missing_attributes(folder, [pin])
     if adding:
         # Not committed: params.yaml may hold edits that are the user's to commit.
         merged = presets.with_task((folder / "params.yaml").read_text("utf-8"), params)
@@ -118,32 +120,15 @@ def init(
     return "\n".join([summary, "", f"{done} Next:", *_next_steps(folder, name, adding)])
 
 
-def _with_encoding(params: str, name: str, encoding: str) -> str:
-    loaded = presets.load_params(params)
-    loaded["tasks"][name]["dataset"].insert(1, "encodings", {"data": encoding})
-    return presets.dump_params(loaded)
-
-
 def _task_params(params: str, name: str) -> TaskParams:
     section = YAML(typ="safe").load(params)["tasks"][name]
     return Kind(section["kind"]).params.model_validate(section)
 
 
-def _check_outputs(folder: Path, name: str, pin: Pin) -> None:
-    """DVC deletes an output before each run, and one written among the data would break its pin."""
-    paths = Paths(name)
-    for output in (
-        folder / path
-        for path in (paths.manifest.parent, paths.ledger, paths.metrics, paths.checks, paths.plots)
-    ):
-        if output.exists():
-            raise SortgateError(
-                f"The task would write over {output}. Move that, or name the task otherwise with --name."
-            )
-        if pin.path and output.resolve().is_relative_to(locate(pin.path, folder)):
-            raise SortgateError(
-                f"The task would write {output} among its own data. Make the workspace outside that folder."
-            )
+def _with_encoding(params: str, name: str, encoding: str) -> str:
+    loaded = presets.load_params(params)
+    loaded["tasks"][name]["dataset"].insert(1, "encodings", {"data": encoding})
+    return presets.dump_params(loaded)
 
 
 def _check_new_task(folder: Path, name: str) -> None:
@@ -152,6 +137,21 @@ def _check_new_task(folder: Path, name: str) -> None:
             raise SortgateError(
                 f'{folder} already has a task "{task.name}". Add another with --name. To give this one more '
                 "data, run `sortgate add FILE` there, or `sortgate pin` if its data has changed."
+            )
+
+
+def _check_outputs(folder: Path, name: str, pin: Pin) -> None:
+    """Refuse outputs that exist, since DVC deletes them, or that would break the data's pin."""
+    paths = Paths(name)
+    for path in (paths.manifest.parent, paths.ledger, paths.metrics, paths.checks, paths.plots):
+        output = folder / path
+        if output.exists():
+            raise SortgateError(
+                f"The task would write over {output}. Move that, or name the task otherwise with --name."
+            )
+        if pin.path and output.resolve().is_relative_to(locate(pin.path, folder)):
+            raise SortgateError(
+                f"The task would write {output} among its own data. Make the workspace outside that folder."
             )
 
 
@@ -172,46 +172,45 @@ def _next_steps(folder: Path, name: str, adding: bool) -> list[str]:
     return lines
 
 
-_PARAMS = Path("params.yaml")
-
-
 def repin(name: str | None) -> list[str]:
-    """Of one task, or of all. Returns the keys that changed."""
-    tasks, changed = [_task(name)] if name else load_tasks().values(), []
-    params = load_params(_PARAMS.read_text("utf-8"))
+    """Pin the changed sources of one task, or of all, and return their keys."""
+    tasks = [_task(name)] if name else load_tasks().values()
+    changed = []
+    params = presets.load_params(_PARAMS.read_text("utf-8"))
     for task in tasks:
         for source, pin in task.params.sources.items():
             key = f"tasks.{task.name}.sources.{source}"
-            if (sha256 := current_digest(pin, key)) and sha256 != (pin.sha256 or "").lower():
+            sha256 = current_digest(pin, key)
+            if sha256 and sha256 != (pin.sha256 or "").lower():
                 params["tasks"][task.name]["sources"][source]["sha256"] = sha256
                 changed.append(key)
-    with written(Path(), {str(_PARAMS): dump_params(params)} if changed else {}):
+    with workspace.written(Path(), {str(_PARAMS): presets.dump_params(params)} if changed else {}):
         return changed
 
 
 def add_source(data: str, name: str | None, role: str | None, encoding: str | None = None) -> list[str]:
-    """`role` is the `dataset` key that lists it, if any. Returns what to tell the user."""
+    """Add a source, listed under the `dataset` key `role` if given. Returns what to tell the user."""
     task, pin = _task(name), pin_source(data, Path(), encoding)
     for source, old in task.params.sources.items():
         if old == pin or (pin.path and (pin.path == old.path or pin.sha256 == old.sha256)):
             remedy = "" if pin.sha256 == old.sha256 else " To take it as it is now, run `sortgate pin`."
             raise SortgateError(f'{task.name} already has {data}, as the source "{source}".{remedy}')
-    names = (f"{default_name(pin)}{f'-{number}' * (number > 1)}" for number in count(1))
+    names = chain([default_name(pin)], (f"{default_name(pin)}-{number}" for number in count(2)))
     source = next(each for each in names if each not in map(str.lower, task.params.sources))
 
-    params = load_params(_PARAMS.read_text("utf-8"))
+    params = presets.load_params(_PARAMS.read_text("utf-8"))
     section = params["tasks"][task.name]
     section["sources"][source] = pin.model_dump(mode="json", exclude_defaults=True)
     if role:
         section["dataset"][role] = [*getattr(task.params.dataset, role), source]
     if encoding:
         section["dataset"].setdefault("encodings", {})[source] = encoding
-    files = {str(_PARAMS): dump_params(params), **missing_attributes(Path(), [pin])}
-    with written(Path(), files):  # Taken back unless the data set builds.
-        return _on_trial(_task(task.name), source)
+    files = {str(_PARAMS): presets.dump_params(params), **workspace.missing_attributes(Path(), [pin])}
+    with workspace.written(Path(), files):  # Undone unless the data set builds.
+        return _try_building(_task(task.name), source)
 
 
-def _on_trial(task: Task, source: str) -> list[str]:
+def _try_building(task: Task, source: str) -> list[str]:
     remarks = hidden_files(task.params.sources[source], Path())
     with ExitStack() as stack:
         folders = {
@@ -232,11 +231,13 @@ def _on_trial(task: Task, source: str) -> list[str]:
     if not (placed or has_text or source in task.params.dataset.unlabelled):
         left_out = [note for note in notes(found) if note.startswith("Left out")]
         raise SortgateError(" ".join([f'"{source}" has no row to add to {task.name}.', *remarks, *left_out]))
-    return [f'Added the source "{source}" to {task.name}{placed and ": "}{placed}.', *remarks, *notes(found)]
+    added = f'Added the source "{source}" to {task.name}'
+    return [f"{added}: {placed}." if placed else f"{added}.", *remarks, *notes(found)]
 
 
 def _task(name: str | None) -> Task:
-    if not (tasks := load_tasks()):
+    tasks = load_tasks()
+    if not tasks:
         raise SortgateError(
             "params.yaml has no task yet. The first `sortgate learn` writes one, so run that first."
         )
@@ -261,17 +262,17 @@ def upgrade(folder: Path) -> list[str]:
         for name, text in workspace.generated_files(tasks).items()
         if not (folder / name).is_file() or (folder / name).read_text("utf-8", "replace") != text
     }
-    changed |= missing_attributes(
+    changed |= workspace.missing_attributes(
         folder, (p for task in tasks.values() for p in task.params.sources.values())
     )
-    with written(folder, changed):
+    with workspace.written(folder, changed):
         for task in tasks.values():
             _start_ledger(folder, task)
         return list(changed)
 
 
 def _start_ledger(folder: Path, task: Task) -> None:
-    """For splits that were built without one, in case the data changes before the stage next runs."""
+    """Record splits that were built without a ledger, in case the data changes before the next run."""
     ledger, dataset, manifest = (
         folder / p for p in (task.paths.ledger, task.paths.dataset, task.paths.manifest)
     )

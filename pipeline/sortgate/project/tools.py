@@ -14,9 +14,9 @@ from sortgate.errors import SortgateError
 _STOP_SECONDS = 5
 
 
-def git(*arguments: str, folder: Path = Path(), stdin: str = "") -> str:
-    """What it printed, less the last line break."""
-    result = _run(arguments, folder, stdin)
+def git(*arguments: str, folder: Path = Path()) -> str:
+    """Run git, and return its output without the last line break."""
+    result = _run_git(arguments, folder)
     if result.returncode:
         said = (result.stderr or result.stdout).strip() or "no reason given; a hook may have refused"
         raise SortgateError(f"git failed in {folder.absolute()}, so nothing was kept: {said}")
@@ -24,7 +24,8 @@ def git(*arguments: str, folder: Path = Path(), stdin: str = "") -> str:
 
 
 def succeeds(*arguments: str, folder: Path = Path()) -> bool:
-    return _run(arguments, folder, "").returncode == 0
+    """Run git, and say whether it exited with 0."""
+    return _run_git(arguments, folder).returncode == 0
 
 
 def has_identity(folder: Path = Path()) -> bool:
@@ -32,28 +33,18 @@ def has_identity(folder: Path = Path()) -> bool:
 
 
 def identity(folder: Path = Path()) -> tuple[str, ...]:
-    """Options that let git commit and tag where nobody has told it a name, as on a server."""
+    """Return options that let git commit and tag where it has been given no name, as on a server."""
     return () if has_identity(folder) else ("-c", "user.name=sortgate", "-c", "user.email=sortgate@localhost")
 
 
-def _run(arguments: tuple[str, ...], folder: Path, stdin: str) -> subprocess.CompletedProcess[str]:
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    try:
-        return _call(["git", *arguments], stdin, cwd=folder, **pipes)
-    except FileNotFoundError as error:
-        raise SortgateError("This needs git, which is not on the PATH. Install it.") from error
-
-
 def dvc(*arguments: str, folder: Path = Path(), show: bool = False) -> str:
-    """What it printed; with `show`, that goes to standard error as it comes."""
+    """Run DVC, and return its output. With `show`, the output goes to standard error as it comes."""
     # The stages find `python` and `sortgate` on the PATH.
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     result = _call(
         [sys.executable, "-P", "-m", "dvc", *arguments],
-        None,
         cwd=folder,
         env=os.environ | {"PATH": path},
-        stdin=subprocess.DEVNULL,
         stdout=sys.stderr if show else subprocess.PIPE,
         stderr=None if show else subprocess.PIPE,
     )
@@ -62,19 +53,28 @@ def dvc(*arguments: str, folder: Path = Path(), show: bool = False) -> str:
     return result.stdout or ""
 
 
-def _call(command: list[str], text: str | None, **options: Any) -> subprocess.CompletedProcess[str]:
-    """`subprocess.run` would kill an interrupted tool, which leaves git's lock, and DVC's stage running."""
-    with subprocess.Popen(command, encoding="utf-8", errors="replace", **options) as process:
+def _run_git(arguments: tuple[str, ...], folder: Path) -> subprocess.CompletedProcess[str]:
+    try:
+        return _call(["git", *arguments], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    except FileNotFoundError as error:
+        raise SortgateError("This needs git, which is not on the PATH. Install it.") from error
+
+
+def _call(command: list[str], **options: Any) -> subprocess.CompletedProcess[str]:
+    """Run a tool. `subprocess.run` would kill it if interrupted, leaving git's lock or DVC's stage behind."""
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, encoding="utf-8", errors="replace", **options
+    ) as process:
         try:
-            out, err = process.communicate(text)
+            out, err = process.communicate()
         except BaseException as error:
-            _stop(process, told=isinstance(error, KeyboardInterrupt))
+            _stop(process, interrupted=isinstance(error, KeyboardInterrupt))
             raise
     return subprocess.CompletedProcess(command, process.returncode, out, err)
 
 
-def _stop(process: subprocess.Popen[str], told: bool) -> None:
-    """Both tools clean up on SIGINT. But DVC ignores it while a stage runs, so the stage is ended first."""
+def _stop(process: subprocess.Popen[str], interrupted: bool) -> None:
+    """Stop a tool with SIGINT, to let it clean up. DVC ignores that during a stage, which is ended first."""
     import psutil
 
     def ended(seconds: float) -> bool:
@@ -82,7 +82,7 @@ def _stop(process: subprocess.Popen[str], told: bool) -> None:
             process.wait(seconds)
         return process.returncode is not None
 
-    if told and ended(_STOP_SECONDS):  # A terminal sends Ctrl-C to all of them.
+    if interrupted and ended(_STOP_SECONDS):  # A terminal sends Ctrl-C to all of them.
         return
     with suppress(psutil.Error):
         for child in psutil.Process(process.pid).children(recursive=True):

@@ -1,14 +1,10 @@
-"""A workspace's dvc.yaml, derived from the repository's so that the pipeline is defined once.
+"""A workspace's own files, and how they are written: all of them or none.
 
-DVC cannot depend on files in a virtual environment: `dvc exp run --temp` runs in a copy without them.
-So each stage depends on a committed digest of its installed code, and an upgrade reruns only the
-stages whose code changed.
+Its dvc.yaml is derived from the repository's, so that the pipeline is defined once. DVC cannot depend on
+files in a virtual environment, since `dvc exp run --temp` runs in a copy without them. So each stage depends
+on a committed digest of its installed code, and an upgrade reruns only the stages whose code changed.
 
-Put a workspace's files on disk and in git, or leave everything as it was.
-
-A workspace's .gitattributes. DVC and the pins hash bytes, so git must not change a line's ending.
-
-The rules name the workspace's own files, since it may share its folder with a project that wants otherwise.
+Making a workspace needs git, but not DVC.
 """
 
 import gc
@@ -56,66 +52,21 @@ else:  # An editable install.
     _ROOT, _DEFINITION = _PACKAGE.parent.parent, "dvc.yaml"
 
 
-def stages() -> dict[str, Any]:
-    """The repository's stages by name, as its dvc.yaml has them."""
-    return {name: stage["do"] for name, stage in _load()["stages"].items()}
-
-
-def script(stage: str) -> Path:
-    return _ROOT / "stages" / f"{stage}.py"
-
-
-def digest_path(kind: str, stage: str) -> str:
-    return f"code/{kind}/{stage}"
-
-
-def code_digest(kind: str, deps: list[str]) -> str:
-    """Of the code among a stage's deps. A wheel and a checkout of the same commit agree on it."""
-    listing = ""
-    for dep in sorted(dep.replace(_KIND, kind) for dep in deps if _is_code(dep)):
-        path = _PACKAGE / dep.removeprefix(_LIBRARY) if dep.startswith(_LIBRARY) else _ROOT / dep
-        for name, file in ({"": path} if path.is_file() else visible_files(path)).items():
-            if "__pycache__" not in name:
-                listing += f"{sha256_file(file)}  {Path(dep, name).as_posix()}\n"
-    return hashlib.sha256(listing.encode()).hexdigest()
-
-
-def generated_files(tasks: Iterable[str]) -> dict[str, str]:
-    """The content of dvc.yaml and of every digest, by path."""
-    definition = {"stages": _load()["stages"]}
-    files: dict[str, str] = {}
-    for name, stage in definition["stages"].items():
-        deps = stage["do"]["deps"]
-        files |= {digest_path(kind, name): f"{code_digest(kind, deps)}\n" for kind in KINDS}
-        stage["do"]["cmd"] = f"sortgate stage {name} ${{key}}"
-        stage["do"]["deps"] = [*(dep for dep in deps if not _is_code(dep)), digest_path(_KIND, name)]
-    yaml, text = YAML(), io.StringIO()
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.width = 1000
-    yaml.dump(definition, text)
-    return {"dvc.yaml": reduce(with_artifact, tasks, _HEADER + text.getvalue()), **files}
-
-
-def with_artifact(pipeline: str, task: str) -> str:
-    """dvc.yaml with one more of the artifacts, which are its last section. DVC has no `foreach` for them."""
-    pipeline += "" if "\nartifacts:" in pipeline else _ARTIFACTS
-    return f'{pipeline}  "{task}": {{type: model, path: {Paths(task).bundle.as_posix()}}}\n'
-
-
-def missing_params(params: dict[str, Any]) -> list[str]:
-    """The keys that dvc.yaml lists and params.yaml lacks. DVC wants them even where a default exists."""
-
-    def present(key: str) -> bool:
-        section = params
-        for part in key.split("."):
-            if not isinstance(section, dict) or part not in section:
-                return False
-            section = section[part]
-        return True
-
-    listed = [key for stage in stages().values() for key in stage.get("params", ())]
-    keys = dict.fromkeys(key.replace("${key}", task) for task in params["tasks"] for key in listed)
-    return [key for key in keys if not present(key)]
+# What `dvc init` writes, less its analytics. Running it would also stage files in the user's index.
+_SUPPORT = {
+    ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
+    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+    ".dvcignore": "__pycache__\n",
+    ".gitignore": "/.venv/\n/dvc_plots/\n",
+}
+WORKFLOW = ".github/workflows/sortgate.yaml"
+_JOURNAL = ".sortgate-init"
+"""Lists what `create` is about to write, and is there only until the commit."""
+_ATTRIBUTES = ".gitattributes"
+_ATTRIBUTES_HEADING = (
+    "# sortgate and DVC hash these files, so git must keep their line endings, on Windows too."
+)
+_HASHED = ("params.yaml", "dvc.yaml", "dvc.lock", "code/**", "data/**", "metrics/**", "plots/**", "splits/**")
 
 
 def is_workspace(folder: Path) -> bool:
@@ -140,7 +91,70 @@ def check_vacant(folder: Path) -> None:
             )
 
 
-def _load() -> dict[str, Any]:
+def generated_files(tasks: Iterable[str]) -> dict[str, str]:
+    """Return the content of dvc.yaml and of every digest, by path."""
+    definition = {"stages": _read_definition()["stages"]}
+    files: dict[str, str] = {}
+    for name, stage in definition["stages"].items():
+        deps = stage["do"]["deps"]
+        files |= {digest_path(kind, name): f"{code_digest(kind, deps)}\n" for kind in KINDS}
+        stage["do"]["cmd"] = f"sortgate stage {name} ${{key}}"
+        stage["do"]["deps"] = [*(dep for dep in deps if not _is_code(dep)), digest_path(_KIND, name)]
+    yaml, text = YAML(), io.StringIO()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.width = 1000
+    yaml.dump(definition, text)
+    return {"dvc.yaml": reduce(with_artifact, tasks, _HEADER + text.getvalue()), **files}
+
+
+def with_artifact(pipeline: str, task: str) -> str:
+    """Append a task to the artifacts, which end dvc.yaml. DVC has no `foreach` for them."""
+    if "\nartifacts:" not in pipeline:
+        pipeline += _ARTIFACTS
+    return f'{pipeline}  "{task}": {{type: model, path: {Paths(task).bundle.as_posix()}}}\n'
+
+
+def missing_params(params: dict[str, Any]) -> list[str]:
+    """Return the keys that dvc.yaml lists and params.yaml lacks. DVC needs even those with a default."""
+
+    def present(key: str) -> bool:
+        section = params
+        for part in key.split("."):
+            if not isinstance(section, dict) or part not in section:
+                return False
+            section = section[part]
+        return True
+
+    listed = [key for stage in stages().values() for key in stage.get("params", ())]
+    keys = dict.fromkeys(key.replace("${key}", task) for task in params["tasks"] for key in listed)
+    return [key for key in keys if not present(key)]
+
+
+def stages() -> dict[str, Any]:
+    """Return the repository's stages by name, as its dvc.yaml has them."""
+    return {name: stage["do"] for name, stage in _read_definition()["stages"].items()}
+
+
+def script(stage: str) -> Path:
+    return _ROOT / "stages" / f"{stage}.py"
+
+
+def digest_path(kind: str, stage: str) -> str:
+    return f"code/{kind}/{stage}"
+
+
+def code_digest(kind: str, deps: list[str]) -> str:
+    """Hash the code among a stage's deps. A wheel and a checkout of the same commit give the same hash."""
+    listing = ""
+    for dep in sorted(dep.replace(_KIND, kind) for dep in deps if _is_code(dep)):
+        path = _PACKAGE / dep.removeprefix(_LIBRARY) if dep.startswith(_LIBRARY) else _ROOT / dep
+        for name, file in ({"": path} if path.is_file() else visible_files(path)).items():
+            if "__pycache__" not in name:
+                listing += f"{sha256_file(file)}  {Path(dep, name).as_posix()}\n"
+    return hashlib.sha256(listing.encode()).hexdigest()
+
+
+def _read_definition() -> dict[str, Any]:
     return YAML(typ="safe").load(_ROOT / _DEFINITION)
 
 
@@ -149,7 +163,7 @@ def _is_code(dep: str) -> bool:
 
 
 def run_stage(name: str, task: str) -> None:
-    """Refuse other code than the workspace records, or dvc.lock would credit the outputs to the wrong one."""
+    """Run an installed stage, unless the workspace records other code, which dvc.lock would then credit."""
     require_workspace(Path())
     known, tasks = stages(), load_tasks()
     if name not in known:
@@ -172,42 +186,42 @@ def run_stage(name: str, task: str) -> None:
     runpy.run_path(str(script(name)), run_name="__main__")
 
 
-# What `dvc init` writes, less its analytics. Running it would also stage files in the user's index.
-_SUPPORT = {
-    ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
-    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
-    ".dvcignore": "__pycache__\n",
-    ".gitignore": "/.venv/\n/dvc_plots/\n",
-}
-WORKFLOW = ".github/workflows/sortgate.yaml"
-_JOURNAL = ".sortgate-init"
-"""What `create` is about to write. It is there only until the commit."""
+def missing_attributes(folder: Path, pins: Iterable[Pin]) -> dict[str, str]:
+    """Return .gitattributes with the rules that it lacks, by its name, or {} if it lacks none.
+
+    DVC and the pins hash bytes, so git must not change line endings. The rules name the workspace's own
+    files, since it may share its folder with a project that wants otherwise.
+    """
+    patterns = list(_HASHED)
+    for path in (PurePosixPath(pin.path) for pin in pins if pin.path):
+        if not Path(path).is_absolute() and path.parts[:1] not in (("..",), ("~",), ()):
+            # "?" stands for one byte, where a space, a quote or a wildcard would need an escape.
+            pattern = re.sub(r'[\x00-\x20"*?\[\]\\]', "?", str(path))
+            patterns.append(f"{pattern}/**" if (folder / path).is_dir() else pattern)
+    before = (
+        (folder / _ATTRIBUTES).read_bytes().decode(errors="replace")
+        if (folder / _ATTRIBUTES).is_file()
+        else ""
+    )
+    lines = dict.fromkeys([_ATTRIBUTES_HEADING, *(f"/{pattern} -text" for pattern in patterns)])
+    lacking = [line for line in lines if line not in before.splitlines()]
+    if not lacking:
+        return {}
+    gap = "\n" if before and not before.endswith("\n") else ""
+    return {_ATTRIBUTES: before + gap + "".join(f"{line}\n" for line in lacking)}
 
 
-@contextmanager
-def written(folder: Path, files: Mapping[str, str]) -> Iterator[None]:
-    """Write the files, and take them back if that or the body fails. None is replaced until all are whole."""
-    with ExitStack() as undo:
-        try:
-            # A link stays one, and its target changes.
-            contents = {Path(os.path.realpath(folder / name)): text.encode() for name, text in files.items()}
-            for path, content in contents.items():
-                for parent in reversed(path.parents):
-                    if not parent.exists():
-                        undo.callback(shutil.rmtree, parent, ignore_errors=True)
-                        parent.mkdir()
-                undo.callback(_discard, _draft_of(path))
-                _draft(path, content)
-            for path in contents:
-                undo.callback(_put_back, path, path.read_bytes() if path.exists() else None)
-                _draft_of(path).replace(path)
-        except OSError as error:
-            raise SortgateError(
-                f"{error.filename or folder} cannot be written ({error.strerror}). "
-                "Check the folder and its permissions."
-            ) from error
-        yield
-        undo.pop_all()
+def render_workflow() -> str:
+    template = resources.files(__package__).joinpath("templates", "workflow.yaml").read_text("utf-8")
+    return template.replace("INSTALLED_FROM", _installed_from().replace("'", "''"))
+
+
+def _installed_from() -> str:
+    """Return the commit that pip installed, if another machine could fetch it. See PEP 610."""
+    origin = json.loads(metadata.distribution("sortgate").read_text("direct_url.json") or "{}")
+    if "vcs_info" not in origin or not origin["url"].startswith("https://"):
+        return ""
+    return f"{origin['vcs_info']['vcs']}+{without_login(origin['url'])}@{origin['vcs_info']['commit_id']}"
 
 
 def create(folder: Path, files: Mapping[str, str], message: str) -> Path:
@@ -237,7 +251,7 @@ def create(folder: Path, files: Mapping[str, str], message: str) -> Path:
 
 
 def recover(folder: Path) -> None:
-    """Take back a `create` that was killed, unless it had committed or its files have been used since."""
+    """Undo a `create` that was killed, unless it had committed or its files have been used since."""
     if not (folder / _JOURNAL).is_file():
         return
     journal, works = json.loads((folder / _JOURNAL).read_bytes()), partial(succeeds, folder=folder)
@@ -257,6 +271,32 @@ def recover(folder: Path) -> None:
     (folder / _JOURNAL).unlink()
 
 
+@contextmanager
+def written(folder: Path, files: Mapping[str, str]) -> Iterator[None]:
+    """Write the files, and undo that if it or the body fails. None is replaced until all are whole."""
+    with ExitStack() as undo:
+        try:
+            # A link stays one, and its target changes.
+            contents = {Path(os.path.realpath(folder / name)): text.encode() for name, text in files.items()}
+            for path, content in contents.items():
+                for parent in reversed(path.parents):
+                    if not parent.exists():
+                        undo.callback(shutil.rmtree, parent, ignore_errors=True)
+                        parent.mkdir()
+                undo.callback(_discard, _draft_of(path))
+                _draft(path, content)
+            for path in contents:
+                undo.callback(_restore, path, path.read_bytes() if path.exists() else None)
+                _draft_of(path).replace(path)
+        except OSError as error:
+            raise SortgateError(
+                f"{error.filename or folder} cannot be written ({error.strerror}). "
+                "Check the folder and its permissions."
+            ) from error
+        yield
+        undo.pop_all()
+
+
 def _draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
 
@@ -269,7 +309,7 @@ def _draft(path: Path, content: bytes) -> None:
         shutil.copymode(path, _draft_of(path))
 
 
-def _put_back(path: Path, before: bytes | None) -> None:
+def _restore(path: Path, before: bytes | None) -> None:
     if before is None:
         _discard(path)
     else:
@@ -288,37 +328,3 @@ def _is_within(path: Path, folder: Path) -> bool:
 
 def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def render_workflow() -> str:
-    template = resources.files(__package__).joinpath("templates", "workflow.yaml").read_text("utf-8")
-    return template.replace("INSTALLED_FROM", _installed_from().replace("'", "''"))
-
-
-def _installed_from() -> str:
-    """The commit that pip installed, if another machine could fetch it. See PEP 610."""
-    origin = json.loads(metadata.distribution("sortgate").read_text("direct_url.json") or "{}")
-    if "vcs_info" not in origin or not origin["url"].startswith("https://"):
-        return ""
-    return f"{origin['vcs_info']['vcs']}+{without_login(origin['url'])}@{origin['vcs_info']['commit_id']}"
-
-
-_NAME = ".gitattributes"
-_HEADING = "# sortgate and DVC hash these files, so git must keep their line endings, on Windows too."
-_OWN = ("params.yaml", "dvc.yaml", "dvc.lock", "code/**", "data/**", "metrics/**", "plots/**", "splits/**")
-
-
-def missing_attributes(folder: Path, pins: Iterable[Pin]) -> dict[str, str]:
-    """The file with the rules that it lacks, by its name. Empty if it lacks none."""
-    patterns = list(_OWN)
-    for path in (PurePosixPath(pin.path) for pin in pins if pin.path):
-        if not Path(path).is_absolute() and path.parts[:1] not in (("..",), ("~",), ()):
-            # "?" stands for one byte, where a space, a quote or a wildcard would need an escape.
-            pattern = re.sub(r'[\x00-\x20"*?\[\]\\]', "?", str(path))
-            patterns.append(f"{pattern}/**" if (folder / path).is_dir() else pattern)
-    before = (folder / _NAME).read_bytes().decode(errors="replace") if (folder / _NAME).is_file() else ""
-    lines = dict.fromkeys([_HEADING, *(f"/{pattern} -text" for pattern in patterns)])
-    if not (lacking := [line for line in lines if line not in before.splitlines()]):
-        return {}
-    gap = "\n" if before and not before.endswith("\n") else ""
-    return {_NAME: before + gap + "".join(f"{line}\n" for line in lacking)}

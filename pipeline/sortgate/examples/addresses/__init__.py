@@ -1,8 +1,7 @@
 """US addresses: real labelled rows, synthetic ones to train on, and checks of a trained tagger.
 
-The fixed hard cases of `harness.yaml`.
-
-The resolver check: held-out points written as addresses, and a gazetteer that places a parse.
+The resolver checks write held-out points as addresses, and ask whether a gazetteer places each parse near
+its point. The harness check uses the fixed hard cases of `harness.yaml`.
 """
 
 import hashlib
@@ -39,9 +38,13 @@ from sortgate.text import Span, words
 
 SOURCES = ("usaddress", "points", "zipcodes")
 CHECKS = WITH_ZIP, WITHOUT_ZIP, HARNESS = "resolver_acc1", "resolver_acc1_no_zip", "harness_pass_rate"
+_MARKED = re.compile(r"([^\[]*)(?:\[(\w+) ([^\]]+)\])?")
+_LINE = re.compile(r"(?:(\d\S*) )?(.*)")
+_EARTH_RADIUS_KM = 6371
+_STATE_CODES = {key(spelling): code for code, spellings in STATES.items() for spelling in spellings}
 
 
-class AddressOptions(Settings):
+class Options(Settings):
     synthetic_rows: NonNegativeInt = 30_000
     """How many to draw. The few that resemble a held-out text are then dropped."""
     iowa_rows: NonNegativeInt = 4_000
@@ -53,13 +56,13 @@ class AddressOptions(Settings):
     seed: int = 42
 
 
-def read(sources: dict[str, Path], options: AddressOptions) -> Iterator[Row]:
+def read(sources: dict[str, Path], options: Options) -> Iterator[Row]:
     return real_rows(sources["usaddress"])
 
 
 def augment(
     sources: dict[str, Path],
-    options: AddressOptions,
+    options: Options,
     train: Sequence[Row],
     is_held_out: Callable[[str], bool],
 ) -> Augmentation:
@@ -82,7 +85,7 @@ def augment(
     )
 
 
-def checks(sources: dict[str, Path], options: AddressOptions, parse: Parse) -> list[Check]:
+def checks(sources: dict[str, Path], options: Options, parse: Parse) -> list[Check]:
     _, points = _points(sources, options)
     gazetteer = Gazetteer(read_zip_codes(sources["zipcodes"]))
 
@@ -116,20 +119,44 @@ def checks(sources: dict[str, Path], options: AddressOptions, parse: Parse) -> l
     ]
 
 
-def reserved(sources: dict[str, Path], options: AddressOptions) -> list[str]:
+def reserved(sources: dict[str, Path], options: Options) -> list[str]:
     _, points = _points(sources, options)
     rows = [render(point, options.seed, with_zip=with_zip) for with_zip in (True, False) for point in points]
     return [row.text for row in [*rows, *read_cases()]]
 
 
-def _points(sources: dict[str, Path], options: AddressOptions) -> tuple[list[Point], list[Point]]:
+def _points(sources: dict[str, Path], options: Options) -> tuple[list[Point], list[Point]]:
     return split_points(read_points(sources["points"]), options.resolver_share, options.seed)
 
 
-Options = AddressOptions
+def split_points(points: Iterable[Point], share: float, seed: int) -> tuple[list[Point], list[Point]]:
+    """Return the points to train on and those held out. A street is never divided between them."""
+    free: list[Point] = []
+    held_out: list[Point] = []
+    for point in points:
+        digest = hashlib.sha256(f"{seed}:{street_of(point)}:{point.state}".lower().encode()).digest()
+        (held_out if int.from_bytes(digest[:4]) < share * 2**32 else free).append(point)
+    return free, held_out
 
 
-_MARKED = re.compile(r"([^\[]*)(?:\[(\w+) ([^\]]+)\])?")
+def street_of(point: Point) -> str:
+    return _LINE.findall(point.line)[0][1]
+
+
+def render(point: Point, seed: int, *, with_zip: bool) -> Row:
+    """Write the point as someone might type it, with its true spans. The style depends on it alone."""
+    number, street = _LINE.findall(point.line)[0]
+    fields = {
+        "house_number": number,
+        "street": street,
+        "unit": point.unit,
+        "locality": point.city,
+        "region": point.state,
+        "postcode": point.postcode if with_zip else "",
+    }
+    return type_out(
+        point.text, [field for field in fields.items() if field[1]], Random(f"{seed}:{point.text}")
+    )
 
 
 def read_cases() -> list[Row]:
@@ -150,41 +177,6 @@ def unmark(id: str, marked: str) -> Row:
     return Row(id=id, text=text, spans=tuple(spans))
 
 
-_LINE = re.compile(r"(?:(\d\S*) )?(.*)")
-_EARTH_RADIUS_KM = 6371
-_STATE_CODES = {key(spelling): code for code, spellings in STATES.items() for spelling in spellings}
-
-
-def street_of(point: Point) -> str:
-    return _LINE.findall(point.line)[0][1]
-
-
-def split_points(points: Iterable[Point], share: float, seed: int) -> tuple[list[Point], list[Point]]:
-    """Those free to pool, and those held out. A street goes whole, so that no neighbour is trained on."""
-    free: list[Point] = []
-    held_out: list[Point] = []
-    for point in points:
-        digest = hashlib.sha256(f"{seed}:{street_of(point)}:{point.state}".lower().encode()).digest()
-        (held_out if int.from_bytes(digest[:4]) < share * 2**32 else free).append(point)
-    return free, held_out
-
-
-def render(point: Point, seed: int, *, with_zip: bool) -> Row:
-    """The point as someone might type it, with its true spans. The style depends on the point alone."""
-    number, street = _LINE.findall(point.line)[0]
-    fields = {
-        "house_number": number,
-        "street": street,
-        "unit": point.unit,
-        "locality": point.city,
-        "region": point.state,
-        "postcode": point.postcode if with_zip else "",
-    }
-    return type_out(
-        point.text, [field for field in fields.items() if field[1]], Random(f"{seed}:{point.text}")
-    )
-
-
 class Gazetteer:
     def __init__(self, zip_codes: Iterable[ZipCode]) -> None:
         self._centres: dict[str, Coordinates] = {}
@@ -200,7 +192,7 @@ class Gazetteer:
         self._cities = {name: other[name] | own[name] for name in own.keys() | other.keys()}
 
     def resolve(self, spans: Sequence[Span]) -> Coordinates | None:
-        """The last span of a label counts. With no known state, the namesake with most ZIP codes wins."""
+        """Place a parse by its last span of each label. With no known state, the largest namesake wins."""
         fields = {span.label: span.text for span in spans}
         if centre := self._centres.get(fields.get("postcode", "")[:5]):
             return centre
@@ -216,12 +208,12 @@ class Gazetteer:
 
 
 def distance_km(a: Coordinates, b: Coordinates) -> float:
-    """Along the great circle."""
+    """Return the distance along the great circle."""
     lat_a, lon_a, lat_b, lon_b = map(math.radians, (*a, *b))
     east_west = math.cos(lat_a) * math.cos(lat_b) * math.sin((lon_b - lon_a) / 2) ** 2
     return 2 * _EARTH_RADIUS_KM * math.asin(math.sqrt(math.sin((lat_b - lat_a) / 2) ** 2 + east_west))
 
 
 def _city_key(name: str) -> str:
-    """Equal for "St. Louis" and "SAINT LOUIS"."""
+    """Return a key that is equal for "St. Louis" and "SAINT LOUIS"."""
     return key(" ".join(CITY_WORDS.get(word, (word,))[0] for word in words(name)))

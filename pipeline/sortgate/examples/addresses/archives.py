@@ -1,10 +1,8 @@
-"""The words of US addresses, and the fields that they make up.
+"""The words of US addresses, and the rows, points and ZIP codes of the three pinned archives.
 
-Exact match compares offsets, so a rule that differed between them would count as model error.
-
-Read the three pinned archives in place.
-
-The real rows: usaddress's `labeled.xml` (MIT, labelled by DataMade and contributors).
+The real rows are usaddress's `labeled.xml` (MIT, labelled by DataMade and contributors). Real and synthetic
+rows get their spans from the one function `assemble`, since exact match would count any difference between
+their conventions as the model's error.
 """
 
 import bz2
@@ -30,22 +28,42 @@ from sortgate.text import Span, words
 
 Field = tuple[str | None, str]
 """A label, or None for text outside every span, and its text."""
+Tagged = list[tuple[str, str]]
+"""An address as usaddress gives it: each token after its tag."""
+
+Coordinates = tuple[float, float]
+"""Latitude and longitude, in degrees."""
 
 _CORE = re.compile(r"[^\W_](.*[^\W_])?", re.DOTALL)
 _UNIT_CORE = re.compile(r"(#.*?)?[^\W_](.*[^\W_])?", re.DOTALL)
 
-
-def read_resource(name: str) -> str:
-    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+_ADDRESS = re.compile(r"<AddressString>(.*?)</AddressString>", re.DOTALL)
+_TOKEN = re.compile(r"<(\w+)>([^<]*)</\1>")
+_TAGS = {
+    "house_number": "AddressNumber AddressNumberPrefix AddressNumberSuffix",
+    "street": "StreetName StreetNamePreDirectional StreetNamePreModifier StreetNamePreType "
+    "StreetNamePostDirectional StreetNamePostModifier StreetNamePostType",
+    "unit": "OccupancyType OccupancyIdentifier SubaddressType SubaddressIdentifier",
+    "po_box": "USPSBoxType USPSBoxID USPSBoxGroupType USPSBoxGroupID",
+    "venue": "BuildingName LandmarkName",
+    "recipient": "Recipient",
+    "locality": "PlaceName",
+    "region": "StateName",
+    "postcode": "ZipCode ZipPlus4",
+    "country": "CountryName",
+    None: "IntersectionSeparator CornerOf NotAddress",
+}
+LABEL_OF_TAG = {tag: label for label, tags in _TAGS.items() for tag in tags.split()}
+"""Every tag is listed, so a new one is an error. None leaves its words outside every span."""
 
 
 def read_yaml(name: str) -> dict[str, Any]:
-    """Every scalar stays a string: "No" is a directional here, not a boolean."""
-    return dict(yaml.load(read_resource(name), yaml.BaseLoader))
+    """Read a file of this package, with every scalar as a string: "No" is a directional here."""
+    return dict(yaml.load(files(__package__).joinpath(name).read_text("utf-8"), yaml.BaseLoader))
 
 
 def key(name: str) -> str:
-    """Equal for names that differ only in case, spacing and punctuation."""
+    """Return a key that is equal for names that differ only in case, spacing and punctuation."""
     return "".join(words(name))
 
 
@@ -58,7 +76,7 @@ SUFFIXES = _spellings(_LISTS["suffixes"])
 DIRECTIONS = _spellings(_LISTS["directions"])
 PLACE_WORDS = _spellings(_LISTS["place_words"])
 STATES = {spellings[1]: spellings for spellings in _spellings(_LISTS["states"])}
-"""By postal code."""
+"""Each state's spellings, by its postal code."""
 
 STREET_WORDS = {key(word): entry for entry in SUFFIXES + DIRECTIONS for word in entry}
 CITY_WORDS = {key(word): entry for entry in PLACE_WORDS + DIRECTIONS for word in entry}
@@ -79,16 +97,6 @@ def assemble(id: str, fields: Iterable[Field], *, tight: bool = False) -> Row:
         if label and (core := (_UNIT_CORE if label == "unit" else _CORE).search(text, start)):
             spans.append(Span(label, core.start(), core.end(), core[0]))
     return Row(id=id, text=text, spans=tuple(spans))
-
-
-Tagged = list[tuple[str, str]]
-"""An address as usaddress gives it: each token after its tag."""
-
-Coordinates = tuple[float, float]
-"""Latitude and longitude, in degrees."""
-
-_ADDRESS = re.compile(r"<AddressString>(.*?)</AddressString>", re.DOTALL)
-_TOKEN = re.compile(r"<(\w+)>([^<]*)</\1>")
 
 
 @dataclass(frozen=True)
@@ -127,7 +135,7 @@ def read_labelled(folder: Path) -> list[Tagged]:
 
 
 def sample_iowa(folder: Path, count: int, rng: Random) -> list[Tagged]:
-    """Only the sample is parsed: the file holds 95,000 addresses."""
+    """Draw addresses from Linn County's 95,000, and parse only those."""
     addresses = _ADDRESS.findall(_training_file(folder, "openaddress_us_ia_linn.xml"))
     return [_tokens(address) for address in rng.sample(addresses, min(count, len(addresses)))]
 
@@ -186,24 +194,6 @@ def _wheel_file(folder: Path, name: str) -> bytes:
         return archive.read(name)
 
 
-_TAGS = {
-    "house_number": "AddressNumber AddressNumberPrefix AddressNumberSuffix",
-    "street": "StreetName StreetNamePreDirectional StreetNamePreModifier StreetNamePreType "
-    "StreetNamePostDirectional StreetNamePostModifier StreetNamePostType",
-    "unit": "OccupancyType OccupancyIdentifier SubaddressType SubaddressIdentifier",
-    "po_box": "USPSBoxType USPSBoxID USPSBoxGroupType USPSBoxGroupID",
-    "venue": "BuildingName LandmarkName",
-    "recipient": "Recipient",
-    "locality": "PlaceName",
-    "region": "StateName",
-    "postcode": "ZipCode ZipPlus4",
-    "country": "CountryName",
-    None: "IntersectionSeparator CornerOf NotAddress",
-}
-LABEL_OF_TAG = {tag: label for label, tags in _TAGS.items() for tag in tags.split()}
-"""Every tag is listed, so a new one is an error. None leaves its words outside every span."""
-
-
 def to_row(id: str, address: Tagged) -> Row:
     return assemble(id, [(LABEL_OF_TAG[tag], token) for tag, token in address])
 
@@ -221,10 +211,11 @@ def real_rows(folder: Path) -> Iterator[Row]:
 
 
 def _keys(address: Tagged) -> list[str]:
-    """Its building and its box, without the suffix, directional and town, which vary between spellings."""
+    """Return keys for its building and box, without the suffix, directional and town, which vary."""
 
     def spelt(*tags: str) -> str:
         return " ".join(word for tag, token in address if tag in tags for word in words(token))
 
     number, street, box = spelt("AddressNumber"), spelt("StreetName"), spelt("USPSBoxGroupID", "USPSBoxID")
-    return [f"{number} {street}"] * bool(number and street) + [f"box {box}"] * bool(box)
+    keys = [f"{number} {street}"] if number and street else []
+    return [*keys, f"box {box}"] if box else keys
