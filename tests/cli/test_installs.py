@@ -70,3 +70,18 @@ def test_recertifying_needs_no_training_library(request, tmp_path, kind, make):
     result = run(TRAIN, "evaluate", request.getfixturevalue(kind), table, "--recertify", tmp_path / "new")
     assert result.returncode == 0, result.stderr
     assert (tmp_path / "new" / "bundle.json").exists()
+
+
+def test_workspace_is_made_without_dvc_or_torch_and_dvc_accepts_it(tmp_path):
+    (tmp_path / "classes.yaml").write_text("billing: About money.\nclaim: About damage.\n")
+    without = ["torch", "transformers", "accelerate", "onnx", "dvc", "hydra", "psutil", "pooch", "unearth"]
+    folder = tmp_path / "tickets"
+    result = run(without, "init", folder, "--classes", tmp_path / "classes.yaml", "--teacher", "none")
+    assert result.returncode == 0, result.stderr
+
+    def dvc(*arguments):
+        return subprocess.check_output([sys.executable, "-m", "dvc", *arguments], cwd=folder, text=True)
+
+    assert dvc("config", "--project", "core.analytics").strip() == "false"
+    assert json.loads(dvc("status", "--json")) == {}
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=folder) == b""

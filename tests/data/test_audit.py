@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from sortgate.data.audit import audit, refuse_leaks
+from sortgate.data.audit import audit, opening_codes, refuse_leaks
 from sortgate.data.rows import SPLITS, Row
 from sortgate.data.settings import DuplicateSettings
 from sortgate.errors import SortgateError
@@ -81,3 +81,31 @@ def test_near_duplicate_is_caught_between_any_two_splits(original):
 
 def test_rows_without_a_group_key_share_no_group():
     assert raised(audit([replace(row, group="") for row in CLEAN], DuplicateSettings())) == {}
+
+
+def rows(opening, label, sublabel=None, count=30):
+    return [
+        Row(id=f"{opening}-{label}-{sublabel}-{i}", text=opening, label=label, sublabel=sublabel)
+        for i in range(count)
+    ]
+
+
+MAIL = rows("Dear all", "mail")
+
+
+def test_an_exhibit_number_that_fixes_the_subclass_is_named_though_it_spells_no_label():
+    listed, bylaws = rows("<PAGE> EX-21.1", "record", "subsidiaries"), rows("Exhibit A", "record", "bylaws")
+    found, codes = opening_codes(listed + bylaws + MAIL)
+    assert found == sorted(row.id for row in listed)
+    assert codes == ['"ex 21" opens 30 of 30 groups of record / subsidiaries']
+
+
+def test_a_number_that_several_classes_share_is_no_code():
+    assert opening_codes(rows("Form 10", "record") + rows("Form 10", "contract") + MAIL) == ([], [])
+
+
+def test_copies_of_one_document_make_no_code():
+    assert opening_codes([replace(row, group="one") for row in rows("Exhibit 21", "record")] + MAIL) == (
+        [],
+        [],
+    )

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,33 @@ from sortgate.certify.walk import Sample
 from sortgate.data.duplicates import jaccard, shingles
 from sortgate.data.settings import DatasetSettings
 from sortgate.runtime.certificate import Claim
-from sortgate.runtime.files import sha256_files
+from sortgate.runtime.files import sha256_file, sha256_files
 from texts import distinct_rows, text
+
+
+def test_shows_labels_certificate_and_provenance(cli, bundle):
+    text = " ".join(cli("inspect", bundle).out.split())
+    assert "contract (60): lease (30), supply (30) invoice (30)" in text
+    assert "With 95% confidence, at most 5% of accepted answers are wrong" in text
+    assert "says nothing of other populations" in text
+    assert "task: tiny" in text
+
+
+def test_json_describes_a_tagger_in_the_same_shape(cli, tag_bundle):
+    facts = cli("inspect", tag_bundle, "--json").json
+    assert (facts["kind"], facts["labels"]["city"]) == ("tag", {"examples": 100, "sublabels": {}})
+    assert facts["files"]["model.onnx"]["sha256"] == sha256_file(tag_bundle / "model.onnx")
+
+
+def test_damaged_file_is_named(cli, damaged_bundle):
+    result = cli("inspect", damaged_bundle)
+    assert (result.code, result.out) == (1, "")
+    assert "model.onnx does not match its sha256" in result.err
+
+
+def test_version_is_the_installed_one(cli):
+    assert cli("--version").out == f"sortgate {version('sortgate')}\n"
+
 
 ROWS = make_rows(240, 9, titles=True)
 MISLABELLED = [replace(r, label="letter", sublabel=None) if i % 5 == 0 else r for i, r in enumerate(ROWS)]
