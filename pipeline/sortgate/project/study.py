@@ -148,7 +148,8 @@ def _read_outside(paths: list[Path], task: Task) -> dict[str, list[Record]]:
     if len({TEST, *names}) <= len(names):
         raise SortgateError('Each --outside file needs a name of its own, and none may be called "test".')
     own, truth = task.params.dataset.columns, Schema.of_kind(task.params.kind).columns[0]
-    columns = Columns(**own.model_dump(include={"text", "title"}) | {truth: getattr(own, truth) or truth})
+    fields: dict[str, Any] = {"text": own.text, "title": own.title, truth: getattr(own, truth) or truth}
+    columns = Columns(**fields)
     sets = {path.stem: list(read(path, columns)) for path in paths}
     for record in chain(*sets.values()):
         if record.problem:
