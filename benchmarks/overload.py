@@ -25,10 +25,10 @@ from threading import Event
 
 import numpy as np
 import psutil
+from sortgate.live.classes import classes_from
 
 from benchmarks.load import server
 from benchmarks.workload import parser, texts
-from sortgate.live.classes import classes_from
 from sortgate.live.start import task_files
 from sortgate.runtime.bundle import read_schema
 

@@ -14,11 +14,11 @@ from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
+from sortgate.live.replay.run import Replay, replay
+from sortgate.live.replay.stream import read_stream
 
 from sortgate.inputs import Columns
 from sortgate.live.replay import page
-from sortgate.live.replay.run import Replay, replay
-from sortgate.live.replay.stream import read_stream
 from sortgate.runtime.files import read_json, write_json
 
 ORDERS = (0, 1, 2)

@@ -15,16 +15,16 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-
-from sortgate.inputs import Columns
 from sortgate.live.dispatch import Dispatcher
 from sortgate.live.home import Home, open_home
 from sortgate.live.labelling import Labelling, check_reply
-from sortgate.live.labels import GivenLabel
 from sortgate.live.log.requests import Request, find
 from sortgate.live.log.schema import Call
 from sortgate.live.replay.run import TASK, feed
 from sortgate.live.replay.stream import Stream, read_stream
+
+from sortgate.inputs import Columns
+from sortgate.live.labels import GivenLabel
 from sortgate.live.settings import NO_TEACHER
 from sortgate.live.spot_check import Pool, Sampler, measure
 from sortgate.live.start import task_files

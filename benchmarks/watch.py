@@ -15,20 +15,20 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from fastapi.testclient import TestClient
-
 from sortgate.certify.trial import TrialPlan, alpha, judge_trial
-from sortgate.certify.walk import Sample
-from sortgate.live import labels
 from sortgate.live.classes import classes_from
 from sortgate.live.dispatch import audit_rate
 from sortgate.live.home import Home, open_home
 from sortgate.live.labelling import Labelling
-from sortgate.live.labels import Queue
-from sortgate.live.log import requests, totals, versions
 from sortgate.live.log.database import Log
 from sortgate.live.log.requests import Request
 from sortgate.live.log.schema import Call
 from sortgate.live.log.versions import State, Version
+
+from sortgate.certify.walk import Sample
+from sortgate.live import labels
+from sortgate.live.labels import Queue
+from sortgate.live.log import requests, totals, versions
 from sortgate.live.spot_check import Sampler
 from sortgate.live.start import task_files
 from sortgate.project import workspace

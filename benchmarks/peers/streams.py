@@ -21,9 +21,9 @@ import pandas as pd
 import tracer
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
+from sortgate.live.replay.run import FINAL_ROWS
 
 from benchmarks.replays import STEADY, shuffled, steady
-from sortgate.live.replay.run import FINAL_ROWS
 from sortgate.task import load_tasks
 
 COLUMNS = ["stream", "tool", "saved", "answered, of the last 1,000", "true disagreement"]

@@ -85,8 +85,15 @@ class Task:
 def load_tasks(path: Path = Path("params.yaml")) -> dict[str, Task]:
     """Validate the whole file, so that a mistake in a late stage's params shows before the first runs."""
     try:
-        content = YAML(typ="safe").load(path)  # YAML 1.2, as DVC reads it: 5e-05 is a number.
-    except (OSError, YAMLError) as error:
+        return parse_tasks(path.read_bytes(), path)
+    except OSError as error:
+        raise SortgateError(f"{path} cannot be read: {error}") from error
+
+
+def parse_tasks(text: str | bytes, path: Path) -> dict[str, Task]:
+    try:
+        content = YAML(typ="safe").load(text)  # YAML 1.2, as DVC reads it: 5e-05 is a number.
+    except YAMLError as error:
         raise SortgateError(f"{path} cannot be read: {error}") from error
     with explained(ParamsFile):
         file = ParamsFile.model_validate(content)

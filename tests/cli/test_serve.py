@@ -8,13 +8,13 @@ from contextlib import ExitStack
 import httpx
 import pytest
 from fastapi.testclient import TestClient
+from sortgate.live.tending import Tender
 from typer.testing import CliRunner
 
 from lives import make_home
 from sortgate import SortgateError
 from sortgate.cli import app
 from sortgate.live import due
-from sortgate.live.tending import Tender
 from sortgate.web import server
 
 

@@ -1,10 +1,10 @@
 """The table that `replay` reads."""
 
 import pytest
+from sortgate.live.replay.stream import read_stream
 
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns
-from sortgate.live.replay.stream import read_stream
 from tables import delimited, json_lines
 
 

@@ -1,7 +1,7 @@
 import pytest
+from sortgate.live.classes import read_classes
 
 from sortgate.errors import SortgateError
-from sortgate.live.classes import read_classes
 
 
 def read(tmp_path, text):

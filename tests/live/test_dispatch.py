@@ -3,11 +3,11 @@ from concurrent.futures import Future
 from contextlib import closing
 
 import pytest
+from sortgate.live.dispatch import Arrival, Dispatcher
 
 import sortgate
 from bundles import make_addresses, make_rows
 from lives import SPANS, configure, logged, make_home, put_in_service, status_of, truth
-from sortgate.live.dispatch import Arrival, Dispatcher
 from sortgate.text import Document
 
 TEXTS = [row.text for row in make_rows(1200, 4)]

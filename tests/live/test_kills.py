@@ -8,16 +8,16 @@ from pathlib import Path
 from statistics import median
 
 import pytest
+from sortgate.live.dispatch import Arrival, Dispatcher
+from sortgate.live.handback import hand_back
+from sortgate.live.home import open_home
+from sortgate.live.trials import conclude
 
 import sortgate
 from bundles import make_rows
 from lives import make_home, put_on_trial, service, truth
 from sortgate.live import shelf
-from sortgate.live.dispatch import Arrival, Dispatcher
-from sortgate.live.handback import hand_back
-from sortgate.live.home import open_home
 from sortgate.live.log import totals, versions
-from sortgate.live.trials import conclude
 from sortgate.text import Document
 
 TEXTS = [row.text for row in make_rows(700, 4)]

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from sortgate.live.log.database import Log, LogError
 from sqlalchemy import event
 
 from lives import configure, logged, make_home, status_of, truth
 from sortgate import Router
 from sortgate.live.log import schema, upkeep
-from sortgate.live.log.database import Log, LogError
 
 FIRST_SCHEMA = Path(__file__).parent.parent / "released" / "log-1.sql"
 

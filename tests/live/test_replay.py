@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from sortgate.live.replay.run import replay
+from sortgate.live.replay.stream import read_stream
 
 from bundles import make_addresses
 from installs import use_scratch_encoder
@@ -10,8 +12,6 @@ from own_data import messages, write_csv
 from sortgate.inputs import Columns
 from sortgate.live import learn
 from sortgate.live.replay import page
-from sortgate.live.replay.run import replay
-from sortgate.live.replay.stream import read_stream
 from sortgate.task import load_tasks
 
 

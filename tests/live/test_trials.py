@@ -3,16 +3,16 @@ from concurrent.futures import wait
 from contextlib import closing
 
 import pytest
+from sortgate.live.dispatch import Arrival, Dispatcher
+from sortgate.live.handback import hand_back
+from sortgate.live.trials import conclude
 
 import sortgate
 from bundles import make_rows
 from lives import configure, logged, make_home, put_in_service, put_on_trial, service, status_of, truth
 from sortgate.errors import SortgateError
 from sortgate.live import controls, shelf
-from sortgate.live.dispatch import Arrival, Dispatcher
-from sortgate.live.handback import hand_back
 from sortgate.live.log import requests
-from sortgate.live.trials import conclude
 from sortgate.runtime.bundle import CERTIFICATE, open_bundle, seal
 from sortgate.runtime.files import read_json, write_json
 from sortgate.text import Document

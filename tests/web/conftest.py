@@ -1,12 +1,12 @@
 import shutil
 
 import pytest
+from sortgate.live.home import open_home
 
 from bundles import build_bundle, make_rows
 from lives import make_home, put_in_service
 from sortgate.data.settings import DatasetSettings
 from sortgate.live import dispatch
-from sortgate.live.home import open_home
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,10 @@ import threading
 from contextlib import ExitStack, closing
 
 import pytest
+from sortgate.live.log.versions import last_request
 
 from bundles import make_rows
 from sortgate.live import dispatch
-from sortgate.live.log.versions import last_request
 from sortgate.live.status import read_status
 from sortgate.web import route, server
 from sortgate.web.admission import LEAST_BYTES, SIZE_CLASSES

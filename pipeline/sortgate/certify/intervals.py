@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import brentq
-from scipy.special import bdtr, xlogy
+from scipy.special import bdtr, gammaincinv, xlogy
 from scipy.stats import binomtest
 
 from sortgate.runtime.certificate import CONFIDENCE
@@ -149,3 +149,15 @@ def _anytime_p_value(accepted: NDArray, errors: NDArray, budget: float) -> NDArr
 
 EXACT = BinomialTest(lambda accepted, errors, budget: bdtr(errors, accepted.astype(int), budget))
 ANYTIME = BinomialTest(_anytime_p_value)
+
+
+def weighted_count(total: float, squares: float, usual: float) -> tuple[float, float]:
+    """Return a 95% interval for a count that is estimated as a sum of weights, by Fay and Feuer's method.
+
+    `squares` is the sum of their squares. The upper end allows for one more event, of the `usual` weight.
+    """
+
+    def quantile(share: float, mean: float, variance: float) -> float:
+        return float(gammaincinv(mean**2 / variance, share) * variance / mean) if variance > 1e-9 else 0.0
+
+    return quantile(0.025, total, squares), quantile(0.975, total + usual, squares + usual**2)

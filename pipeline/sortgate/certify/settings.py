@@ -15,4 +15,4 @@ class SweepSettings(Settings):
     ceiling_ratio: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 1
     """A model that misses a budget ships with its true bound, if that is at most this times the budget."""
     trials: dict[str, dict[str, Any]] = {}
-    """Written by `sortgate learn`: a trial's certificate, under the digest of the one model it is for."""
+    """A certificate that version 0.2 won in a live trial, under the digest of the one model it is for."""

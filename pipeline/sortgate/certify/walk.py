@@ -78,24 +78,11 @@ def plan_walk(
     if ceiling > risk_budget:
         near_miss = test.passes(accepted, errors, min(ceiling, 0.999))
         fallback[near_miss] = utility[near_miss] * _NEAR_MISS_FACTOR
-    return _best_walk(thresholds, test.passes(accepted, errors, risk_budget), utility, fallback)[0]
+    return _best_walk(thresholds, test.passes(accepted, errors, risk_budget), utility, fallback)
 
 
-def plan_to_beat(
-    validation: Sample, rows: int, risk_budget: float, test: BinomialTest, coverage: float
-) -> tuple[list[float], float]:
-    """The walk for a model that must accept more than `coverage` to be of use, and its likely gain."""
-    if not (thresholds := candidate_thresholds(validation)):
-        return [], 0.0
-    accepted, errors = _simulate_counts(validation, thresholds, rows)
-    gain = (accepted / rows - coverage).clip(min=0)
-    return _best_walk(thresholds, test.passes(accepted, errors, risk_budget), gain, np.zeros_like(gain))
-
-
-def _best_walk(
-    thresholds: list[float], passes: NDArray, utility: NDArray, fallback: NDArray
-) -> tuple[list[float], float]:
-    """Return the walk with the highest mean utility, and that utility.
+def _best_walk(thresholds: list[float], passes: NDArray, utility: NDArray, fallback: NDArray) -> list[float]:
+    """Return the walk with the highest mean utility.
 
     The arrays are [draw, threshold]. `fallback` is the utility of a walk that starts there and fails.
     """
@@ -108,8 +95,8 @@ def _best_walk(
         gains = np.where(passes, reached, fallback).mean(axis=0)
         # A tie goes to the strictest start. If no start ever passes, the loosest is taken.
         plans.append((gains.max(), -stride, int(gains.argmax()) if gains.any() else last))
-    gain, negated_stride, start = max(plans)
-    return [*thresholds[start:last:-negated_stride], thresholds[last]], float(gain)
+    _, negated_stride, start = max(plans)
+    return [*thresholds[start:last:-negated_stride], thresholds[last]]
 
 
 def likely_reach(
@@ -171,7 +158,11 @@ def certify(
     """
     rows = len(certification.scores)
     if not rows:
-        failure = "There are no certification rows, so only a trial on live traffic can certify this model."
+        failure = (
+            "It has no certification rows, so nothing is proved of it alone, and it accepts nothing. In a "
+            "router, the account bounds how often the answers differ from the teacher's. To use it alone, "
+            "certify it on a random labelled sample with `sortgate evaluate --recertify`."
+        )
         return Claim(risk_budget, None, None, 0, 0, 0, failure)
     planned = plan_walk(validation, rows, risk_budget, test, ceiling)
     walk = [threshold for threshold in planned if threshold >= loosest]

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from sortgate.cli import bundle, experiments, labels, live, log, predict, route, serve, shipping, workspace
+from sortgate.cli import bundle, experiments, live, log, predict, route, serve, shipping, workspace
 from sortgate.errors import run_command
 
 
@@ -45,6 +45,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         serve.watch,
         live.learn,
         live.approve,
+        live.decline,
         live.stop,
     ],
     "Try arms": [experiments.arms, experiments.compare, experiments.study],
@@ -55,7 +56,7 @@ for panel, commands in _PANELS.items():
         app.command(rich_help_panel=panel)(command)
 app.command(hidden=True)(workspace.stage)
 app.add_typer(log.app, name="log", rich_help_panel="In front of an LLM")
-app.add_typer(labels.app, name="labels", rich_help_panel="In front of an LLM")
+app.add_typer(log.labels, name="labels", rich_help_panel="In front of an LLM")
 
 
 def _show_version(wanted: bool) -> None:

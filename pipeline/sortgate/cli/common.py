@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,8 +15,7 @@ from sortgate.runtime.gate import Gate
 from sortgate.storage import local_bundle
 
 if TYPE_CHECKING:
-    from sortgate.live.home import Home
-    from sortgate.live.log.database import Log
+    from sortgate.live.task import LiveTask
 
 BundleArgument = Annotated[
     str, typer.Argument(metavar="BUNDLE", help="A folder such as data/TASK/bundle, or LOCATION@REVISION.")
@@ -45,15 +43,12 @@ def open_gate(location: str, *, lazily: bool = False) -> tuple[Gate, Path]:
         return Gate(None, str(error)), folder
 
 
-@contextmanager
-def opened_log(task: str | None) -> Iterator[tuple["Home", "Log"]]:
-    """Open the log of a task of the workspace in the current folder."""
+def live_task(name: str | None) -> "LiveTask":
+    """Open a task of the workspace in the current folder."""
     with needs("live", "This command"):
-        from sortgate.live.home import open_home
+        from sortgate.live.task import open_task
 
-    home = open_home(task=task)
-    with closing(home.open_log()) as log:
-        yield home, log
+    return open_task(task=name)
 
 
 def say(message: str) -> None:

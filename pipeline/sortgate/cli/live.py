@@ -1,9 +1,4 @@
-"""Change the gate that is in service: `learn`, `approve` and `stop`.
-
-`sortgate status`.
-
-`sortgate replay`.
-"""
+"""Look at the gate and change it: `status`, `learn`, `approve`, `decline` and `stop`; and `replay`."""
 
 import json
 import random
@@ -14,84 +9,95 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import EncodingOption, JsonOption, Page, TaskOption, opened_log, say, warn
+from sortgate.cli.common import EncodingOption, JsonOption, Page, TaskOption, live_task, say, warn
 from sortgate.errors import SortgateError, needs, printable
-
-
-def learn(
-    task: TaskOption = None,
-    force: Annotated[bool, typer.Option("--force", help="Train even if little is new.")] = False,
-) -> None:
-    """Train on the log and put the result on trial, if enough is new. It is safe to run from cron."""
-    with needs("train", "sortgate learn"):
-        from sortgate.live.learn import learn
-        from sortgate.live.record import DvcWorkshop
-
-    with opened_log(task) as (home, log):
-        for line in learn(home, log, DvcWorkshop(), force):
-            print(printable(line), flush=True)
-
-
-def approve(task: TaskOption = None) -> None:
-    """Put the version that has passed its trial, and is waiting, into service."""
-    with opened_log(task) as (home, log):
-        from sortgate.live import controls
-
-        print(
-            f"Version {controls.approve(home, log).number} is in service. The next `sortgate learn` tags it."
-        )
-
-
-def stop(task: TaskOption = None) -> None:
-    """Stop the gate in every replica. Everything goes to the teacher until a new version passes."""
-    with opened_log(task) as (home, log):
-        from sortgate.live import controls
-
-        number = controls.stop(home, log).number
-    print(f"Stopped version {number}. To undo it: sortgate rollback {number}")
-
 
 if TYPE_CHECKING:
     from sortgate.live.status import Status
 
+_CLASSES_SHOWN, _EVENTS_SHOWN = 10, 12
+
 
 def status(task: TaskOption = None, as_json: JsonOption = False) -> None:
     """Show who answers, what that costs, and what the gate is waiting for. Exits 1 on an alarm."""
-    with opened_log(task) as (home, log):
+    with live_task(task) as live:
         from sortgate.live.status import read_status
 
-        found = read_status(home, log)
+        found = read_status(live)
     if as_json:
         print(json.dumps(asdict(found), indent=2))
     else:
         _show(found)
-    raise typer.Exit(found.alarm)
+    raise typer.Exit(1 if found.alarm else 0)
 
 
 def _show(status: "Status") -> None:
-    from sortgate.live.wording import audited, headline, spent
+    from sortgate.live.status import describe_account, describe_audits, describe_spending, headline
 
     page = Page(markdown=False)
     page.heading(f"{status.task}: {headline(status)}")
     if status.requests:
         shares = [[name, f"{n:,}", f"{n / status.requests:.1%}"] for name, n in status.answered.items()]
         page.table(["answered by", "requests", "share"], shares)
-        page.line(spent(status))
+        page.line(describe_spending(status))
+    if status.basis == "account":
+        page.line(describe_account(status))
     if status.disagreement:
-        page.line(audited(status))
-    events = [
-        [
-            str(version.number),
-            f"{datetime.fromtimestamp(e.time, UTC):%Y-%m-%d %H:%M}",
-            e.state.replace("_", " "),
-            e.note,
+        page.line(describe_audits(status))
+    if status.missed:
+        rows = [
+            [label, f"{m.rows:,}", f"{m.rate:.1%} ({m.low:.1%} to {m.high:.1%})", f"{m.limit:.0%}"]
+            for label, m in status.missed.items()
         ]
-        for version in status.versions
-        for e in version.history
-    ]
+        page.table(["class", "requests", "missed (95% interval)", "limit"], rows[:_CLASSES_SHOWN])
+    events = [(event, version.number) for version in status.versions for event in version.history]
     if events:
-        page.table(["version", "time (UTC)", "state", ""], events)
+        rows = [
+            [str(number), f"{datetime.fromtimestamp(e.time, UTC):%Y-%m-%d %H:%M}", e.state, e.note]
+            for e, number in sorted(events, key=lambda pair: pair[0].time)
+        ]
+        page.table(["version", "time (UTC)", "state", ""], rows[-_EVENTS_SHOWN:])
+    if len(status.missed) > _CLASSES_SHOWN or len(events) > _EVENTS_SHOWN:
+        page.line("With --json, it lists every class and the whole history.")
     page.line(f"Next: {status.waiting_for}")
+
+
+def learn(
+    task: TaskOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Train even if little is new.")] = False,
+) -> None:
+    """Train on the log and put the result into service, if enough is new. It is safe to run from cron."""
+    with live_task(task) as live:
+        from sortgate.live.learn import learn
+
+        print(printable(learn(live, force)))
+
+
+def approve(task: TaskOption = None) -> None:
+    """Put the version that is waiting into service."""
+    with live_task(task) as live:
+        from sortgate.live import lifecycle
+
+        print(f"Version {lifecycle.approve(live).number} is in service.")
+
+
+def decline(task: TaskOption = None) -> None:
+    """Turn down the version that is waiting. The one in service stays."""
+    with live_task(task) as live:
+        from sortgate.live import lifecycle
+
+        print(f"Declined version {lifecycle.decline(live).number}.")
+
+
+def stop(task: TaskOption = None) -> None:
+    """Stop the gate in every replica. Everything goes to the teacher until you roll back or approve."""
+    with live_task(task) as live:
+        from sortgate.live import lifecycle
+
+        if version := lifecycle.stop(live):
+            print(f"Stopped version {version.number}. To undo it: sortgate rollback {version.number}")
+        else:
+            print("No version was in service. The next one will wait for `sortgate approve`.")
 
 
 def replay(
@@ -117,11 +123,11 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Show what a gate would have saved on past LLM answers. It needs no workspace, and calls no LLM."""
-    with needs("train", "sortgate replay"):
+    with needs("live", "sortgate replay"):
         from sortgate.cli.output import whole_file
         from sortgate.inputs import Columns
-        from sortgate.live.replay import page, run
-        from sortgate.live.replay.stream import read_stream
+        from sortgate.live import replay_page as page
+        from sortgate.live.replay import read_stream, replay
         from sortgate.project.presets import check_options
 
     check_options(preset, risk_budget)
@@ -133,7 +139,7 @@ def replay(
     if shuffle:
         random.Random(0).shuffle(stream.rows)
     with whole_file(output.absolute()) as partial:
-        result = run.replay(stream, risk_budget, preset, tell=say)
+        result = replay(stream, risk_budget, preset, tell=say)
         partial.write_bytes(page.render(result, data.name).encode(errors="replace"))
     figures = result.figures()
     if as_json:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import EncodingOption, TaskOption, column_option, say
+from sortgate.cli.common import EncodingOption, TaskOption, column_option, live_task, say
 from sortgate.cli.predict import InputsArgument, OutputOption, StdinFormatOption, input_paths
 from sortgate.errors import needs
 from sortgate.schema import Schema
@@ -35,33 +35,25 @@ def route(
     with needs("live", "sortgate route"):
         from sortgate.cli.predict import STDIN, InputFeed, check_output
         from sortgate.inputs.deciding import bundle_columns
-        from sortgate.live import backlog
-        from sortgate.live.dispatch import Dispatcher
-        from sortgate.live.home import open_home
-        from sortgate.live.tending import Tender
-        from sortgate.schema import Schema
+        from sortgate.live import files
+        from sortgate.live.router import Router
 
-    paths, home = input_paths(inputs, stdin_format), open_home(task=task)
+    paths, live = input_paths(inputs, stdin_format), live_task(task)
     given = {"text": text_column, "id": id_column} | ({} if title_column else {"title": None})
-    columns = bundle_columns(home.pipeline_bundle, given, encoding=encoding)
+    columns = bundle_columns(live.pipeline_bundle, given, encoding=encoding)
     columns = replace(columns, title=title_column or columns.title)
-    feed = InputFeed(
-        paths, columns, stdin_format.value if stdin_format else None, Schema.of_kind(home.classes.kind)
-    )
-    check_output(output, feed, home.pipeline_bundle)
+    feed = InputFeed(paths, columns, stdin_format.value if stdin_format else None, live.schema)
+    check_output(output, feed, live.pipeline_bundle)
 
     tally = _Tally()
-    with Tender(dispatcher := Dispatcher(home), learn) as tender:
+    with Router(live, learn=learn) as router:
+        answers: Iterable[list[Answer]] = files.shuffled(router, feed)
         if STDIN in paths:
-            answers = backlog.as_they_come(dispatcher, feed, feed.would_wait)
-        else:
-            answers = backlog.shuffled(dispatcher, feed)
+            answers = router.begin(map(files.as_input, feed), feed.would_wait)
         _write(tally.count(answers), output, feed.schema)
         tally.report(output)
         feed.report_failures()
-        if learn and tender.will_learn():
-            say(f"Every answer is written. Waiting for the training; see {tender.learning_log}.")
-    if feed.failures or tally.owed or tender.learning_failed:
+    if feed.failures or tally.owed or router.maintenance.learning_failed:
         raise typer.Exit(1)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import TaskOption, open_gate, opened_log, say
+from sortgate.cli.common import TaskOption, live_task, open_gate, say
 from sortgate.cli.route import LearnOption
 from sortgate.errors import SortgateError, needs
 
@@ -73,10 +73,10 @@ def _build_app(bundle: str | None, task: str | None, learn: bool) -> "FastAPI":
         gate, _ = open_gate(bundle)
         return create_app(gate, token=_token())
     with needs("live", "sortgate serve without a BUNDLE"):
-        from sortgate.live.home import open_home
+        from sortgate.live.task import open_task
         from sortgate.web.route import create_workspace_app
 
-    return create_workspace_app(open_home(task=task), learn=learn, token=_token())
+    return create_workspace_app(open_task(task=task), learn=learn, token=_token())
 
 
 def _token() -> str | None:
@@ -102,6 +102,6 @@ def watch(
         from sortgate.web.watch import create_app
 
     token = secrets.token_urlsafe(24)
-    with opened_log(task) as (home, log), listen("127.0.0.1", port) as listener:
-        ready = f"Watching {home.task}. Ctrl-C stops it. Open {url(listener)}/{token}/"
-        HttpServer(create_app(home, log, token), lambda: print(ready, flush=True)).run([listener])
+    with live_task(task) as live, listen("127.0.0.1", port) as listener:
+        ready = f"Watching {live.name}. Ctrl-C stops it. Open {url(listener)}/{token}/"
+        HttpServer(create_app(live, token), lambda: print(ready, flush=True)).run([listener])

@@ -1,6 +1,7 @@
 """Decide what ships: `check`, `promote`, `rollback` and `publish`."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sortgate import storage
-from sortgate.cli.common import DataOption, Page, TaskOption, cell, say, warn
+from sortgate.cli.common import DataOption, Page, TaskOption, cell, live_task, say, warn
 from sortgate.errors import SortgateError, needs
 
 if TYPE_CHECKING:
@@ -76,18 +77,20 @@ def rollback(
     task: TaskOption = None,
 ) -> None:
     """Put an earlier model back in prod: a live gate's version, or a run with its params and lock."""
-    if revision is None or _has_teacher():
-        with needs("live", "sortgate rollback"):
-            from sortgate.live.shipping import roll_back_live
+    if revision is None or (
+        _has_teacher() and re.fullmatch(r"\d{1,6}", revision)
+    ):  # A longer one is a commit.
+        with live_task(task) as live:
+            from sortgate.live import lifecycle
 
-        if said := roll_back_live(revision, task):
-            print(said)
-            return
+            version = lifecycle.roll_back(live, int(revision) if revision else None)
+        print(f"Version {version.number} is in service again.")
+        return
     with needs("experiments", "sortgate rollback"):
         from sortgate.project.promote import roll_back
         from sortgate.project.runs import find_run
 
-    _finish(f"Rolled back to {revision}", roll_back(find_run(str(revision))))
+    _finish(f"Rolled back to {revision}", roll_back(find_run(revision)))
 
 
 def publish(
@@ -128,7 +131,18 @@ def _finish(done: str, shipment: "Shipment") -> None:
     for warning in shipment.warnings:
         warn(warning)
     if _has_teacher():
-        from sortgate.live.shipping import follow
+        _put_in_service(shipment.tags)
 
-        for line in follow(shipment.tags):
-            print(line)
+
+def _put_in_service(tags: list[str]) -> None:
+    from sortgate.live import lifecycle
+    from sortgate.live.task import live_tasks
+    from sortgate.project.runs import artifact
+
+    for name in live_tasks(Path()):
+        if any(tag.startswith(f"{artifact(name)}#") for tag in tags):
+            with live_task(name) as live:
+                if version := lifecycle.adopt(live, promoted=True):
+                    print(f"It is in service as version {version.number} of {name}.")
+                else:
+                    print(f"The live gate of {name} has this model already.")

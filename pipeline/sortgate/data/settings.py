@@ -88,7 +88,7 @@ class SplitSettings(Settings):
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.10
     """At 0, a classifier with `finetune.probe` cross-validates on its training rows."""
     certification: Annotated[float, Field(ge=0, lt=1)] = 0.20
-    """At 0, only a trial on live traffic certifies."""
+    """At 0, the model answers only in a router, under the account."""
     test: Annotated[float, Field(ge=0, lt=1)] = 0.15
     """At 0, the report gives validation's figures."""
     seed: int = 42

@@ -1,1 +1,1 @@
-"""A gate in front of an LLM: the router, its log, and learning from that log under one certificate."""
+"""A gate in front of an LLM: the router, its log, the account, and learning from that log."""

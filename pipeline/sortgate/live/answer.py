@@ -1,13 +1,20 @@
-"""What the router gives back for one input."""
+"""What the router gives back for one input, and the answers that a team hands back from its own LLM."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, cast
 
-from sortgate.live.labelling import Labelling
-from sortgate.live.log.requests import Request
-from sortgate.live.log.schema import Call
-from sortgate.runtime.decision import UNKNOWN
-from sortgate.text import Span
+from sortgate.errors import SortgateError
+from sortgate.inputs import Columns
+from sortgate.inputs.formats import open_table
+from sortgate.inputs.table import cell_text
+from sortgate.live import requests
+from sortgate.live.accounting import settle
+from sortgate.live.requests import Reply, Request
+from sortgate.live.tables import OPEN, Call
+from sortgate.live.task import LiveTask
+from sortgate.schema import Answered, Schema
 
 Source = Literal["gate", "teacher", "none"]
 
@@ -17,6 +24,7 @@ _REASONS: dict[str | None, str] = {
     Call.FAILED: "teacher_failed",
     Call.CAPPED: "daily_cap",
     Call.CACHED: "cached",
+    Call.CORRECTED: "corrected",
     Call.INVALID: "teacher_invalid",
     Call.REFUSED: "teacher_refused",
     Call.FORGOTTEN: "forgotten",
@@ -25,20 +33,19 @@ WORTH_ANOTHER_TRY = {_REASONS[Call.FAILED], _REASONS[Call.CAPPED]}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
-    """With the source "none", `label` is "unknown" and `spans` is empty. Nothing is ever a guess."""
+class Answer(Answered):
+    """With the source "none", `label` is "unknown" and `spans` is empty. A guess is never the answer."""
 
     id: str
     source: Source
-    label: str = UNKNOWN
-    sublabel: str = UNKNOWN
-    spans: tuple[Span, ...] | None = None
     version: int | None = None
-    """Of the gate that saw the input. None if there was none."""
+    """The one that was in service, or None if none was."""
     reasons: tuple[str, ...] = ()
     """Why the gate did not answer, and then what became of the call."""
     request_id: int
     """The input's row in the log."""
+    guess: Answered | None = None
+    """What the model would have said, if the teacher failed to answer."""
     detail: str | None = None
 
     @property
@@ -47,30 +54,76 @@ class Answer:
         return ASK_TEACHER in self.reasons
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON form, without the fields that do not apply."""
-        fields = vars(self) | {"reasons": list(self.reasons)}
-        if self.spans is not None:
-            fields["spans"] = [{**vars(span)} for span in self.spans]
-            del fields["label"], fields["sublabel"]
-        return {name: value for name, value in fields.items() if value is not None or name == "version"}
+        fields = {"id": self.id, "source": self.source} | super().to_dict()
+        fields |= {"version": self.version, "reasons": list(self.reasons)}
+        return fields | {"guess": self.guess.to_dict()} if self.guess else fields
 
 
-def answer_of(row: Request, id: str, text: str, kind: str, detail: str | None = None) -> Answer:
+def answer_of(row: Request, schema: Schema, id: str, text: str, detail: str | None = None) -> Answer:
     """`text` is the caller's own, which the spans index."""
-    given = row.guess if row.source == "gate" else row.answer
-    labelling = Labelling.load(given) if given else Labelling(spans=() if kind == "tag" else None)
-    reasons = row.reasons.split()
-    reasons += ["audit"] * bool(row.call and row.audited and row.version) + ["truncated"] * bool(
-        row.truncated
-    )
+    reasons, guess = row.reasons.split(), None
+    if row.audited and (row.accepted or row.monitor):
+        reasons.append("audit")
+    if row.truncated:
+        reasons.append("truncated")
+    if row.call in _REASONS:
+        reasons.append(_REASONS[row.call])
+    if row.source == "none" and row.call != Call.PENDING and row.guess:
+        guess = Answered(**schema.to_cells(row.guessed, text))
     return Answer(
+        **schema.to_cells(row.guessed if row.source == "gate" else row.answered, text),
         id=id,
         source=cast(Source, row.source),
-        label=labelling.label or UNKNOWN,
-        sublabel=labelling.sublabel or UNKNOWN,
-        spans=labelling.spans_in(text),
         version=row.version,
-        reasons=(*reasons, *filter(None, [_REASONS.get(row.call)])),
+        reasons=tuple(reasons),
         request_id=row.id,
+        guess=guess,
         detail=detail,
     )
+
+
+def hand_back(task: LiveTask, answers: Sequence[tuple[int, Any]]) -> list[Answer]:
+    """Log an answer to each request, or none at all if one of them was never for the teacher."""
+    with task.log.read() as connection:
+        possible = [request_id for request_id, _ in answers if 0 < request_id < 2**63]
+        rows = {row.id: row for row in requests.find_among(connection, "id", possible)}
+    replies, usd = {}, task.settings.teacher.prices.of(0, 0)
+    for request_id, answer in answers:
+        if not (row := rows.get(request_id)):
+            raise SortgateError(f"The log has no request {request_id}. Give an answer's request_id.")
+        if not row.call:
+            raise SortgateError(f"Request {request_id} was not for the teacher, so it takes no answer.")
+        if row.call in OPEN and row.text is not None and request_id not in replies:
+            replies[request_id] = replace(Reply.parsed(answer, task.schema, row.text), usd=usd)
+    settled = rows | {row.id: row for row in (settle(task, [*replies.items()]) if replies else ())}
+    return [
+        answer_of(
+            settled[id],
+            task.schema,
+            str(id),
+            rows[id].text or "",
+            (id in replies and replies[id].detail) or None,
+        )
+        for id, _ in answers
+    ]
+
+
+def read_answers(path: Path, schema: Schema, encoding: str | None = None) -> list[tuple[int, Any]]:
+    """Read each request's id, and its answer as `Schema.parse` takes it. The whole table is read, or none."""
+    if not path.is_file():
+        raise SortgateError(f"{path} is no file. Check the path.")
+    required, *optional = schema.columns
+    named: dict[str, Any] = {column: column for column in schema.columns}
+    columns = Columns(text="request_id", **named, optional=frozenset(optional), encoding=encoding)
+    with open_table(path, columns) as table:
+        if lacking := [name for name in ("request_id", required) if not table.has(name)]:
+            raise SortgateError(f'{path} has no column "{lacking[0]}" (found: {", ".join(table.header)}).')
+        answers = []
+        for row in (row for row in table.rows if not row.skipped):
+            request_id = cell_text(row.cells.get("request_id")).strip()
+            if row.problem or not (request_id.isdecimal() and len(request_id) < 19):
+                fault = row.problem.detail if row.problem else "Its request_id is no whole number."
+                raise SortgateError(f"{path} {row.place}: {fault} Nothing was logged.")
+            cells = {name: c if isinstance(c, list) else cell_text(c) for name, c in row.cells.items()}
+            answers.append((int(request_id), schema.from_cells(cells)))
+    return answers

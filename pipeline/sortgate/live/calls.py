@@ -12,11 +12,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from sortgate.live.log import totals
-from sortgate.live.log.database import Log, LogError
-from sortgate.live.log.requests import Reply, Request, settle
-from sortgate.live.log.schema import Call
-from sortgate.live.settings import TeacherSettings
+from sortgate.live import totals
+from sortgate.live.accounting import settle
+from sortgate.live.log import LogError
+from sortgate.live.requests import Reply, Request
+from sortgate.live.tables import Call
+from sortgate.live.task import LiveTask
 from sortgate.live.teacher import AttemptError, Teacher
 
 T = TypeVar("T")
@@ -28,10 +29,9 @@ _FAILURES_IN_A_ROW, _REST_SECONDS = 20, 10
 
 
 class Caller:
-    def __init__(self, teacher: Teacher, settings: TeacherSettings, log: Log) -> None:
-        self._teacher, self._settings, self._log = teacher, settings, log
-        self._slots = asyncio.Semaphore(settings.concurrency)
-        self._flying: dict[str | None, asyncio.Task[Settled]] = {}
+    def __init__(self, teacher: Teacher, task: LiveTask) -> None:
+        self._teacher, self._task, self._settings, self._log = teacher, task, task.settings.teacher, task.log
+        self._slots = asyncio.Semaphore(self._settings.concurrency)
         self._not_before = self._down_until = 0.0
         self._failures, self._last_failure = 0, ""
         self._log_error: LogError | None = None
@@ -43,8 +43,12 @@ class Caller:
     def ask(self, request: Request) -> Future[Settled]:
         return asyncio.run_coroutine_threadsafe(self._ask(request), self._loop)
 
+    def follow(self, request: Request, leader: Future[Settled]) -> Future[Settled]:
+        """Give a request the reply of a call that is in flight for the same text."""
+        return asyncio.run_coroutine_threadsafe(self._follow(request, leader), self._loop)
+
     def close(self) -> None:
-        """Calls that are still in flight are dropped. Their rows stay pending."""
+        """Drop the calls that are still in flight. Their rows stay pending."""
 
         async def stop() -> None:
             tasks = asyncio.all_tasks() - {asyncio.current_task()}
@@ -59,28 +63,23 @@ class Caller:
         self._thread.join()
         self._loop.close()
 
-    async def _ask(self, request: Request) -> Settled:
-        """An input that is no audit shares the call of an identical one that is in flight."""
-        if not request.audited and (leader := self._flying.get(request.digest)):
-            _, reply = await asyncio.shield(leader)
-            if reply.labelling:
-                reply = replace(reply, call=Call.CACHED)
-                return await self._write(settle, self._log, request.id, reply), reply
-        self._flying[request.digest] = task = asyncio.create_task(self._in_turn(request))
-        try:
-            return await asyncio.shield(task)  # A caller that leaves does not undo a call that is paid for.
-        finally:
-            if self._flying.get(request.digest) is task:
-                del self._flying[request.digest]
+    async def _follow(self, request: Request, leader: Future[Settled]) -> Settled:
+        _, reply = await asyncio.wrap_future(leader)
+        call = Call.CACHED if reply.values else reply.call
+        return await self._settle(request, replace(reply, call=call, shared=True, rejected=False))
 
-    async def _in_turn(self, request: Request) -> Settled:
+    async def _settle(self, request: Request, reply: Reply, hold: totals.Hold | None = None) -> Settled:
+        [row] = await self._write(settle, self._task, [(request.id, reply)], hold)
+        return row, reply
+
+    async def _ask(self, request: Request) -> Settled:
         """The slot is held until the reply is logged, so a kill loses at most one reply a slot."""
         queued_under = self._log_error
         async with self._slots:
             if self._log_error is not queued_under and self._log_error:
                 raise self._log_error  # Or a full disk would pay for every input that is waiting.
             reply, hold = await self._call(request.title or "", request.text or "")
-            return await self._write(settle, self._log, request.id, reply, hold), reply
+            return await self._settle(request, reply, hold)
 
     async def _call(self, title: str, text: str) -> tuple[Reply, totals.Hold | None]:
         caps = self._settings.daily_usd, self._settings.daily_calls

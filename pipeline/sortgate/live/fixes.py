@@ -5,9 +5,10 @@ Labels as a table, for teams with their own tool.
 Nothing shows how a table's rows were chosen, or what their labeller saw. So imported labels only train.
 """
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,14 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from sortgate.errors import SortgateError
-from sortgate.inputs.table import structure
 from sortgate.live import labels
-from sortgate.live.handback import read_answers
-from sortgate.live.home import Home
-from sortgate.live.labelling import Labelling
+from sortgate.live.answer import read_answers
 from sortgate.live.labels import Queue
-from sortgate.live.log.database import Log
-from sortgate.live.log.requests import Request, read_request
-from sortgate.live.log.schema import OPEN, requests
+from sortgate.live.requests import Request, read_request
 from sortgate.live.spot_check import Sampler
+from sortgate.live.tables import OPEN, requests
+from sortgate.live.task import LiveTask
+from sortgate.schema import Labelled, Schema, Values
 
 _RECENT_ROWS = 10_000
 _KEPT_BLIND = 50
@@ -47,20 +46,22 @@ class Suspect:
     doubt: Doubt
 
 
-def suspects(connection: Connection, question: str, sampler: Sampler) -> list[Suspect]:
+def suspects(connection: Connection, task: LiveTask, sampler: Sampler) -> list[Suspect]:
     """One for each text that has no fix yet: by doubt, then the most repeated, then the gate's surest."""
     column, checks = requests.c, labels.standing(connection, Queue.CHECK)
     query = select(column.id, column.digest, column.accepted, column.confidence, column.guess, column.answer)
-    query = query.where(column.question == question, column.text.is_not(None), column.call.not_in(OPEN))
+    query = query.where(
+        column.fingerprint == task.fingerprint, column.text.is_not(None), column.call.not_in(OPEN)
+    )
     recent = connection.execute(query.order_by(column.id.desc()).limit(_RECENT_ROWS)).all()
     answers, repeats = defaultdict(set), Counter(row.digest for row in recent)
     for row in recent:
         answers[row.digest].add(row.answer)
 
     ranks = {doubt: rank for rank, doubt in enumerate(Doubt)}
-    found = [(row, doubt) for row in recent if (doubt := _doubt(row, answers[row.digest]))]
+    found = [(row, doubt) for row in recent if (doubt := _doubt(task.schema, row, answers[row.digest]))]
     found.sort(key=lambda pair: (ranks[pair[1]], -repeats[pair[0].digest], -(pair[0].confidence or 0)))
-    refuted = [c.row for c in checks.values() if c.answer and c.row.answer and c.answer != c.row.labelling]
+    refuted = [c.row for c in checks.values() if c.answer and c.row.answer and c.answer != c.row.answered]
 
     blind = sampler.pool(connection, checks).upcoming(checks)[:_KEPT_BLIND]
     passed = set(connection.scalars(select(column.digest).where(column.id.in_(blind))))
@@ -73,11 +74,11 @@ def suspects(connection: Connection, question: str, sampler: Sampler) -> list[Su
     return list(by_text.values())
 
 
-def _doubt(row: Row, answers: Collection[str | None]) -> Doubt | None:
+def _doubt(schema: Schema, row: Row, answers: Collection[str | None]) -> Doubt | None:
     if not row.answer:
         return Doubt.UNANSWERED
     differs = row.guess not in (None, row.answer)
-    differs = differs and not Labelling.load(row.guess).agrees_with(Labelling.load(row.answer))
+    differs = differs and not schema.agree(json.loads(row.guess), json.loads(row.answer))
     if differs and row.accepted:
         return Doubt.ACCEPTED
     if sum(answer is not None for answer in answers) > 1:
@@ -87,23 +88,16 @@ def _doubt(row: Row, answers: Collection[str | None]) -> Doubt | None:
 
 @dataclass(frozen=True)
 class LabelRow:
+    schema: Schema
     row: Request
-    answer: Labelling | None
+    answer: Values | None
     reason: str = ""
     """Why it has no label: it was skipped, or it is next in the fix queue for this doubt."""
 
     def to_dict(self) -> dict[str, Any]:
-        answer = self.answer or Labelling()
-        spans = answer.spans_in(self.row.text or "")
-        return {
-            "request_id": self.row.id,
-            "title": self.row.title,
-            "text": self.row.text,
-            "label": answer.label,
-            "sublabel": answer.sublabel,
-            "spans": None if spans is None else [*map(vars, spans)],
-            "reasons": self.reason.split(),
-        }
+        cells = Labelled(**self.schema.to_cells(self.answer, self.row.text or "") if self.answer else {})
+        named = {"request_id": self.row.id, "title": self.row.title, "text": self.row.text}
+        return named | asdict(cells) | {"reasons": self.reason.split()}
 
 
 @dataclass(frozen=True)
@@ -113,49 +107,33 @@ class Imported:
     blank: int
 
 
-def fields(kind: str) -> list[str]:
-    return [
-        "request_id",
-        "title",
-        "text",
-        *(["spans"] if kind == "tag" else ["label", "sublabel"]),
-        "reasons",
-    ]
-
-
-def export_rows(connection: Connection, home: Home, queue: Queue, unlabelled: int) -> Iterator[LabelRow]:
+def export_rows(connection: Connection, task: LiveTask, queue: Queue, unlabelled: int) -> Iterator[LabelRow]:
     for request, label in sorted(labels.standing(connection, queue).items()):
-        yield LabelRow(read_request(connection, request), label.answer, "" if label.answer else "skipped")
+        yield LabelRow(
+            task.schema, read_request(connection, request), label.answer, "" if label.answer else "skipped"
+        )
     if unlabelled:
-        for suspect in suspects(connection, home.question, Sampler(home.question))[:unlabelled]:
-            yield LabelRow(read_request(connection, suspect.request), None, suspect.doubt)
+        for suspect in suspects(connection, task, Sampler(task.fingerprint))[:unlabelled]:
+            yield LabelRow(task.schema, read_request(connection, suspect.request), None, suspect.doubt)
 
 
-def import_table(home: Home, log: Log, path: Path, encoding: str | None = None) -> Imported:
+def import_table(task: LiveTask, path: Path, encoding: str | None = None) -> Imported:
     """Every row, or none."""
-    rows = read_answers(path, home.classes.kind, encoding)
-    filled = [(request, answer) for request, cell in rows if (answer := _answer(cell, home)) is not None]
-    with log.write() as connection:
-        given: dict[int, Labelling | None] = {}
+    rows = read_answers(path, task.schema, encoding)
+    filled = [(request, answer) for request, answer in rows if answer is not None]
+    with task.log.write() as connection:
+        given: dict[int, Values | None] = {}
         for request, answer in filled:
             try:
-                labelling = labels.validate(connection, home, request, answer)
+                values = labels.validate(connection, task, request, answer)
             except SortgateError as error:
                 raise SortgateError(f"{path}: {error} Nothing was imported.") from error
-            if given.setdefault(request, labelling) != labelling:
+            if given.setdefault(request, values) != values:
                 raise SortgateError(
                     f"{path} gives request {request} two labels. Keep one, and import it again."
                 )
         known = {request: label.answer for request, label in labels.standing(connection, Queue.FIX).items()}
-        new = {request: labelling for request, labelling in given.items() if known.get(request) != labelling}
-        for request, labelling in new.items():
-            labels.add(connection, Queue.FIX, request, labelling)
+        new = {request: values for request, values in given.items() if known.get(request) != values}
+        for request, values in new.items():
+            labels.add(connection, Queue.FIX, request, values)
     return Imported(added=len(new), unchanged=len(filled) - len(new), blank=len(rows) - len(filled))
-
-
-def _answer(cell: Any, home: Home) -> Any:
-    """None if it is blank. A CSV export puts an apostrophe before a name that looks like a formula."""
-    if home.classes.kind == "tag":
-        return None if isinstance(cell, str) and not cell.strip() else structure(cell)
-    names = {name for entry in home.classes.entries for name in (entry.label, entry.sublabel)}
-    return [part if part in names else part.removeprefix("'") for part in cell] if any(cell) else None

@@ -1,5 +1,6 @@
 """People's labels in the log. They are only added or withdrawn, so no tab overwrites another's."""
 
+import json
 import time
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,11 +9,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, select
 
 from sortgate.errors import SortgateError
-from sortgate.live.due import FIX
-from sortgate.live.home import Home
-from sortgate.live.labelling import InvalidReplyError, Labelling, check_reply
-from sortgate.live.log.requests import Request, read_request
-from sortgate.live.log.schema import labels, requests
+from sortgate.live.requests import FIX, Request, read_request
+from sortgate.live.tables import labels, requests
+from sortgate.live.task import LiveTask
+from sortgate.schema import InvalidAnswerError, Values
 
 
 class Queue(StrEnum):
@@ -25,25 +25,25 @@ class Queue(StrEnum):
 @dataclass(frozen=True)
 class GivenLabel:
     id: int
-    answer: Labelling | None
+    answer: Values | None
     """None: skipped."""
     row: Request
     """Without its text and title."""
 
 
-def validate(connection: Connection, home: Home, request_id: int, answer: Any) -> Labelling | None:
-    """`answer` is as `check_reply` takes it, or None for a skip."""
+def validate(connection: Connection, task: LiveTask, request_id: int, answer: Any) -> Values | None:
+    """`answer` is as `Schema.parse` takes it, or None for a skip."""
     row = read_request(connection, request_id)
     if row.text is None:
         raise SortgateError(f"The log has no text of request {request_id}, so it takes no label.")
     try:
-        return None if answer is None else check_reply(answer, home.classes, row.text)
-    except InvalidReplyError as error:
+        return None if answer is None else task.schema.parse(answer, row.text)
+    except InvalidAnswerError as error:
         raise SortgateError(f"Request {request_id}: {error}") from error
 
 
-def add(connection: Connection, queue: Queue, request_id: int, answer: Labelling | None) -> None:
-    given = {"request": request_id, "queue": queue, "answer": answer and answer.dump()}
+def add(connection: Connection, queue: Queue, request_id: int, answer: Values | None) -> None:
+    given = {"request": request_id, "queue": queue, "answer": answer and json.dumps(answer)}
     connection.execute(labels.insert(), given | {"time": time.time(), "withdrawn": False})
 
 
@@ -79,8 +79,8 @@ def _read(
     query = select(labels.c.id.label("label_id"), labels.c.answer.label("label"), *kept)
     query = query.join_from(labels, requests, labels.c.request == requests.c.id)
     query = query.where(labels.c.queue == queue, *where).order_by(labels.c.id.desc()).limit(limit)
-    names = [column.name for column in kept]
+    names = [column.key for column in kept]
     return [
-        GivenLabel(id, answer and Labelling.load(answer), Request(**dict(zip(names, row, strict=True))))
+        GivenLabel(id, answer and json.loads(answer), Request(**dict(zip(names, row, strict=True))))
         for id, answer, *row in connection.execute(query)
     ]

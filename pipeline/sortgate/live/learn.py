@@ -1,142 +1,191 @@
-"""Train a version on the log, and put it on trial.
+"""Train a version on the log, and put it into service unless held-out answers show it to be worse.
 
 Only the last step writes to the log, in one transaction. So a kill before it costs the training and no more.
 """
 
-from collections.abc import Iterator
-from contextlib import chdir
-from dataclasses import asdict, replace
-from typing import Protocol
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from filelock import Timeout
 
-from sortgate.certify.outcomes import read_outcomes
-from sortgate.certify.trial import TrialPlan, plan_trial, score
-from sortgate.certify.walk import Sample
-from sortgate.live import due, shelf
-from sortgate.live import snapshot as snapshots
-from sortgate.live.home import Home
-from sortgate.live.log import versions
-from sortgate.live.log.database import Log
-from sortgate.live.log.versions import Service, State, Version
-from sortgate.live.recipe import pin_snapshot
-from sortgate.live.snapshot import Snapshot
-from sortgate.live.trials import conclude, sample_of
-from sortgate.runtime.bundle import model_digest, open_bundle
-from sortgate.task import Task, load_tasks
+from sortgate.certify.outcomes import Outcome, read_outcomes
+from sortgate.data.readers import read_rows
+from sortgate.errors import SortgateError
+from sortgate.live import lifecycle, schedule
+from sortgate.live.lifecycle import LOG_SOURCE, State, Version
+from sortgate.live.recipe import recipe
+from sortgate.live.store import BundleStore
+from sortgate.live.task import LiveTask
+from sortgate.live.training_data import Snapshot, take_snapshot, write_snapshot
+from sortgate.params import TaskParams
+from sortgate.project.survey import fetched
+from sortgate.runtime.bundle import VALIDATION, model_digest
+from sortgate.runtime.encoder import Embeddings
+from sortgate.task import Paths
+from sortgate.text import Document
+from sortgate.train.fit import Fitted, fit, require_installed
+
+_LEAST_ROWS = 30
+_STANDARD_ERRORS = 2.5
+"""A version is worse if it is wrong more often by so many standard errors of the difference."""
+_OLD_ANSWERS_MATTER = 3
+"""Answers from before a change are tried until there are so many times as many from after it."""
 
 
-class Workshop(Protocol):
-    """Where the pipeline runs, and its runs are kept."""
-
-    def build(self, task: Task, number: int) -> None: ...
-
-    def record(self, home: Home, log: Log, version: Version) -> str:
-        """Of a version that has gone into service. Returns what to tell the user."""
+class NothingToLearnError(SortgateError):
+    """The log's answers are too few, or all the same."""
 
 
-def learn(home: Home, log: Log, workshop: Workshop, force: bool = False) -> Iterator[str]:
-    """Yields what to tell the user, as it goes."""
+def check_installed(task: LiveTask, documents: Sequence[Document] = ()) -> None:
+    """Raise an error now, before any call is paid for, if this machine cannot train the task's recipe."""
+    require_installed(recipe(task, documents), task.workspace)
+
+
+def learn(task: LiveTask, force: bool = False, embeddings: Embeddings | None = None) -> str:
+    """Train if enough is new, and return what to tell the user. Without `embeddings`, it keeps its own."""
     try:
-        held = due.lock(home).acquire()
+        lock = schedule.lock(task).acquire()
     except Timeout:
-        yield "Nothing to do: another `sortgate learn` is running in this workspace."
-        return
-    with held, chdir(home.workspace):
-        conclude(home, log)
-        if version := due.unrecorded(_service(home, log)):
-            yield workshop.record(home, log, version)
-        task = load_tasks().get(home.task)
-        with log.read() as connection:
-            service = versions.read_service(connection, home.question)
-            ready = due.readiness(connection, home, service)
-            if why_not := ready.obstacle if force else ready.why_not:
-                yield from [f"Nothing to train. {why_not}"] * (not version)
-                return
-            labelled = bool(task and task.params.dataset.split.certification)
-            snapshot = snapshots.take(connection, home, service, withhold=labelled)
-        yield _train(home, log, workshop, service, snapshot, labelled)
+        return "Nothing to do: another `sortgate learn` is running in this workspace."
+    with lock:
+        with task.log.read() as connection:
+            ready = schedule.readiness(task, connection, lifecycle.read_deployment(connection))
+        if ready.why_not and not force:
+            return f"Nothing to train. {ready.why_not}"
+        memo = Embeddings.load(task.embeddings_file) if embeddings is None else embeddings
+        with TemporaryDirectory(prefix="sortgate-") as scratch:
+            try:
+                said = train_version(task, Path(scratch, "bundle"), memo)
+            except NothingToLearnError as error:
+                return f"Nothing to train. {error}"
+        if embeddings is None:
+            memo.save(task.embeddings_file)
+        return said
 
 
-def _train(
-    home: Home, log: Log, workshop: Workshop, service: Service, snapshot: Snapshot, labelled: bool
-) -> str:
+def train_version(task: LiveTask, bundle: Path, embeddings: Embeddings) -> str:
+    """Train into that folder, enter the result as the next version, and say what became of it."""
+    with task.log.read() as connection:
+        deployment = lifecycle.read_deployment(connection)
+        snapshot = take_snapshot(task, connection, deployment)
+    try:
+        fitted, used = fit_on_log(task, snapshot, bundle, embeddings)
+    except NothingToLearnError:
+        lifecycle.note_attempt(task, snapshot.last_request)
+        raise
+    worse = deployment.serving and _is_worse(task, fitted.held_out, snapshot, deployment.serving)
+    note = f"It trained on {len(used.rows):,} answers."
+    if snapshot.dropped:
+        note += f" {snapshot.dropped:,} were left out, since their classes are gone."
     version = Version(
-        number=service.next_number,
-        state=State.UNTRIED,
-        question=home.question,
-        model="",
+        state=State.WORSE if worse else State.WAITING,
+        fingerprint=task.fingerprint,
+        model=model_digest(fitted.bundle),
         last_request=snapshot.last_request,
         last_label=snapshot.last_label,
-        trained_rows=snapshot.recent_rows,
+        trained_rows=max(len(snapshot.recent), 1),
     )
-    if lack := _too_little(home, snapshot, labelled):
-        return _enter(home, log, service, version, lack) if snapshot.rows else f"Nothing to train. {lack}"
-    task = pin_snapshot(home, snapshot)
-    workshop.build(task, version.number)
-    version = replace(version, model=model_digest(task.paths.bundle))
-    trained = f"It trained on {len(snapshot.rows):,} answers."
-    if not (plan := _plan(home, service, task, snapshot)):
-        rival = "beat the gate" if service.gate else "pass"
-        return _enter(
-            home, log, service, version, f"{trained} Validation gives it too little chance to {rival}."
+    if not (added := lifecycle.add_learnt(task, version, fitted.bundle, deployment, note)):
+        return "An alarm came during the training, so this version is dropped."
+    outcome = {
+        State.SERVING: "is in service",
+        State.WAITING: "waits for `sortgate approve`",
+        State.WORSE: "is worse on held-out answers than the one in service, which stays",
+    }[State(added.state)]
+    return f"Version {added.number} {outcome}. {note}"
+
+
+def fit_on_log(
+    task: LiveTask, snapshot: Snapshot, bundle: Path, embeddings: Embeddings
+) -> tuple[Fitted, Snapshot]:
+    """Return the model, and the answers that it trained on.
+
+    Answers from before a change help if the inputs changed, and mislead if the teacher did. So it trains both
+    with them and without, and recent held-out answers choose.
+    """
+    params = recipe(task, [Document(row.text or "", row.title or "") for row in snapshot.recent])
+    recent = snapshot.without_old_answers()
+    old = len(snapshot.rows) - len(recent.rows)
+    if old and _OLD_ANSWERS_MATTER * old <= len(recent.rows):
+        snapshot, old = recent, 0
+    fitted = _fit(task, params, snapshot, bundle, embeddings)
+    if not old or _too_little(task, params, recent):
+        return fitted, snapshot
+    other = _fit(task, params, recent, bundle.with_name(f"{bundle.name}-recent"), embeddings)
+    if np.mean([*map(_is_wrong, other.held_out)]) < np.mean([*map(_is_wrong, fitted.held_out)]):
+        return other, recent
+    return fitted, snapshot
+
+
+def _fit(
+    task: LiveTask, params: TaskParams, snapshot: Snapshot, bundle: Path, embeddings: Embeddings
+) -> Fitted:
+    if lack := _too_little(task, params, snapshot):
+        raise NothingToLearnError(lack)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="sortgate-")))
+        (answers := scratch / LOG_SOURCE).mkdir()
+        write_snapshot(snapshot, task.schema, params.dataset.columns, answers / "snapshot.parquet")
+        sources = {
+            name: answers
+            if name == LOG_SOURCE
+            else stack.enter_context(fetched(pin, task.workspace, name, f"tasks.{task.name}.sources.{name}"))
+            for name, pin in params.sources.items()
+        }
+        ledger, kept = scratch / "splits.csv", task.workspace / Paths(task.name).ledger
+        if kept.is_file():  # People's rows keep their splits, and the workspace's own file stays as it is.
+            ledger.write_bytes(kept.read_bytes())
+        rows = read_rows(sources, params.dataset)
+        return fit(
+            rows,
+            params,
+            bundle,
+            name=task.name,
+            root=task.workspace,
+            embeddings=embeddings,
+            sources=sources,
+            ledger=ledger,
         )
-    location = shelf.shelve(home, task.paths.bundle)
-    version = replace(version, state=State.ON_TRIAL, plan=asdict(plan), location=location)
-    return _enter(
-        home, log, service, version, f"{trained} Trial {plan.trial.number} takes {plan.rows:,} audits."
-    )
 
 
-def _too_little(home: Home, snapshot: Snapshot, labelled: bool) -> str | None:
-    types = {name for row in snapshot.rows if row.labelling for name in row.labelling.types}
-    if len(snapshot.withheld if labelled else snapshot.validating) < 30:
-        return "Fewer than 30 audits of distinct texts are there to validate on."
-    if not labelled and len(types) < (1 if home.classes.kind == "tag" else 2):
+def _too_little(task: LiveTask, params: TaskParams, snapshot: Snapshot) -> str | None:
+    if not snapshot.rows:
+        return "The log has no answers yet."
+    if len(params.sources) > 1:
+        return None
+    if len(snapshot.validating) < _LEAST_ROWS:
+        return f"The teacher has answered fewer than {_LEAST_ROWS} distinct texts."
+    labels = {label for row in snapshot.rows for label in task.schema.labels(row.answered or {})}
+    if len(labels) < min(field.least_choices for field in task.schema.fields):
         return "The teacher has given every input the same answer. Check the prompt and the classes."
     return None
 
 
-def _plan(home: Home, service: Service, task: Task, snapshot: Snapshot) -> TrialPlan | None:
-    """From audits that the model has not trained on. An invalid answer will count against it there too."""
-    sample = sample_of(open_bundle(task.paths.bundle), [*snapshot.withheld, *snapshot.unanswerable])
-    if not snapshot.withheld:
-        outcomes = read_outcomes(task.paths.calibrate / "model" / "validation.parquet")
-        lost = round(len(sample.scores) * len(outcomes) / len(snapshot.validating))
-        scores = [score(outcome.assessment) for outcome in outcomes]
-        wrong = [not outcome.correct or outcome.sublabel_correct is False for outcome in outcomes]
-        sample = Sample(
-            np.array([*scores, *sample.scores[:lost]]), np.array([*wrong, *sample.wrong[:lost]], bool)
-        )
-    recorded = [c["trial"]["number"] for c in task.params.sweep.trials.values()]  # The log may be a new one.
-    return plan_trial(
-        sample,
-        max([service.trials, *recorded]) + 1,
-        home.settings.risk_budget,
-        home.settings.teacher.model,
-        coverage=service.gate.watch(service.question).share if service.gate else 0,
-        requests=snapshot.last_request - snapshot.since,
+def _is_worse(task: LiveTask, held_out: list[Outcome], snapshot: Snapshot, serving: Version) -> bool:
+    """Compare on answers that neither model trained on, each weighted by its audit rate."""
+    seen = {
+        str(row.id): row
+        for row in snapshot.recent
+        if row.id > serving.last_request and row.version == serving.number and row.confidence is not None
+    }
+    pairs = [(o, seen[id]) for o in held_out if (id := o.id.removeprefix(f"{LOG_SOURCE}/")) in seen]
+    if len(pairs) >= _LEAST_ROWS:
+        losses = np.array([_is_wrong(o) - (not task.schema.agree(r.guessed, r.answered)) for o, r in pairs])
+        weights = np.array([1 / row.audit_rate for _, row in pairs])
+        loss = np.average(losses, weights=weights)
+        return bool(loss > _STANDARD_ERRORS * np.linalg.norm(weights * (losses - loss)) / weights.sum())
+    if not serving.claims or serving.claims.trial:
+        return False
+    # Both were validated on people's labels.
+    folder = BundleStore(task).folder(serving.number, serving.model, serving.location)
+    old, new = (np.array([*map(_is_wrong, rows)]) for rows in (read_outcomes(folder / VALIDATION), held_out))
+    return bool(
+        new.mean() - old.mean() > _STANDARD_ERRORS * np.sqrt(new.var() / len(new) + old.var() / len(old))
     )
 
 
-def _enter(home: Home, log: Log, before: Service, version: Version, note: str) -> str:
-    with log.write() as connection:
-        now = versions.read_service(connection, home.question)
-        if now.next_number != before.next_number:
-            return "Another machine made a version meanwhile, so this one is dropped."
-        if now.changed_at != before.changed_at:
-            return "An alarm came during the training, so this version is dropped."
-        for old in now.versions:
-            if old.state in (State.ON_TRIAL, State.WAITING):
-                versions.move(
-                    connection, old, State.ABANDONED, "The teacher, prompt or classes have changed."
-                )
-        versions.create(connection, version, note)
-    shelf.clear_out(home, _service(home, log))
-    return f"Version {version.number} is {'on trial' if version.plan else 'not put on trial'}. {note}"
-
-
-def _service(home: Home, log: Log) -> Service:
-    with log.read() as connection:
-        return versions.read_service(connection, home.question)
+def _is_wrong(outcome: Outcome) -> bool:
+    return not outcome.correct or outcome.sublabel_correct is False

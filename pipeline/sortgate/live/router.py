@@ -1,20 +1,45 @@
-"""What a program holds: `Router(workspace).route(texts)`."""
+"""The router: one answer for each input, from a known text, the gate or the teacher.
+
+Programs, the command line, the server and replays all go through `Router.begin`, which has the one loop that
+cuts inputs into batches. What is in service is read from the log for each batch, so all replicas follow it.
+"""
 
 import asyncio
+import json
+import logging
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
-from sortgate.live.answer import Answer
-from sortgate.live.dispatch import Arrival, Dispatcher, Due
-from sortgate.live.handback import hand_back
-from sortgate.live.home import open_home
-from sortgate.live.tending import Tender
+from sortgate.errors import SortgateError
+from sortgate.live import lifecycle, requests
+from sortgate.live.accounting import Admission, Input, Steering, settle
+from sortgate.live.answer import Answer, answer_of, hand_back
+from sortgate.live.calls import Caller, Settled
+from sortgate.live.lifecycle import Basis, State, Version
+from sortgate.live.maintenance import Maintenance
+from sortgate.live.requests import Known, Reply, Request
+from sortgate.live.store import BundleStore
+from sortgate.live.tables import OPEN, Call
+from sortgate.live.task import LiveTask, open_task
+from sortgate.live.teacher import open_teacher
+from sortgate.runtime.bundle import Bundle, open_bundle
 from sortgate.runtime.gate import as_documents, chunks
 from sortgate.text import Document
 
-_FIRST_BATCH = 64
+SMALL_BATCH, _LARGE_BATCH = 64, 1024
+"""A call cannot be taken back once it is queued, so batches grow only while the teacher is hardly needed."""
+_MOST_HELD = 20_000
+"""So many answers may wait behind a slow call."""
+_REOPEN_SECONDS = 30
+_BUSY = Reply(call=Call.FAILED, detail="Too many requests are waiting for the teacher. Try again.")
 
 
 class Router:
@@ -22,47 +47,308 @@ class Router:
 
     def __init__(
         self,
-        workspace: str | os.PathLike[str] = ".",
+        workspace: str | os.PathLike[str] | LiveTask = ".",
         task: str | None = None,
         *,
         teacher: Callable[[str], Any] | None = None,
+        learn: bool = False,
     ) -> None:
-        """`teacher` is a function of the text, plain or async, for a task whose teacher is `none`."""
-        self._dispatcher = Dispatcher(open_home(workspace, task), teacher)
-        self._tender = Tender(self._dispatcher)
-        self._tender.start()
+        """`teacher` is a function of the text, plain or async, for a task whose teacher is `none`.
+
+        With `learn`, it runs `sortgate learn` in another process whenever that is due.
+        """
+        self.task = workspace if isinstance(workspace, LiveTask) else open_task(workspace, task)
+        opened = open_teacher(self.task, teacher)
+        self.maintenance = Maintenance(self.task, self._keep_up, learn)
+        self.log = self.task.log
+        self.caller = opened and Caller(opened, self.task)
+        self.coin = random.Random()
+        """Only a replay seeds it: live traffic must not be able to foresee an audit."""
+        self.open_bundle: Callable[..., Bundle] = open_bundle
+        self._steering, self._admitting, self._opening = (
+            Steering(self.task),
+            threading.Lock(),
+            threading.Lock(),
+        )
+        self._flying: dict[str, Future[Settled]] = {}
+        self._audits: dict[Future[Settled], float] = {}
+        self._retries: list[Future[Settled]] = []
+        self._opened: tuple[Version, Bundle | None, float] | None = None
+        self._has_routed = False
 
     def route(self, texts: Iterable[str | Document]) -> list[Answer]:
-        """One answer per text, in order. Raises `SortgateError` if the log cannot be written."""
-        return [due.result() if isinstance(due, Future) else due for due in self._submit(texts)]
+        """Return one answer per text, in order. Raises `SortgateError` if the log cannot be written."""
+        routing = self.begin(map(Input, as_documents(texts, "route")))
+        return [answer for answers in routing for answer in answers]
 
     async def aroute(self, texts: Iterable[str | Document]) -> list[Answer]:
-        """`route`, without blocking the event loop."""
-        submitted = await asyncio.to_thread(self._submit, texts)
-        return [await asyncio.wrap_future(due) if isinstance(due, Future) else due for due in submitted]
+        """Do as `route`, without blocking the event loop."""
+        routing, answers = self.begin(map(Input, as_documents(texts, "route"))), []
+        while not routing.done:
+            await any_of(routing.blockers)
+            answers += await asyncio.to_thread(routing.advance)
+        return answers
 
     def hand_back(self, request_id: int, answer: Any) -> Answer:
         """Log your LLM's answer to an input that came back with `ask_teacher`. None says that it gave none.
 
         An answer is a class's name, a (type, subclass) pair, or a list of spans. Only the first one counts.
         """
-        return hand_back(self._dispatcher.home, self._dispatcher.log, request_id, answer)
+        return hand_back(self.task, [(request_id, answer)])[0]
 
-    def close(self) -> None:
-        """Ends a trial that is ready, and drops the calls that nobody waits for."""
-        self._tender.close(finish=True)
+    def begin(
+        self, inputs: Iterable[Input], paused: Callable[[], bool] = lambda: False, hands_back: bool = False
+    ) -> "Routing":
+        """Start on a stream of inputs. When they have `paused`, their writer may wait for the answers so far.
+
+        `hands_back` promises that all that a step asks for is handed back before the next step.
+        """
+        self.maintenance.start()
+        return Routing(self, chunks(inputs, paused), paused, hands_back)
+
+    def bundle_of(self, version: Version) -> Bundle | None:
+        """Open a version's bundle, or return None if it does not open. That is tried again after a while."""
+        with self._opening:
+            if self._opened and self._opened[0].number == version.number:
+                _, bundle, opened_at = self._opened
+                if bundle or time.monotonic() - opened_at < _REOPEN_SECONDS:
+                    return bundle
+            try:
+                folder = BundleStore(self.task).folder(version.number, version.model, version.location)
+                bundle = self.open_bundle(folder)
+            except SortgateError as error:
+                logging.getLogger("sortgate").error("%s Until then, everything goes to the teacher.", error)
+                bundle = None
+            self._opened = version, bundle, time.monotonic()
+            return bundle
+
+    def close(self, finish: bool = True) -> None:
+        """Drop the calls that nobody waits for. With `finish`, first retry audits and end a training."""
+        try:
+            self.maintenance.close(finish)
+            if finish:
+                wait(self._retries)
+        finally:
+            if caller := self.caller:
+                self.caller = None
+                caller.close()
+            self.task.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type | None, *_: object) -> None:
-        self._tender.close(finish=not failure)
+        self.close(finish=not failure)
 
-    def _submit(self, texts: Iterable[str | Document]) -> list[Due]:
-        """Batches start small and double, so that the teacher works while the gate reads on."""
-        submitted: list[Due] = []
-        for chunk in chunks(as_documents(texts, "route")):
-            while batch := chunk[: max(_FIRST_BATCH, len(submitted))]:
-                submitted += self._dispatcher.submit([*map(Arrival, batch)])
-                chunk = chunk[len(batch) :]
-        return submitted
+    def submit(
+        self, inputs: Sequence[Input], may_call: bool, may_wait: bool, has_waited: bool
+    ) -> tuple[list["Due"], set[Future]]:
+        """Route the first inputs of a batch. Return their answers, and the audits that the rest waits for."""
+        if not self._has_routed:
+            lifecycle.adopt(self.task)
+            self._has_routed = True
+        with self.log.read() as connection:
+            deployment = lifecycle.read_deployment(connection)
+            known = requests.find_known(self.task, connection, [i.digest for i in inputs if not i.fault])
+            logged = self._logged(connection, inputs, known)
+        new = [item for item in inputs if id(item) not in logged]
+        if version := deployment.serving:
+            self._assess(version, [item for item in new if not item.fault and item.digest not in known])
+
+        with self._admitting:
+            self._flying = {digest: call for digest, call in self._flying.items() if not call.done()}
+            self._audits = {call: rate for call, rate in self._audits.items() if not call.done()}
+            policy = None
+            if version and deployment.basis(self.task) is Basis.ACCOUNT:
+                policy = self._steering.policy(deployment, self._audits.values())
+            flying, owed = (
+                self._flying if self.caller else None,
+                [*self._audits.values()] if may_wait else None,
+            )
+            admission = Admission(self.task, self.coin.random, policy, flying, owed, has_waited)
+            admitted, dues = deque(admission.admit(new) if new else ()), []
+            for item in inputs:
+                if id(item) not in logged and not admitted:
+                    break
+                row = (
+                    self._resume(logged[id(item)], item, known) if id(item) in logged else admitted.popleft()
+                )
+                dues.append(self._answer(row, item, may_call))
+            return dues, set(self._audits) if admission.deferred else set()
+
+    def _logged(
+        self, connection: Any, inputs: Sequence[Input], known: dict[str, Known]
+    ) -> dict[int, Request]:
+        """Find the inputs that an earlier run of their file routed, unless that answer is now in doubt."""
+        if not (keyed := {item.key(self.task): item for item in inputs if item.place}):
+            return {}
+        doubted = {
+            v.number for v in lifecycle.read_versions(connection) if v.state in (State.STOPPED, State.ALARM)
+        }
+        latest = {row.key: row for row in requests.find_among(connection, "key", [*keyed])}
+        found = {}
+        for item in inputs:
+            if row := latest.get(item.key(self.task)):
+                now = known.get(item.digest)
+                outdated = (
+                    now
+                    and (now.corrected or row.source == "gate")
+                    and now.answer != (row.answer or row.guess)
+                )
+                if not outdated and not (row.source == "gate" and row.version in doubted):
+                    found[id(item)] = replace(row)
+        return found
+
+    def _assess(self, version: Version, inputs: list[Input]) -> None:
+        if not (inputs := [item for item in inputs if item.assessed_by != version.number]):
+            return
+        assessments: Sequence[Any] = [None] * len(inputs)
+        if bundle := self.bundle_of(version):
+            scores = bundle.model.score([item.document for item in inputs], bundle.calibration)
+            assessments = bundle.model.assess(scores, bundle.calibration)
+        for item, assessment in zip(inputs, assessments, strict=True):
+            item.assessed_by, item.assessment = version.number, assessment
+
+    def _resume(self, row: Request, item: Input, known: dict[str, Known]) -> Request:
+        """Take up a logged request again, keeping its audit draw."""
+        if row.call in OPEN and not row.accepted and (earlier := known.get(item.digest)) and not row.monitor:
+            reply = Reply(call=Call.CACHED, values=json.loads(earlier.answer), shared=True)
+            return settle(self.task, [(row.id, reply)])[0]
+        if row.call in OPEN and row.text is None:
+            row.title, row.text = item.title, item.text
+            requests.reopen(self.task, row)
+        return row
+
+    def _answer(self, row: Request, item: Input, may_call: bool) -> "Due":
+        def answer(settled: Request, detail: str | None = None) -> Answer:
+            details = " ".join(filter(None, (detail, item.detail))) or None
+            return answer_of(settled, self.task.schema, str(item.document.id), item.document.text, details)
+
+        if row.call not in OPEN or not self.caller:
+            return answer(row)
+        if not may_call:
+            return answer(settle(self.task, [(row.id, _BUSY)])[0], _BUSY.detail)
+        is_audit = row.audited and (row.accepted or row.monitor)
+        if not is_audit and (leader := self._flying.get(item.digest)):
+            call = self.caller.follow(row, leader)
+        else:
+            call = self._flying[item.digest] = self.caller.ask(row)
+        if row.charged:
+            self._audits[call] = row.audit_rate
+        return _then(call, lambda settled, reply: answer(settled, reply.detail))
+
+    def _keep_up(self) -> None:
+        """Retry the audits that failed, and open a new version before a request has to wait for it."""
+        self._retries = [retry for retry in self._retries if not retry.done()]
+        if self.caller and not self._retries:
+            owed = requests.claim_retries(self.task, 4 * self.task.settings.teacher.concurrency)
+            self._retries = [*map(self.caller.ask, owed)]
+        with self.log.read() as connection:
+            version = lifecycle.read_deployment(connection).serving
+        if version:
+            self.bundle_of(version)
+
+
+Due = Answer | Future[Answer]
+"""A future if the teacher has yet to reply."""
+
+
+class Routing:
+    """One stream's way through a router. Iterate over it, or call `advance` whenever a blocker is done."""
+
+    def __init__(
+        self, router: Router, source: Iterator[list[Input]], paused: Callable[[], bool], hands_back: bool
+    ) -> None:
+        self._router, self._source, self._paused, self._hands_back = router, source, paused, hands_back
+        self._queued: list[Input] = []
+        self._held: deque[Due] = deque()
+        self._calls: set[Future] = set()
+        self._awaited: set[Future] = set()
+        self._size, self._exhausted, self._draining = SMALL_BATCH, False, False
+
+    @property
+    def done(self) -> bool:
+        return self._exhausted and not self._held
+
+    @property
+    def calls(self) -> set[Future]:
+        """This stream's calls to the teacher that are still in flight."""
+        self._calls = {call for call in self._calls if not call.done()}
+        return self._calls
+
+    @property
+    def blockers(self) -> set[Future]:
+        """`advance` can do more once one of these is done, or at once if there are none."""
+        return self.calls if self._must_wait() else {audit for audit in self._awaited if not audit.done()}
+
+    def __iter__(self) -> Iterator[list[Answer]]:
+        while not self.done:
+            wait(self.blockers, return_when=FIRST_COMPLETED)
+            if answers := self.advance():
+                yield answers
+
+    def advance(self, may_call: bool = True) -> list[Answer]:
+        """Route one more batch if the teacher keeps up, and return the answers that are ready, in order.
+
+        Without `may_call`, what needs the teacher fails at once.
+        """
+        if not self._must_wait():
+            self._queued = self._queued or next(self._source, [])
+            self._exhausted = not self._queued
+            if self._queued:
+                self._submit(may_call)
+        answers = []
+        while self._held and not (isinstance(self._held[0], Future) and not self._held[0].done()):
+            due = self._held.popleft()
+            answers.append(due.result() if isinstance(due, Future) else due)
+        return answers
+
+    def _submit(self, may_call: bool) -> None:
+        # An input waits only for the audits that were in flight when it first had to.
+        has_waited = bool(self._awaited) and all(audit.done() for audit in self._awaited)
+        may_wait = self._hands_back or bool(self._router.caller and may_call)
+        batch = self._queued[: self._size]
+        dues, audits = self._router.submit(batch, may_call, may_wait, has_waited)
+        self._awaited = audits if dues or not self._awaited or not audits else self._awaited
+        self._queued = self._queued[len(dues) :]
+        self._held += dues
+        calls = [due for due in dues if isinstance(due, Future)]
+        self._calls.update(calls)
+        grows = len(dues) == len(batch) and len(calls) <= len(batch) / 8
+        self._size = min(2 * self._size, _LARGE_BATCH) if grows else SMALL_BATCH
+        self._draining = not self._queued and self._paused()
+
+    def _must_wait(self) -> bool:
+        most_calls = 2 * self._router.task.settings.teacher.concurrency
+        full = len(self.calls) > most_calls or len(self._held) > _MOST_HELD
+        return bool(self._held) and (self._exhausted or self._draining or full)
+
+
+async def any_of(futures: set[Future]) -> None:
+    """Wait until one of the futures is done, if there are any. Being cancelled cancels none of them."""
+    if not futures:
+        return
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: Future) -> None:
+        with suppress(RuntimeError):  # The loop has closed since.
+            loop.call_soon_threadsafe(woken.set)
+
+    for future in futures:
+        future.add_done_callback(wake)
+    await woken.wait()
+
+
+def _then(call: Future[Settled], answer: Callable[[Request, Reply], Answer]) -> Future[Answer]:
+    future: Future[Answer] = Future()
+
+    def replied(_: Future[Settled]) -> None:
+        if call.cancelled():
+            future.set_exception(SortgateError("The router was closed before the teacher answered."))
+        elif error := call.exception():
+            future.set_exception(error)
+        else:
+            future.set_result(answer(*call.result()))
+
+    call.add_done_callback(replied)
+    return future

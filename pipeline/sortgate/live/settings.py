@@ -68,16 +68,16 @@ class TeacherSettings(Settings):
 
 
 class LearnSettings(Settings):
-    first_rows: Annotated[int, Field(ge=50)] = 500
-    """Train once the teacher has given this many answers, and as many after an alarm."""
-    growth: PositiveFloat = 0.3
+    first_rows: Annotated[int, Field(ge=50)] = 200
+    """Train once the teacher has given this many answers, and as many after an alarm or an edit."""
+    growth: PositiveFloat = 0.2
     """Train again when the answers have grown by this share."""
     max_rows: Annotated[int, Field(ge=500)] = 50_000
     """Of the latest answers."""
     preset: str | None = None
-    """The recipe that the first training writes to params.yaml. Null lets the text decide."""
+    """The recipe to train with until the task has a section in params.yaml. Null lets the text decide."""
     approve: bool = False
-    """A version that passes its trial waits for `sortgate approve`."""
+    """A new version waits for `sortgate approve`."""
     store: str | None = None
     """A shared folder or an fsspec URL, through which versions reach other machines."""
 
@@ -85,9 +85,11 @@ class LearnSettings(Settings):
 class LiveSettings(Settings):
     teacher: TeacherSettings
     risk_budget: OpenShare = 0.05
-    """The gate may disagree with the teacher on at most this share of what it answers."""
+    """At most this share of all answers may differ from the teacher's. A new value opens a new account."""
+    max_missed: dict[str, OpenShare] = {}
+    """A class's share that may be answered as another: else three times the budget, or 15% if more."""
     audit_rate: Annotated[float, Field(ge=0.001, le=1)] = 0.03
-    """The share of inputs that go to the teacher at random. It is higher in a trial, or when in doubt."""
+    """The least chance that an input has of going to the teacher. It rises as the gate gets less sure."""
     shadow: bool = False
     """The teacher answers everything, and the gate is only recorded."""
     log: str | None = None

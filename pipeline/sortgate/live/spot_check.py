@@ -23,10 +23,10 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, func, select
 
 from sortgate.certify.intervals import ANYTIME
-from sortgate.live.labelling import Labelling
+from sortgate.live import lifecycle
 from sortgate.live.labels import GivenLabel
-from sortgate.live.log import versions
-from sortgate.live.log.schema import OPEN, requests
+from sortgate.live.tables import OPEN, requests
+from sortgate.schema import Schema
 
 _ENOUGH_LABELS = 100
 """A sample that reaches later traffic is preferred once it has so many, or half as many as the largest."""
@@ -78,11 +78,11 @@ class Pool:
 
 
 class Sampler:
-    """Keeps one question's pool in step with the log. After the first time, it reads only the new rows."""
+    """Keeps one fingerprint's pool in step with the log. After the first time, it reads only the new rows."""
 
-    def __init__(self, question: str) -> None:
-        self._question = question
-        self._pool = self._empty = Pool(np.empty(0, np.int64), np.empty(0), {}, seed=int(question, 16))
+    def __init__(self, fingerprint: str) -> None:
+        self._fingerprint = fingerprint
+        self._pool = self._empty = Pool(np.empty(0, np.int64), np.empty(0), {}, seed=int(fingerprint, 16))
 
     def pool(self, connection: Connection, done: Collection[int]) -> Pool:
         pool = self._extended(connection, self._pool)
@@ -94,10 +94,10 @@ class Sampler:
         return pool
 
     def _extended(self, connection: Connection, pool: Pool) -> Pool:
-        if (last := versions.last_request(connection)) == pool.last_request:
+        if (last := lifecycle.read_deployment(connection).last_request) == pool.last_request:
             return pool
         column = requests.c
-        new = column.id.between(pool.last_request + 1, last), column.question == self._question
+        new = column.id.between(pool.last_request + 1, last), column.fingerprint == self._fingerprint
         rates = select(column.audit_rate, func.min(column.id)).where(*new).group_by(column.audit_rate)
         query = select(column.id, column.audit_rate, column.text.is_not(None))
         query = query.where(*new, column.audited, column.call.is_not(None)).order_by(column.id)
@@ -150,14 +150,14 @@ class Accuracy:
     """The sample is of the traffic up to here."""
 
 
-def measure(pool: Pool, given: Mapping[int, GivenLabel]) -> Accuracy | None:
+def measure(schema: Schema, pool: Pool, given: Mapping[int, GivenLabel]) -> Accuracy | None:
     if not (sample := [given[request] for request in pool.sample(given)]):
         return None
     skipped = sum(label.answer is None for label in sample)
     return Accuracy(
-        gate=_error_rate([_gate_error(label) for label in sample if label.row.accepted]),
-        teacher=_error_rate([*map(_teacher_error, sample)]),
-        whole=_error_rate([*map(_whole_error, sample)]),
+        gate=_error_rate([_gate_error(schema, label) for label in sample if label.row.accepted]),
+        teacher=_error_rate([_teacher_error(schema, label) for label in sample]),
+        whole=_error_rate([_whole_error(schema, label) for label in sample]),
         labelled=len(sample) - skipped,
         skipped=skipped,
         uncounted=len(given) - len(sample),
@@ -166,19 +166,20 @@ def measure(pool: Pool, given: Mapping[int, GivenLabel]) -> Accuracy | None:
     )
 
 
-def _gate_error(label: GivenLabel) -> float | None:
-    guess = label.row.guess
-    return None if label.answer is None else not (guess and Labelling.load(guess).agrees_with(label.answer))
+def _gate_error(schema: Schema, label: GivenLabel) -> float | None:
+    return None if label.answer is None else not schema.agree(label.row.guessed, label.answer)
 
 
-def _teacher_error(label: GivenLabel) -> float | None:
+def _teacher_error(schema: Schema, label: GivenLabel) -> float | None:
     """An invalid answer is wrong. One that has yet to come is unknown."""
-    return None if label.answer is None or label.row.call in OPEN else label.row.labelling != label.answer
+    if label.answer is None or label.row.call in OPEN:
+        return None
+    return not schema.agree(label.row.answered, label.answer)
 
 
-def _whole_error(label: GivenLabel) -> float | None:
+def _whole_error(schema: Schema, label: GivenLabel) -> float | None:
     """An audit got the teacher's answer. Of the accepted requests that it stands for, most got the gate's."""
-    gate, teacher, rate = _gate_error(label), _teacher_error(label), label.row.audit_rate
+    gate, teacher, rate = _gate_error(schema, label), _teacher_error(schema, label), label.row.audit_rate
     if gate is None or teacher is None:
         return None
     return rate * teacher + (1 - rate) * gate if label.row.accepted else teacher

@@ -12,13 +12,18 @@ import jinja2
 
 from sortgate.data.rows import read_split
 from sortgate.errors import SortgateError
-from sortgate.live.classes import Choice, Classes, read_classes, spelling
-from sortgate.live.home import CLASSES, LIVE, PROMPT, SETTINGS, live_tasks
+from sortgate.live import lifecycle
 from sortgate.live.settings import FUNCTION, NO_TEACHER
+from sortgate.live.task import CLASSES, LIVE, PROMPT, SETTINGS, live_tasks, open_task
 from sortgate.project import presets, workspace
 from sortgate.project.presets import check_options, valid_name
 from sortgate.project.survey import fetched, read_cleaned
 from sortgate.project.workspace import check_vacant, missing_attributes
+from sortgate.runtime.bundle import CERTIFICATE, read_certificate
+from sortgate.runtime.certificate import percent
+from sortgate.schema import Choice, Schema
+from sortgate.schema.field import spelling
+from sortgate.schema.file import read_classes, to_yaml
 from sortgate.task import Task, load_tasks
 
 _IGNORED = f"""\
@@ -31,8 +36,14 @@ _IGNORED = f"""\
 """
 
 
+_PROMPT_HEADING = (
+    "{# The system message. The input follows as the user's message. `classes` is classes.yaml. #}\n"
+)
+_DEFAULT_BUDGET = 0.05
+
+
 def check_start(classes: Path | None, teacher: str | None) -> None:
-    """Before anything is written."""
+    """Refuse a bad option before anything is written."""
     if not teacher or not teacher.strip():
         raise SortgateError("--classes needs --teacher: a model's name, python:MODULE:FUNCTION, or none.")
     if teacher.startswith(FUNCTION) and not re.fullmatch(r"[\w.]+:[\w.]+", teacher.removeprefix(FUNCTION)):
@@ -49,7 +60,7 @@ def start(
     preset: str | None,
     risk_budget: float | None,
 ) -> str:
-    """Returns what to tell the user."""
+    """Write the task's folder, put a bundle that labels certified into service, and say what was done."""
     check_options(preset, risk_budget)
     workspace.recover(folder)
     exists, classes = workspace.is_workspace(folder), read_classes(file) if file else None
@@ -70,10 +81,17 @@ def start(
     if preset and classes.kind not in presets.presets()[preset]:
         raise SortgateError(f"The {preset} preset is not for a {classes.kind} task. Leave out --preset.")
 
-    files = task_files(name, classes, teacher, preset, risk_budget or 0.05)
+    budget = risk_budget or _DEFAULT_BUDGET
+    if not risk_budget and name in tasks and (folder / tasks[name].paths.bundle / CERTIFICATE).is_file():
+        budget = max(budget, read_certificate(folder / tasks[name].paths.bundle).answer.risk_bound or 0)
+    files = task_files(name, classes, teacher, preset, budget)
     if exists:
         with workspace.written(folder, files):
             done = f"Gave {name} a teacher, in {folder / LIVE / name}, which is yours to commit."
+        if name in tasks:
+            with open_task(folder, name) as task:
+                if lifecycle.adopt(task):
+                    done += f" Its model is in service, with a risk_budget of {percent(budget)}."
     else:
         check_vacant(folder)
         files |= {"params.yaml": presets.without_tasks(), **workspace.generated_files([])}
@@ -81,10 +99,8 @@ def start(
             folder, files | missing_attributes(folder, []), f"Start a sortgate workspace for {name}"
         )
         done = f"Made the workspace {folder}. The settings, classes and prompt are in {Path(LIVE, name)}."
-    things = "span labels" if classes.kind == "tag" else "classes"
-    return "\n".join(
-        [f"{name}: {len(classes.choices):,} {things}. {done} Next:", *_next_steps(folder, teacher)]
-    )
+    counts = ", ".join(f"{len(field.choices):,} {field.noun}" for field in classes.fields)
+    return "\n".join([f"{name}: {counts}. {done} Next:", *_next_steps(folder, teacher)])
 
 
 def _default_name(folder: Path) -> str:
@@ -92,9 +108,7 @@ def _default_name(folder: Path) -> str:
     return name if name[:1].isalpha() else "task"
 
 
-def task_files(
-    name: str, classes: Classes, teacher: str, preset: str | None, budget: float
-) -> dict[str, str]:
+def task_files(name: str, classes: Schema, teacher: str, preset: str | None, budget: float) -> dict[str, str]:
     templates = resources.files(__package__) / "templates"
     template = jinja2.Template(
         templates.joinpath("live.yaml.jinja").read_text("utf-8"), keep_trailing_newline=True
@@ -103,8 +117,8 @@ def task_files(
     model = NO_TEACHER if teacher.lower() == NO_TEACHER else teacher if plain else json.dumps(teacher)
     own = {
         SETTINGS: template.render(teacher=model, preset=preset or "null", risk_budget=budget),
-        CLASSES: classes.to_yaml(),
-        PROMPT: templates.joinpath(f"{classes.kind}.prompt.jinja").read_text("utf-8"),
+        CLASSES: to_yaml(classes),
+        PROMPT: _PROMPT_HEADING + "".join(field.prompt for field in classes.fields),
         ".gitignore": _IGNORED,
     }
     return {f"{LIVE}/{name}/{file}": text for file, text in own.items()} | {
@@ -112,8 +126,8 @@ def task_files(
     }
 
 
-def _trained_classes(folder: Path, task: Task) -> Classes:
-    """Those of the task's own labelled rows."""
+def _trained_classes(folder: Path, task: Task) -> Schema:
+    """Return the classes of the task's own labelled rows."""
     if (labels := folder / task.paths.dataset / "train.parquet").is_file():
         rows = read_split(labels.parent, "train")
     else:
@@ -123,18 +137,19 @@ def _trained_classes(folder: Path, task: Task) -> Classes:
             rows = read_cleaned(sources, task.params, lambda _: None).rows
     pairs = {(span.label, "") for row in rows for span in row.spans or ()}
     pairs |= {(row.label, sublabel) for row in rows if row.label for sublabel in ("", row.sublabel or "")}
-    return Classes(
+    return Schema.of_kind(
         task.params.kind, tuple(Choice(label, sublabel or None) for label, sublabel in sorted(pairs))
     )
 
 
-def _fitting(given: Classes | None, trained: Classes, name: str) -> Classes:
-    """The given ones, spelt as the data spells them."""
+def _fitting(given: Schema | None, trained: Schema, name: str) -> Schema:
+    """Return the given classes, spelt as the data spells them."""
     if not given:
         return trained
     if given.kind != trained.kind:
         raise SortgateError(f"{name} is a {trained.kind} task, and the classes are for a {given.kind} task.")
-    if lacking := [choice.name for choice in trained.choices if not given.find(choice.name)]:
+    pairs = zip(given.fields, trained.fields, strict=True)
+    if lacking := [c.name for ours, theirs in pairs for c in theirs.choices if not ours.find(c.name)]:
         raise SortgateError(
             f"The classes lack {', '.join(lacking[:10])}, which the data of {name} has. Add them, "
             "or start another task with --name."
@@ -148,11 +163,11 @@ def _fitting(given: Classes | None, trained: Classes, name: str) -> Classes:
         )
         for entry in given.entries
     )
-    return Classes(given.kind, tuple(entries))
+    return Schema.of_kind(given.kind, tuple(entries))
 
 
 def _next_steps(folder: Path, teacher: str) -> list[str]:
-    steps = [f"cd {shlex.quote(str(folder))}"] * (folder.resolve() != Path.cwd())
+    steps = [f"cd {shlex.quote(str(folder))}"] if folder.resolve() != Path.cwd() else []
     called = teacher.lower() != NO_TEACHER and not teacher.startswith(FUNCTION)
     if called and not (os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")):
         steps.append("export OPENAI_API_KEY=...  # and OPENAI_BASE_URL, for another server")

@@ -1,40 +1,70 @@
 """Where a gate stands, for `status`, `/metrics` and the page. It reads the totals, and hardly any rows."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from sortgate.certify.intervals import ANYTIME
-from sortgate.live import due
-from sortgate.live.dispatch import audit_rate
-from sortgate.live.home import Home
-from sortgate.live.log import requests, totals, versions
-from sortgate.live.log.database import Log
-from sortgate.live.log.schema import Call
-from sortgate.live.log.versions import Service, Version
+from sortgate.certify.intervals import weighted_count
+from sortgate.live import lifecycle, requests, schedule, totals
+from sortgate.live.accounting import least_rate
+from sortgate.live.lifecycle import Basis, Deployment, State, Version
+from sortgate.live.tables import Call
+from sortgate.live.task import LiveTask
+from sortgate.runtime.certificate import percent
 
 SOURCES = ("gate", "teacher", "none")
-_EACH_SIDE = replace(ANYTIME, alpha=0.025)
+_WITHOUT_GATE = {
+    "no_gate": "There is no gate yet.",
+    "alarm": "Alarm: the gate differed from the teacher too often, and has stopped.",
+    "gate_stopped": "The gate was stopped.",
+}
+
+
+@dataclass(frozen=True)
+class AccountStatus:
+    answers: int
+    """Those that the claim is about."""
+    credit: float
+    debt: float
+    """With 95% confidence, at most so many of them differ from the teacher's."""
+
+    @property
+    def solvent(self) -> bool:
+        return self.debt <= self.credit
 
 
 @dataclass(frozen=True)
 class Disagreement:
-    """Among the audits that the version in service would have answered. It is not the error rate."""
+    """An estimate of how often the gate's answers differ from the teacher's. It is not the error rate."""
 
     audits: int
     differed: int
     rate: float | None
+    """Each audit is weighted by the number of answers that it stands for."""
     low: float
     high: float
-    """The 95% interval holds however often one looks."""
+    """A 95% interval. For its upper end, an audit with no answer yet has differed."""
 
 
 @dataclass(frozen=True)
+class Missed:
+    """An estimate of the share of a class's requests that the gate answered as another class."""
+
+    rows: int
+    rate: float
+    low: float
+    high: float
+    limit: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Spending:
     calls: int
     """Audits included."""
     calls_saved: int
-    """Answers from the gate or the cache."""
+    saved_by_gate: int
+    saved_by_cache: int
     input_tokens: int
     output_tokens: int
     usd: float | None
@@ -61,110 +91,199 @@ class VersionStatus:
     history: list[Event]
 
 
-@dataclass(frozen=True)
-class TrialStatus:
-    version: int
-    audits: int
-    needed: int
-
-
 @dataclass(frozen=True, kw_only=True)
 class Status:
     task: str
     teacher: str
     state: str
-    """serving, shadow, no_gate, alarm, gate_stopped or teacher_changed."""
+    """serving, shadow, no_gate, alarm or gate_stopped."""
     alarm: bool
     version: int | None
     risk_bound: float | None
     certified_by: str | None
     """teacher: the bound is on disagreement. people: it is on error."""
+    basis: str | None
+    """account, labels or trial."""
+    label_bound: float | None
+    """What people's labels certified, if that is above the budget, so that the account applies instead."""
+    account: AccountStatus
     accepted_share: float | None
-    """Of about the last 400 requests."""
+    """Of about the last 400 requests that a model saw."""
     audit_rate: float
+    """The lowest that any request has now."""
     waiting_for: str
     requests: int
     answered: dict[str, int]
     """By source."""
     unanswered_audits: int
     disagreement: Disagreement | None
+    """Over all versions."""
+    missed: dict[str, Missed]
+    """By class, the most missed first."""
+    known_audits: int
+    known_differed: int
+    """Known texts that were asked again, and those to which the teacher then gave another answer."""
     spending: Spending
-    trial: TrialStatus | None
     reasons: dict[str, int]
     """Why inputs were not for the gate, most frequent first."""
     versions: list[VersionStatus]
 
 
-def read_status(home: Home, log: Log) -> Status:
-    with log.read() as connection:
-        service = versions.read_service(connection, home.question)
-        gate, candidate = service.gate, service.candidate
-        counts, events = totals.read(connection), versions.read_events(connection)
-        own = totals.read(connection, version=gate.number) if gate else None
-        today = totals.read(connection, day=totals.today())
-        ready, owed = due.readiness(connection, home, service), requests.count_owed(connection, home.question)
-    state = ("shadow" if home.settings.shadow else "serving") if gate else service.no_gate_reason
+def read_status(task: LiveTask) -> Status:
+    with task.log.read() as connection:
+        deployment, versions = lifecycle.read_deployment(connection), lifecycle.read_versions(connection)
+        counts, today = totals.read(connection), totals.read(connection, day=totals.today())
+        ready, owed = schedule.readiness(task, connection, deployment), requests.count_owed(connection)
+        events = lifecycle.read_events(connection)
+    gate, budget, shadow = deployment.serving, task.settings.risk_budget, task.settings.shadow
+    account, basis = deployment.account(budget), deployment.basis(task)
+    certified = gate.claims.answer.bound if gate and gate.claims else None
+    by_labels = bool(gate and gate.claims and not gate.claims.trial)
     return Status(
-        task=home.task,
-        teacher=home.settings.teacher.model,
-        state=state,
-        alarm=state == "alarm",
+        task=task.name,
+        teacher=task.settings.teacher.model,
+        state=("shadow" if shadow else "serving") if gate else deployment.no_gate_reason,
+        alarm=deployment.alarm,
         version=gate.number if gate else None,
-        risk_bound=gate.claims.answer.bound if gate else None,
-        certified_by=("people" if gate.by_people else "teacher") if gate else None,
-        accepted_share=gate.watch(home.question).share if gate else None,
-        audit_rate=audit_rate(service, home.settings),
-        waiting_for=_waiting_for(service, ready, owed),
+        risk_bound=(budget if basis is Basis.ACCOUNT else certified) if gate else None,
+        certified_by=("people" if basis is Basis.LABELS else "teacher") if gate else None,
+        basis=basis if gate else None,
+        label_bound=certified if by_labels and basis is Basis.ACCOUNT else None,
+        account=AccountStatus(account.answers, account.credit, account.debt),
+        accepted_share=(deployment.accepted_share or 0) if gate else None,
+        audit_rate=least_rate(task, deployment) if gate and not shadow else 1,
+        waiting_for=_waiting_for(task, deployment, versions, ready),
         requests=round(counts["requests"]),
         answered={source: round(counts[source]) for source in SOURCES},
         unanswered_audits=owed,
-        disagreement=None
-        if own is None
-        else disagreement(round(own["checked"]), round(own["disagreements"])),
-        spending=_spending(counts, today, priced=home.settings.teacher.prices.known),
-        trial=TrialStatus(candidate.number, candidate.trial_audits, candidate.trial_plan.rows)
-        if candidate
-        else None,
+        disagreement=disagreement(counts) if gate or counts["checked"] else None,
+        missed=missed(counts, task),
+        known_audits=round(counts["known_checked"]),
+        known_differed=round(counts["known_differed"]),
+        spending=_spending(counts, today, priced=task.settings.teacher.prices.known),
         reasons=prefixed(counts, "reason:"),
-        versions=[_history(version, events) for version in service.versions],
+        versions=[_history(version, events) for version in versions],
     )
 
 
-def disagreement(audits: int, differed: int) -> Disagreement:
-    low, high = _EACH_SIDE.lower_bound(audits, differed), _EACH_SIDE.upper_bound(audits, differed)
-    return Disagreement(audits, differed, differed / audits if audits else None, low, high)
+def disagreement(counts: Mapping[str, float]) -> Disagreement:
+    audits, differed = round(counts["checked"]), round(counts["disagreements"])
+    if counts["checked_weight"] < 1e-6:
+        return Disagreement(audits, differed, None, 0, 1)
+    low, high = weighted_count(counts["differed_weight"], counts["differed_square"], _usual_weight(counts))
+    rate, answers = counts["differed_weight"] / counts["checked_weight"], counts["exposure"]
+    high = (high + counts["owed_weight"]) / answers
+    return Disagreement(audits, differed, rate, min(low / answers, rate), min(max(high, rate), 1))
+
+
+def missed(counts: Mapping[str, float], task: LiveTask) -> dict[str, Missed]:
+    found = {}
+    for label in dict.fromkeys(entry.label for entry in task.schema.entries) if counts["exposure"] else ():
+        weight = counts[f"missed_weight:{label}"]
+        if (rows := max(counts[f"rows:{label}"], weight)) >= 1:
+            low, high = weighted_count(weight, counts[f"missed_square:{label}"], _usual_weight(counts))
+            low, high = (bound / (bound + rows - weight) if bound else 0 for bound in (low, high))
+            found[label] = Missed(round(rows), weight / rows, low, high, task.missed_limit(label))
+    return dict(sorted(found.items(), key=lambda item: -item[1].rate))
 
 
 def prefixed(counts: Mapping[str, float], prefix: str) -> dict[str, int]:
-    """The totals of one family, largest first."""
-    found = {
-        name.removeprefix(prefix): round(n) for name, n in counts.items() if name.startswith(prefix) and n
-    }
-    return dict(sorted(found.items(), key=lambda item: (-item[1], item[0])))
+    """Return the totals of one family, largest first."""
+    found = {name.removeprefix(prefix): round(n) for name, n in counts.items() if name.startswith(prefix)}
+    return {name: n for name, n in sorted(found.items(), key=lambda item: (-item[1], item[0])) if n}
 
 
-def _spending(counts: dict[str, float], today: dict[str, float], priced: bool) -> Spending:
-    calls, saved = round(counts["calls"]), round(counts["gate"] + counts[f"call:{Call.CACHED}"])
-    tokens = round(counts["input_tokens"]), round(counts["output_tokens"])
-    if not priced and not counts["usd"]:
-        return Spending(calls, saved, *tokens, None, None, None)
-    return Spending(calls, saved, *tokens, counts["usd"], saved * counts["usd"] / max(calls, 1), today["usd"])
+def headline(status: Status) -> str:
+    if status.accepted_share is None or status.risk_bound is None:
+        return f"{_WITHOUT_GATE[status.state]} Everything goes to the teacher."
+    verb = "is in shadow, and would accept" if status.state == "shadow" else "accepts"
+    doing = f"Version {status.version} {verb} {status.accepted_share:.0%} of requests."
+    bound, account = percent(status.risk_bound), status.account
+    if status.basis != Basis.ACCOUNT:
+        fault = "are wrong" if status.basis == Basis.LABELS else "differ from the teacher's"
+        return f"{doing} With 95% confidence, at most {bound} of its answers {fault}."
+    if (more := math.ceil((account.debt - account.credit) / status.risk_bound)) > 1:
+        doing = f"Version {status.version} may answer once the teacher has given {more:,} more answers."
+    return f"{doing} With 95% confidence, at most {bound} of all answers differ from the teacher's."
 
 
-def _waiting_for(service: Service, ready: due.Readiness, owed: int) -> str:
-    if (candidate := service.candidate) and not service.enrolling:
-        if owed:
-            return (
-                f"The trial of version {candidate.number} ends when the teacher has answered all its audits."
-            )
-        return f"Version {candidate.number} has all its audits. The next `route` or `learn` ends its trial."
+def describe_account(status: Status) -> str:
+    account = status.account
+    said = (
+        f"The account has {account.answers:,} answers: a credit of {account.credit:,.0f} against a debt of "
+    )
+    said += f"{account.debt:,.0f}."
+    if status.label_bound is None:
+        return said
+    return (
+        f"{said} People's labels certified this version at {percent(status.label_bound)}, which is above the "
+        "budget. To serve under that certificate, raise risk_budget in live.yaml."
+    )
+
+
+def describe_spending(status: Status) -> str:
+    cost = status.spending
+    made = f"Calls to the teacher, audits included: {cost.calls:,}"
+    if tokens := cost.input_tokens + cost.output_tokens:
+        made += f", of {tokens:,} tokens"
+    saved = f"The gate saved {cost.saved_by_gate:,}, and known texts {cost.saved_by_cache:,}"
+    if cost.usd is None or cost.usd_saved is None:
+        return f"{made}. {saved}. Set teacher.prices in live.yaml to count money."
+    return f"{made}, for {dollars(cost.usd)}. {saved}: about {dollars(cost.usd_saved)}."
+
+
+def describe_audits(status: Status) -> str:
+    said = f"At least {percent(status.audit_rate)} of requests are audited."
+    if status.known_differed:
+        said += (
+            f" Asked again, the teacher changed {status.known_differed:,} of {status.known_audits:,} answers."
+        )
+    if not (found := status.disagreement) or found.rate is None:
+        return f"{said} No audit has checked the gate yet."
+    return (
+        f"{said} By {found.audits:,} audits, weighted by their rates, {found.rate:.1%} of the gate's own "
+        f"answers differ from the teacher's ({found.low:.1%} to {found.high:.1%}). "
+        "That is agreement, not accuracy."
+    )
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
+
+
+def _usual_weight(counts: Mapping[str, float]) -> float:
+    """Return how many answers a disagreement stands for, if it is one of the gate's answers at random."""
+    return counts["exposure_weight"] / counts["exposure"]
+
+
+def _spending(counts: Mapping[str, float], today: Mapping[str, float], priced: bool) -> Spending:
+    calls, by_gate = round(counts["calls"]), round(counts["gate"])
+    by_cache = round(counts[f"call:{Call.CACHED}"] + counts[f"call:{Call.CORRECTED}"])
+    priced = priced or bool(counts["usd"])
+    return Spending(
+        calls=calls,
+        calls_saved=by_gate + by_cache,
+        saved_by_gate=by_gate,
+        saved_by_cache=by_cache,
+        input_tokens=round(counts["input_tokens"]),
+        output_tokens=round(counts["output_tokens"]),
+        usd=counts["usd"] if priced else None,
+        usd_saved=(by_gate + by_cache) * counts["usd"] / max(calls, 1) if priced else None,
+        usd_today=today["usd"] if priced else None,
+    )
+
+
+def _waiting_for(
+    task: LiveTask, deployment: Deployment, versions: list[Version], ready: schedule.Readiness
+) -> str:
+    if waiting := lifecycle.latest(versions, State.WAITING):
+        return f"Version {waiting.number} waits for `sortgate approve`, or `sortgate decline`."
+    if deployment.stopped and not deployment.alarm and lifecycle.previous(deployment, versions):
+        return "The gate stays stopped until `sortgate rollback`, or until you approve a new version."
     return ready.why_not or "There is enough to train on. Run `sortgate learn`."
 
 
 def _history(version: Version, events: list[dict[str, Any]]) -> VersionStatus:
-    own = [
-        Event(e["time"], e["request"], e["state"], e["note"])
-        for e in events
-        if e["version"] == version.number
-    ]
-    return VersionStatus(version.number, version.state, version.tag or None, own)
+    own = [e for e in events if e["version"] == version.number]
+    history = [Event(e["time"], e["request"], e["state"], e["note"]) for e in own]
+    return VersionStatus(version.number, version.state, version.tag or None, history)

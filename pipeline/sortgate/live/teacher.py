@@ -16,12 +16,11 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Protocol
 
 from sortgate.errors import SortgateError, needs
-from sortgate.live.classes import Classes
-from sortgate.live.home import SETTINGS, Home
-from sortgate.live.labelling import InvalidReplyError, check_reply, schema
-from sortgate.live.log.requests import Reply
-from sortgate.live.log.schema import Call
+from sortgate.live.requests import Reply
 from sortgate.live.settings import FUNCTION, NO_TEACHER
+from sortgate.live.tables import Call
+from sortgate.live.task import SETTINGS, LiveTask
+from sortgate.schema import Schema
 
 _GAP = "\n[...]\n"
 _FRAMING_TOKENS = 200
@@ -49,30 +48,23 @@ class Teacher(Protocol):
     async def close(self) -> None: ...
 
 
-def open_teacher(home: Home, function: Callable[[str], Any] | None = None) -> Teacher | None:
-    model = home.settings.teacher.model
+def open_teacher(task: LiveTask, function: Callable[[str], Any] | None = None) -> Teacher | None:
+    model = task.settings.teacher.model
     if function and model != NO_TEACHER:
         raise SortgateError(f"To pass a function as the teacher, set teacher.model to none in {SETTINGS}.")
     if model.startswith(FUNCTION):
-        function = _imported(home, model.removeprefix(FUNCTION))
-    return FunctionTeacher(home, function) if function else None if model == NO_TEACHER else ChatTeacher(home)
+        function = _imported(task, model.removeprefix(FUNCTION))
+    return FunctionTeacher(task, function) if function else None if model == NO_TEACHER else ChatTeacher(task)
 
 
-def checked(answer: Any, classes: Classes, text: str) -> Reply:
-    try:
-        return Reply(call=Call.ANSWERED, labelling=check_reply(answer, classes, text))
-    except InvalidReplyError as error:
-        return Reply(call=Call.INVALID, detail=str(error))
-
-
-def _message(title: str, text: str, classes: Classes) -> str:
-    return f"{title}\n\n{text}" if title and classes.kind == "classify" else text
+def _message(title: str, text: str, schema: Schema) -> str:
+    return f"{title}\n\n{text}" if title and not schema.indexes_text else text
 
 
 class ChatTeacher:
     """The prompt is the system's message and the input is the user's, so no input is in a template."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, task: LiveTask) -> None:
         with needs("teacher", "Calling an LLM"):
             import openai
 
@@ -81,11 +73,11 @@ class ChatTeacher:
             raise SortgateError("Set OPENAI_API_KEY, or OPENAI_BASE_URL for a server that needs no key.")
         if not (self._key.isascii() and self._key.isprintable()):
             raise SortgateError("OPENAI_API_KEY holds a character that no key has. Copy it again.")
-        self._settings, self._classes, self._prompt = home.settings.teacher, home.classes, home.prompt
+        self._settings, self._schema, self._prompt = task.settings.teacher, task.schema, task.prompt
         self._client = openai.AsyncOpenAI(api_key=self._key or "unused", max_retries=0, timeout=None)
         self._format: Any = {
             "type": "json_schema",
-            "json_schema": {"name": "answer", "strict": True, "schema": schema(home.classes)},
+            "json_schema": {"name": "answer", "strict": True, "schema": task.schema.json_schema()},
         }
         self._fixed_bytes = len(f"{self._prompt}{json.dumps(self._format)}".encode()) + _FRAMING_TOKENS
 
@@ -159,13 +151,13 @@ class ChatTeacher:
         except (ValueError, RecursionError):
             cut = "The answer was cut off. Raise teacher.max_answer_tokens."
             return Reply(call=Call.INVALID, detail=cut if finish == "length" else "The answer is not JSON.")
-        return checked(answer, self._classes, message)
+        return Reply.parsed(answer, self._schema, message)
 
     def _cut(self, title: str, text: str) -> tuple[str, bool]:
-        message, most = _message(title, text, self._classes), self._settings.max_characters
+        message, most = _message(title, text, self._schema), self._settings.max_characters
         if len(message) <= most:
             return message, False
-        if self._classes.kind == "tag":
+        if self._schema.indexes_text:
             return message[:most], True
         return message[: most * 3 // 4] + _GAP + message[-(most // 4) :], True
 
@@ -183,33 +175,33 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 class FunctionTeacher:
     """It is given the whole text. A plain function runs in a thread, which a timeout cannot stop."""
 
-    def __init__(self, home: Home, function: Callable[[str], Any]) -> None:
-        self._function, self._classes, self._usd = (
+    def __init__(self, task: LiveTask, function: Callable[[str], Any]) -> None:
+        self._function, self._schema, self._usd = (
             function,
-            home.classes,
-            home.settings.teacher.prices.of(0, 0),
+            task.schema,
+            task.settings.teacher.prices.of(0, 0),
         )
-        self._threads = ThreadPoolExecutor(home.settings.teacher.concurrency, "sortgate-teacher")
+        self._threads = ThreadPoolExecutor(task.settings.teacher.concurrency, "sortgate-teacher")
 
     def most_usd(self, title: str, text: str) -> float:
         return self._usd
 
     async def ask(self, title: str, text: str) -> Reply:
-        message = _message(title, text, self._classes)
+        message = _message(title, text, self._schema)
         try:
             answer = await asyncio.wrap_future(self._threads.submit(self._function, message))
             answer = await answer if inspect.isawaitable(answer) else answer
         except Exception as error:  # Its message could hold a key.
             raise AttemptError(f"The function raised {type(error).__name__}.", maybe_billed=True) from error
-        return replace(checked(answer, self._classes, message), usd=self._usd)
+        return replace(Reply.parsed(answer, self._schema, message), usd=self._usd)
 
     async def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-def _imported(home: Home, name: str) -> Callable[[str], Any]:
-    if str(home.workspace) not in sys.path:
-        sys.path.append(str(home.workspace))
+def _imported(task: LiveTask, name: str) -> Callable[[str], Any]:
+    if str(task.workspace) not in sys.path:
+        sys.path.append(str(task.workspace))
     try:
         function = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:

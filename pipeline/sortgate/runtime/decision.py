@@ -41,6 +41,12 @@ class Assessment:
         source = self.guess if self.spans is None else self
         return self.schema.read(source) if source else None
 
+    @property
+    def whole_confidence(self) -> float:
+        """The chance that all of the answer is right, its subclass too."""
+        deeper = self.guess.sublabel_confidence if self.guess else None
+        return self.confidence if deeper is None else deeper
+
 
 @dataclass(frozen=True)
 class Thresholds:

@@ -36,12 +36,13 @@ def _service(status: Status) -> Iterator[Metric]:
     yield InfoMetricFamily("sortgate_service", "What is served, and its state.", about)
     yield from _gauge("alarm", "1 from an alarm until a new version is in service.", status.alarm)
     yield from _gauge("version", "The version in service.", status.version)
-    yield from _gauge("risk_bound", "The bound in its certificate.", status.risk_bound)
+    yield from _gauge("risk_bound", "The budget, or the bound in its certificate.", status.risk_bound)
     yield _by("state", "versions", "Versions in each state.", Counter(v.state for v in status.versions))
-    if trial := status.trial:
-        yield from _gauge("trial_version", "The version on trial.", trial.version)
-        yield from _gauge("trial_audits", "Audits that the trial has.", trial.audits)
-        yield from _gauge("trial_audits_needed", "Audits that the trial takes.", trial.needed)
+    yield from _gauge("account_answers", "Answers that the account covers.", status.account.answers)
+    yield from _gauge("account_credit", "The budget times those answers.", status.account.credit)
+    yield from _gauge(
+        "account_debt", "The bound on those that differ from the teacher's.", status.account.debt
+    )
 
 
 def _traffic(status: Status) -> Iterator[Metric]:
@@ -50,7 +51,7 @@ def _traffic(status: Status) -> Iterator[Metric]:
     yield _by("source", "answers", "Inputs, by who answered.", status.answered)
     yield _by("reason", "escalations", "Why inputs were not for the gate.", status.reasons)
     yield from _gauge("accepted_share", "The gate's share of recent inputs.", status.accepted_share)
-    yield from _gauge("audit_rate", "The share of inputs that is audited now.", status.audit_rate)
+    yield from _gauge("audit_rate", "The least chance of an audit now.", status.audit_rate)
     yield from _gauge("unanswered_audits", "Audits that wait for the teacher.", status.unanswered_audits)
 
 
@@ -62,13 +63,16 @@ def _spending(spending: Spending) -> Iterator[Metric]:
         yield CounterMetricFamily("sortgate_spent_usd", "Spent on the teacher.", spending.usd)
     yield from _gauge("spent_today_usd", "Spent since midnight, UTC.", spending.usd_today)
     yield from _gauge("saved_calls", "Answers from the gate or the cache.", spending.calls_saved)
-    yield from _gauge("saved_usd", "Those calls, at the mean cost of a call.", spending.usd_saved)
+    yield from _gauge("saved_by_cache", "Those from the cache.", spending.saved_by_cache)
+    yield from _gauge("saved_usd", "All saved calls, at the mean cost of a call.", spending.usd_saved)
 
 
 def _disagreement(found: Disagreement) -> Iterator[Metric]:
-    yield from _gauge("audits", "Audits that the version in service would have answered.", found.audits)
+    yield from _gauge("audits", "Audits of what the gate would have answered.", found.audits)
     yield from _gauge("audits_differed", "Those on which the teacher differed.", found.differed)
-    yield from _gauge("disagreement", "Their share. It is not the error rate.", found.rate)
+    yield from _gauge(
+        "disagreement", "Their share, weighted by their rates. It is not the error rate.", found.rate
+    )
     yield from _gauge("disagreement_low", "The lower end of its 95% interval.", found.low)
     yield from _gauge("disagreement_high", "The upper end of its 95% interval.", found.high)
 

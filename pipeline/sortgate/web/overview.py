@@ -8,8 +8,7 @@ A timeline's two charts, as shapes in a box of 100 by 100 that the page stretche
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import groupby, pairwise
@@ -17,18 +16,14 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from sortgate.errors import SortgateError
-from sortgate.live import controls, labels, spot_check, wording
-from sortgate.live.home import Home
+from sortgate.live import labels, lifecycle, spot_check, tables, totals
 from sortgate.live.labels import Queue
-from sortgate.live.log import schema, totals, versions
-from sortgate.live.log.database import Log
-from sortgate.live.log.schema import Call
-from sortgate.live.log.totals import DAY_SECONDS
-from sortgate.live.log.versions import Service, State, Version
+from sortgate.live.lifecycle import State
 from sortgate.live.spot_check import Sampler
-from sortgate.live.status import Status, disagreement, prefixed, read_status
-from sortgate.live.wording import dollars
+from sortgate.live.status import dollars, headline, prefixed, read_status
+from sortgate.live.tables import Call
+from sortgate.live.task import LiveTask
+from sortgate.live.totals import DAY_SECONDS
 
 _FAILURES = {
     f"call:{Call.CAPPED}": "went unanswered at the daily cap. Raise it in live.yaml",
@@ -37,66 +32,36 @@ _FAILURES = {
 }
 
 
-def read_overview(home: Home, log: Log, sampler: Sampler) -> dict[str, Any]:
-    status = read_status(home, log)
-    with log.read() as connection:
-        service = versions.read_service(connection, home.question)
-        judged = service.gate or (service.last_alarm if status.alarm else None)
-        counts = totals.read(connection, version=judged.number if judged else None)
+def read_overview(task: LiveTask, sampler: Sampler) -> dict[str, Any]:
+    status = read_status(task)
+    with task.log.read() as connection:
+        deployment, known = lifecycle.read_deployment(connection), lifecycle.read_versions(connection)
+        counts = totals.read(connection)
         today, timeline = totals.read(connection, day=totals.today()), read_timeline(connection)
         checks = labels.standing(connection, Queue.CHECK)
-        found = spot_check.measure(sampler.pool(connection, checks), checks) if checks else None
+        found = spot_check.measure(task.schema, sampler.pool(connection, checks), checks) if checks else None
     events = [(version.number, event) for version in status.versions for event in version.history]
+    earlier = lifecycle.previous(deployment, known)
     return {
         "status": status,
-        "headline": wording.headline(status),
-        "first_rows": home.settings.learn.first_rows,
-        "disagreement": judged and disagreement(round(counts["checked"]), round(counts["disagreements"])),
-        "attention": list(_attention(status, service, today)),
+        "headline": headline(status),
+        "first_rows": task.settings.learn.first_rows,
+        "disagreement": status.disagreement,
+        "attention": [
+            f"Today, {today[n]:,.0f} of the requests {what}." for n, what in _FAILURES.items() if today[n]
+        ],
         "charts": draw(timeline),
         "accuracy": found,
-        "judged": judged,
-        "budget": judged and judged.watch(home.question).budget,
+        "judged": None,
+        "budget": task.settings.risk_budget,
         "reasons": prefixed(counts, "reason:"),
         "escalated": prefixed(counts, "escalated:"),
         "disagreed": prefixed(counts, "disagreed:"),
         "events": sorted(events, key=lambda pair: pair[1].time, reverse=True),
-        "serving": service.find(State.SERVING),
-        "waiting": _waiting(service),
-        "earlier": _earlier(service),
+        "serving": deployment.serving,
+        "waiting": lifecycle.latest(known, State.WAITING),
+        "earlier": earlier if earlier and earlier.number > deployment.alarmed_up_to else None,
     }
-
-
-def _attention(status: Status, service: Service, today: Mapping[str, float]) -> Iterator[str]:
-    if status.alarm and (alarm := service.last_alarm):
-        seen = alarm.watch(alarm.question)
-        yield (
-            f"Version {alarm.number} differed from the teacher on {seen.disagreements:,} of {seen.audits:,} "
-            "audits. The traffic or the teacher may have changed. `sortgate learn` makes a new version."
-        )
-    elif status.state in ("gate_stopped", "teacher_changed"):
-        yield "Every request costs a call until a version is in service."
-    if waiting := _waiting(service):
-        yield f"Version {waiting.number} has passed its trial, and waits for your approval."
-    if service.gate and service.gate.watch(service.question).wary_audits:
-        yield "The accepted share has shifted, so more requests are audited for a while."
-    for name, what in _FAILURES.items():
-        if today[name]:
-            yield f"Today, {today[name]:,.0f} of the requests {what}."
-
-
-def _waiting(service: Service) -> Version | None:
-    version = service.find(State.WAITING)
-    return version if version and version.question == service.question else None
-
-
-def _earlier(service: Service) -> Version | None:
-    """The version to which a rollback may return."""
-    with suppress(SortgateError):
-        if version := controls.previous(service):
-            controls.check_return(service, version)
-            return version
-    return None
 
 
 _PAID = [f"call:{call}" for call in (Call.ANSWERED, Call.INVALID, Call.REFUSED)]
@@ -137,12 +102,12 @@ def read_timeline(connection: Connection) -> Timeline:
     names = ["requests", "accepted", "calls", "usd", *_PAID, *_SAVED]
     days: dict[int, dict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     for day, version, name, value in connection.execute(
-        select(schema.totals).where(schema.totals.c.name.in_(names))
+        select(tables.totals).where(tables.totals.c.name.in_(names))
     ):
         days[day][version][name] = value
     turns = [
         Turn(event["request"], event["version"], event["state"])
-        for event in versions.read_events(connection)
+        for event in lifecycle.read_events(connection)
         if event["state"] in (State.SERVING, State.STOPPED, State.ALARM)
     ]
     usd, calls = (sum(day[0][name] for day in days.values()) for name in ("usd", "calls"))

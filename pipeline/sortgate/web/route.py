@@ -1,19 +1,16 @@
 """The server of a workspace's task: POST /route and POST /answers, and the version that is in service.
 
-The router for async handlers. A request waits for the teacher in no thread, and in bounded room.
-
-A call cannot be taken back once it is queued. So a request's texts are routed a few at a time, as the teacher
-keeps up: requests take turns, and a client that leaves has paid for few.
+A request waits for the teacher in no thread, and in bounded room. Its texts are routed a few at a time, as
+the teacher keeps up, so requests take turns, and a client that leaves has paid for few.
 """
 
 import asyncio
-import copy
 import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -24,16 +21,14 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from sortgate.errors import SortgateError
-from sortgate.live.answer import Answer, answer_of
-from sortgate.live.dispatch import Arrival, Dispatcher, Due
-from sortgate.live.handback import awaiting, hand_back
-from sortgate.live.home import Home
-from sortgate.live.log.database import LogError
-from sortgate.live.log.requests import Reply, settle
-from sortgate.live.log.schema import Call
+from sortgate.live import lifecycle
+from sortgate.live.accounting import Input
+from sortgate.live.answer import Answer, hand_back
+from sortgate.live.log import LogError
+from sortgate.live.router import Router, any_of
 from sortgate.live.status import Status, read_status
-from sortgate.live.tending import Tender
-from sortgate.runtime.gate import Gate, chunks
+from sortgate.live.task import LiveTask
+from sortgate.runtime.gate import Gate
 from sortgate.text import Document
 from sortgate.web.access import Access
 from sortgate.web.admission import LEAST_BYTES, SizeClass, size_class_of
@@ -41,6 +36,8 @@ from sortgate.web.app import Metrics, Predictor, common_app, json_response
 from sortgate.web.gauges import status_page
 from sortgate.web.schema import REFUSALS, RETRY, AnswersRequest, HandedBack, PredictRequest, Refusal
 
+WAITING_SHARE = 0.5
+"""The part of the room that may wait for the teacher. The rest is kept for what the gate answers."""
 STATUS_SECONDS = 2.0
 """For which one reading of the log answers /metrics and /ready."""
 _ROUTE_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -56,11 +53,11 @@ class AnswersResponse(BaseModel):
     answers: list[Answer] = Field(description="One per item, in order. Fields that do not apply are absent.")
 
 
-class _LiveTask:
+class _InService:
     """What the common routes read. It all comes from the log, so a new version needs no restart."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher, self._threads, self._reading = dispatcher, CapacityLimiter(2), Lock()
+    def __init__(self, router: Router) -> None:
+        self._router, self._threads, self._reading = router, CapacityLimiter(2), Lock()
         self._status: Status | None = None
         self._fault: str | None = None
         self._read_at = -math.inf
@@ -78,43 +75,45 @@ class _LiveTask:
         return status_page(self._status)
 
     def _in_service(self) -> Gate:
-        service = self._dispatcher.service()
-        if not (version := service.gate):
+        with self._router.log.read() as connection:
+            deployment = lifecycle.read_deployment(connection)
+        if not (version := deployment.serving):
             raise HTTPException(
                 503,
-                f"No version is in service ({service.no_gate_reason}). Send the texts to POST /route; "
+                f"No version is in service ({deployment.no_gate_reason}). Send the texts to POST /route; "
                 "`sortgate status` says what the gate is waiting for.",
             )
-        fault = f"Version {version.number} did not open. The server's output says why."
-        return self._dispatcher.gate_of(version) or Gate(None, fault)
+        if not (bundle := self._router.bundle_of(version)):
+            return Gate(None, f"Version {version.number} did not open. The server's output says why.")
+        return Gate(replace(bundle, thresholds=version.claims.thresholds) if version.claims else bundle)
 
     async def _refresh(self) -> None:
         async with self._reading:
             if time.monotonic() - self._read_at < STATUS_SECONDS:
                 return
             try:
-                status = await to_thread.run_sync(read_status, self._dispatcher.home, self._dispatcher.log)
+                status = await to_thread.run_sync(read_status, self._router.task)
                 self._status, self._fault = status, None
             except LogError as error:
                 self._status, self._fault = None, str(error)
             self._read_at = time.monotonic()
 
 
-def create_workspace_app(home: Home, *, learn: bool = False, token: str | None = None) -> FastAPI:
-    """It opens the log at once, so that a mistake stops the start, and closes it when the server ends."""
-    tender = Tender(dispatcher := Dispatcher(home), learn)
+def create_workspace_app(task: LiveTask, *, learn: bool = False, token: str | None = None) -> FastAPI:
+    """Open the log at once, so that a mistake stops the start, and close it when the server ends."""
+    router = Router(task, learn=learn)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        tender.start()
+        router.maintenance.start()
         try:
             yield
         finally:
-            await asyncio.to_thread(tender.close, finish=False)
+            await asyncio.to_thread(router.close, finish=False)
 
     counts, predictor = Metrics(), Predictor()
-    app = common_app(_LiveTask(dispatcher), Access(token=token, spends=True), counts, predictor, lifespan)
-    routing, handing_back = Routing(dispatcher, predictor), CapacityLimiter(4)
+    app = common_app(_InService(router), Access(token=token, spends=True), counts, predictor, lifespan)
+    routing, handing_back = _Routes(router, predictor), CapacityLimiter(4)
     seconds = Histogram(
         "sortgate_route_seconds", "Time to route a request.", registry=counts.registry, buckets=_ROUTE_BUCKETS
     )
@@ -132,23 +131,21 @@ def create_workspace_app(home: Home, *, learn: bool = False, token: str | None =
     )
     async def answers(body: AnswersRequest) -> Response:
         """Log your LLM's answers to what came back with ask_teacher. Only the first to each counts."""
-        if dispatcher.caller:
+        if router.caller:
             raise HTTPException(409, f"{_OWN_TEACHER}. To call it yourself, set teacher.model to none.")
         with _logged():
-            return _response(await to_thread.run_sync(_take, dispatcher, body.answers, limiter=handing_back))
+            return _response(await to_thread.run_sync(_take, task, body.answers, limiter=handing_back))
 
     return app
 
 
-def _take(dispatcher: Dispatcher, items: list[HandedBack]) -> list[Answer]:
-    home, log = dispatcher.home, dispatcher.log
-    with log.read() as connection:
-        for position, item in enumerate(items):
-            try:
-                awaiting(connection, home, item.request_id)
-            except SortgateError as error:
-                raise HTTPException(422, f"body.answers.{position}: {error} Nothing was logged.") from error
-    return [hand_back(home, log, item.request_id, item.answer) for item in items]
+def _take(task: LiveTask, items: list[HandedBack]) -> list[Answer]:
+    try:
+        return hand_back(task, [(item.request_id, item.answer) for item in items])
+    except LogError:
+        raise
+    except SortgateError as error:
+        raise HTTPException(422, f"body.answers: {error} Nothing was logged.") from error
 
 
 def _response(answers: list[Answer]) -> Response:
@@ -164,67 +161,31 @@ def _logged() -> Iterator[None]:
         raise HTTPException(503, str(error), RETRY) from error
 
 
-STEP_TEXTS = 64
-WAITING_SHARE = 0.5
-"""Of a lane's room, for requests that wait for the teacher. The rest is kept for what the gate answers."""
-_BUSY = Reply(call=Call.FAILED, detail="Too many requests are waiting for the teacher. Try again.")
+class _Routes:
+    """Drives the router for async handlers."""
 
-
-class Routing:
-    def __init__(self, dispatcher: Dispatcher, predictor: Predictor) -> None:
-        self._dispatcher, self._predictor = dispatcher, predictor
+    def __init__(self, router: Router, predictor: Predictor) -> None:
+        self._router, self._predictor = router, predictor
         self._waiting_bytes: Counter[SizeClass] = Counter()
 
     async def route(self, documents: Sequence[Document], body_bytes: int) -> list[Answer]:
-        """One answer per document, in order."""
-        concurrency = self._dispatcher.home.settings.teacher.concurrency
-        threads, lane, held_bytes = self._predictor.threads_for(documents), size_class_of(body_bytes), 0
-        answers: list[Answer | asyncio.Future[Answer]] = []
-        calls: list[asyncio.Future[Answer]] = []
+        threads, size_class, held_bytes = self._predictor.threads_for(documents), size_class_of(body_bytes), 0
+        routing, answers = self._router.begin(map(Input, documents)), []
         try:
-            for step in _steps(documents):
-                while len(flying := [call for call in calls if not call.done()]) > concurrency:
-                    await asyncio.wait(flying, return_when=asyncio.FIRST_COMPLETED)
+            while not routing.done:
+                await any_of(routing.blockers)
                 async with threads:
-                    may_wait = held_bytes or self._waiting_bytes[lane] < WAITING_SHARE * lane.room_bytes
-                    dues = await to_thread.run_sync(self._submit if may_wait else self._gate_alone, step)
-                answers += (asyncio.wrap_future(due) if isinstance(due, Future) else due for due in dues)
-                calls = [answer for answer in answers if isinstance(answer, asyncio.Future)]
-                if calls and not held_bytes:
-                    self._waiting_bytes[lane] += (held_bytes := max(body_bytes, LEAST_BYTES))
-            if calls:
-                await asyncio.wait(calls)
-            return [answer.result() if isinstance(answer, asyncio.Future) else answer for answer in answers]
-        except asyncio.CancelledError:
-            if anyio.current_effective_deadline() != -math.inf:  # The server is stopping. No client has left.
-                for call in calls:
-                    call.cancel()
-            raise
+                    has_room = self._waiting_bytes[size_class] < WAITING_SHARE * size_class.room_bytes
+                    answers += await to_thread.run_sync(routing.advance, bool(held_bytes) or has_room)
+                if routing.blockers | routing.calls and not held_bytes:
+                    held_bytes = max(body_bytes, LEAST_BYTES)
+                    self._waiting_bytes[size_class] += held_bytes
+            return answers
         finally:
             try:
-                with anyio.CancelScope(shield=True):  # Its calls hold memory, so it keeps its room.
-                    await asyncio.gather(*calls, return_exceptions=True)
+                if anyio.current_effective_deadline() == -math.inf:  # The client has left.
+                    with anyio.CancelScope(shield=True):  # Its calls hold memory, so it keeps its room.
+                        while routing.calls:
+                            await any_of(routing.calls)
             finally:
-                self._waiting_bytes[lane] -= held_bytes
-
-    def _submit(self, documents: list[Document]) -> list[Due]:
-        return self._dispatcher.submit([*map(Arrival, documents)])
-
-    def _gate_alone(self, documents: list[Document]) -> list[Due]:
-        """What needs the teacher is logged as a failed call, so an audit among it is tried again later."""
-        self._dispatcher.gate_of(self._dispatcher.service().gate)  # Or each copy would open a new version.
-        alone = copy.copy(self._dispatcher)
-        alone.caller = None
-        answers = alone.submit([*map(Arrival, documents)])
-        for position, (answer, document) in enumerate(zip(answers, documents, strict=True)):
-            if isinstance(answer, Answer) and answer.ask_teacher:
-                row = settle(alone.log, answer.request_id, _BUSY)
-                answers[position] = answer_of(
-                    row, answer.id, document.text, alone.home.classes.kind, _BUSY.detail
-                )
-        return answers
-
-
-def _steps(documents: Sequence[Document]) -> Iterator[list[Document]]:
-    for start in range(0, len(documents), STEP_TEXTS):
-        yield from chunks(documents[start : start + STEP_TEXTS])
+                self._waiting_bytes[size_class] -= held_bytes

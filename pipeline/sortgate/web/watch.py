@@ -3,6 +3,7 @@
 What a queue's page shows: one request, and in the spot check nothing that a model said of it.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -17,16 +18,15 @@ from markupsafe import Markup, escape
 from sqlalchemy import Connection
 
 from sortgate.errors import SortgateError
-from sortgate.live import controls, fixes, labels, shipping, wording
-from sortgate.live.home import CLASSES, PROMPT, SETTINGS, Home, open_home
-from sortgate.live.labelling import Labelling
+from sortgate.live import fixes, labels, lifecycle
 from sortgate.live.labels import GivenLabel, Queue
-from sortgate.live.log import versions
-from sortgate.live.log.database import Log
-from sortgate.live.log.requests import Request as LoggedRequest
-from sortgate.live.log.requests import read_request
+from sortgate.live.requests import Request as LoggedRequest
+from sortgate.live.requests import read_request
 from sortgate.live.spot_check import Sampler
+from sortgate.live.status import dollars
+from sortgate.live.task import CLASSES, PROMPT, SETTINGS, LiveTask, open_task
 from sortgate.runtime.certificate import percent
+from sortgate.schema import Values
 from sortgate.text import split_words
 from sortgate.web.access import guard
 from sortgate.web.overview import read_overview
@@ -41,24 +41,25 @@ _FILES = {
 _MAX_ID = 2**63 - 1
 
 
-def create_app(home: Home, log: Log, token: str) -> FastAPI:
+def create_app(task: LiveTask, token: str) -> FastAPI:
     router, templates, sampler_of = APIRouter(prefix=f"/{token}"), _templates(), lru_cache(1)(Sampler)
-    opened = lru_cache(1)(lambda _: open_home(home.workspace, home.task))
+    log = task.log
+    opened = lru_cache(1)(lambda _: open_task(task.workspace, task.name))
     with log.read() as connection:
-        sampler_of(home.question).pool(connection, ())  # The one pass over every row, before anyone waits.
+        sampler_of(task.fingerprint).pool(connection, ())  # The one pass over every row, before anyone waits.
 
-    def current() -> Home:
+    def current() -> LiveTask:
         """The classes and the teacher may be edited while the page is open."""
-        paths = (home.folder / name for name in (SETTINGS, CLASSES, PROMPT))
+        paths = (task.folder / name for name in (SETTINGS, CLASSES, PROMPT))
         return opened(tuple(path.is_file() and path.stat().st_mtime_ns for path in paths))
 
     def render(name: str, context: dict[str, Any]) -> HTMLResponse:
-        return HTMLResponse(templates.get_template(f"{name}.html.jinja").render(context, task=home.task))
+        return HTMLResponse(templates.get_template(f"{name}.html.jinja").render(context, task=task.name))
 
     @router.get("/")
     def overview() -> HTMLResponse:
         now = current()
-        return render("overview", read_overview(now, log, sampler_of(now.question)))
+        return render("overview", read_overview(now, sampler_of(now.fingerprint)))
 
     @router.get("/static/{name}")
     def static(name: str) -> Response:
@@ -71,7 +72,7 @@ def create_app(home: Home, log: Log, token: str) -> FastAPI:
     def desk(queue: Queue, undone: Annotated[int, Query(ge=0, le=_MAX_ID)] = 0) -> HTMLResponse:
         now = current()
         with log.read() as connection:
-            return render("desk", read_desk(connection, now, sampler_of(now.question), queue, undone))
+            return render("desk", read_desk(connection, now, sampler_of(now.fingerprint), queue, undone))
 
     @router.post("/{queue}/label/{request_id}", status_code=204)
     def label(queue: Queue, request_id: int, answer: Annotated[str | list[Any], Body(embed=True)]) -> None:
@@ -93,7 +94,7 @@ def create_app(home: Home, log: Log, token: str) -> FastAPI:
 
     @router.post("/versions/{number}/{action}", response_class=PlainTextResponse)
     def act(number: int, action: Literal["approve", "stop", "rollback"]) -> str:
-        return _act(current(), log, number, action)
+        return _act(current(), number, action)
 
     app = FastAPI(openapi_url=None)
     app.include_router(router)
@@ -102,16 +103,13 @@ def create_app(home: Home, log: Log, token: str) -> FastAPI:
     return app
 
 
-def _act(home: Home, log: Log, number: int, action: str) -> str:
-    """Only on the version that the person saw when they confirmed."""
-    if action == "approve":
-        return f"Version {controls.approve(home, log, number).number} is in service."
-    if action == "rollback":
-        return shipping.roll_back(home, log, number)
-    with log.read() as connection:
-        if versions.read_service(connection, home.question).version(number).state != versions.State.SERVING:
-            raise SortgateError(f"Version {number} is no longer in service, so nothing was stopped.")
-    return f"Stopped version {controls.stop(home, log).number}. Everything goes to the teacher."
+def _act(task: LiveTask, number: int, action: str) -> str:
+    """Act only on the version that the person saw when they confirmed."""
+    if action == "stop":
+        lifecycle.stop(task, number)
+        return f"Stopped version {number}. Everything goes to the teacher."
+    change = lifecycle.approve if action == "approve" else lifecycle.roll_back
+    return f"Version {change(task, number).number} is in service."
 
 
 def _explain(_: Request, error: Exception) -> Response:
@@ -126,7 +124,7 @@ def _templates() -> Environment:
         "number": "{:,}".format,
         "share": lambda share: "–" if share is None else f"{share:.1%}",
         "percent": percent,
-        "dollars": wording.dollars,
+        "dollars": dollars,
         "moment": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}",
         "commands": lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text)))),
     }
@@ -138,7 +136,7 @@ _MOST_MARKED_CHARACTERS = 200_000
 
 
 def read_desk(
-    connection: Connection, home: Home, sampler: Sampler, queue: Queue, undone: int
+    connection: Connection, task: LiveTask, sampler: Sampler, queue: Queue, undone: int
 ) -> dict[str, Any]:
     """`undone` is a label that was just withdrawn, whose request comes first again; or 0."""
     given, checks = labels.standing(connection, queue), labels.standing(connection, Queue.CHECK)
@@ -146,23 +144,22 @@ def read_desk(
     if queue is Queue.CHECK:
         doubts: dict[int, str | None] = dict.fromkeys(pool.upcoming(given))
     else:
-        doubts = {each.request: each.doubt for each in fixes.suspects(connection, home.question, sampler)}
+        doubts = {each.request: each.doubt for each in fixes.suspects(connection, task, sampler)}
     again = labels.withdrawn(connection, queue, undone)
     request = again.row.id if again else next(iter(doubts), None)
     row = read_request(connection, request) if request else None
     offers = dict(_offers(row, checks.get(row.id))) if row and queue is Queue.FIX else {}
-    backers = {c: [who for who in offers if offers[who].name == c.name] for c in home.classes.choices}
+    [field] = task.schema.fields
+    backers = {c: [who for who in offers if field.show(offers[who], "") == c.name] for c in field.choices}
     text = (row and row.text) or ""
     skipped = sum(label.answer is None for label in given.values())
     return {
         "queue": queue,
-        "classes": home.classes,
+        "classes": field,
         "request": request,
         "title": row and row.title,
         "text": text,
-        "words": split_words(text)
-        if home.classes.kind == "tag" and len(text) <= _MOST_MARKED_CHARACTERS
-        else [],
+        "words": split_words(text) if field.indexes_text and len(text) <= _MOST_MARKED_CHARACTERS else [],
         "doubt": doubts.get(request or 0),
         "offers": offers,
         "choices": sorted(backers.items(), key=lambda pair: not pair[1]),
@@ -175,10 +172,10 @@ def read_desk(
     }
 
 
-def _offers(row: LoggedRequest, check: GivenLabel | None) -> Iterator[tuple[str, Labelling]]:
+def _offers(row: LoggedRequest, check: GivenLabel | None) -> Iterator[tuple[str, Values]]:
     if check and check.answer:
         yield "spot check", check.answer
-    if row.labelling:
-        yield "teacher", row.labelling
+    if row.answered:
+        yield "teacher", row.answered
     if row.guess:
-        yield "gate", Labelling.load(row.guess)
+        yield "gate", json.loads(row.guess)

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import pytest
 from fastapi.testclient import TestClient
+from sortgate.live.dispatch import Arrival, Dispatcher
+from sortgate.live.handback import hand_back
+from sortgate.live.home import Home, open_home
+from sortgate.live.log.database import Log
+from sortgate.live.log.requests import read_request
 
 from bundles import build_bundle, build_tag_bundle, make_addresses, make_rows
 from lives import SPANS, TYPES, make_home, put_in_service, truth
 from sortgate.live import labels
-from sortgate.live.dispatch import Arrival, Dispatcher
-from sortgate.live.handback import hand_back
-from sortgate.live.home import Home, open_home
 from sortgate.live.labels import Queue
-from sortgate.live.log.database import Log
-from sortgate.live.log.requests import read_request
 from sortgate.text import Document
 from sortgate.web.server import HttpServer, url
 from sortgate.web.watch import create_app

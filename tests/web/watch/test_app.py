@@ -4,11 +4,11 @@ import sys
 
 import httpx
 import pytest
+from sortgate.live.labelling import Labelling
 
 from bundles import make_rows
 from lives import configure, service, truth
 from sortgate.live import fixes, snapshot
-from sortgate.live.labelling import Labelling
 from sortgate.live.log import upkeep
 from sortgate.live.spot_check import Sampler
 from sortgate.web.overview import read_timeline

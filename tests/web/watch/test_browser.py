@@ -5,10 +5,10 @@ import warnings
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sortgate.live.labelling import Labelling, check_reply
 
 from bundles import make_rows
 from lives import SPANS, put_in_service, service, truth
-from sortgate.live.labelling import Labelling, check_reply
 
 pytestmark = pytest.mark.xdist_group("browser")
 expect.set_options(timeout=30_000)

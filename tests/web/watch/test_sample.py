@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
 from sortgate.live.labelling import Labelling
+from sortgate.live.log.requests import Request
+
 from sortgate.live.labels import GivenLabel
 from sortgate.live.log import upkeep
-from sortgate.live.log.requests import Request
 from sortgate.live.spot_check import Pool, Sampler, measure
 
 A, B = Labelling("a"), Labelling("b")

@@ -2,12 +2,12 @@ import csv
 from pathlib import Path
 
 import pytest
+from sortgate.live.labelling import Labelling
 from typer.testing import CliRunner
 
 from lives import truth
 from sortgate.cli import app
 from sortgate.errors import SortgateError
-from sortgate.live.labelling import Labelling
 from sortgate.live.log import upkeep
 from sortgate.live.spot_check import Sampler
 

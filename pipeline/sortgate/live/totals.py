@@ -13,8 +13,8 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from sortgate.live.log.database import Log
-from sortgate.live.log.schema import totals
+from sortgate.live.log import Log
+from sortgate.live.tables import totals
 
 DAY_SECONDS = 86_400
 
@@ -34,16 +34,11 @@ def add(connection: Connection, day: int, version: int | None, counts: Mapping[s
 
 
 def read(connection: Connection, *, day: int | None = None, version: int | None = None) -> dict[str, float]:
-    """Any name that was never counted gives 0."""
+    """Sum each total by its name. A name that was never counted gives 0."""
     query = select(totals.c.name, func.sum(totals.c.value)).group_by(totals.c.name)
     query = query if day is None else query.where(totals.c.day == day)
     query = query if version is None else query.where(totals.c.version == version)
     return defaultdict(float, connection.execute(query).all())
-
-
-def by_day(connection: Connection, name: str) -> dict[int, float]:
-    query = select(totals.c.day, func.sum(totals.c.value)).where(totals.c.name == name)
-    return dict(connection.execute(query.group_by(totals.c.day)).all())
 
 
 @dataclass(frozen=True)
@@ -61,7 +56,7 @@ class Hold:
 
 
 def hold(log: Log, usd: float, daily_usd: float | None, daily_calls: int | None) -> Hold | None:
-    """None if the call could pass a cap."""
+    """Set a call's cost aside, or return None if it could pass a cap."""
     day = today()
     with log.write() as connection:
         spent = read(connection, day=day, version=0)

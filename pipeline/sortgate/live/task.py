@@ -1,4 +1,4 @@
-"""A task's folder under live/: its settings, classes and prompt, which make up the teacher's question."""
+"""A task that has a teacher: its settings, classes and prompt under live/TASK/, and its log."""
 
 import hashlib
 import json
@@ -6,15 +6,18 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 from ruamel.yaml import YAML, YAMLError
 
 from sortgate.errors import SortgateError
-from sortgate.live.classes import Classes, read_classes
-from sortgate.live.log.database import Log
+from sortgate.live.log import Log
 from sortgate.live.settings import LiveSettings
+from sortgate.schema import Schema
+from sortgate.schema.field import spelling
+from sortgate.schema.file import read_classes, to_yaml
 from sortgate.settings import explained
 
 LIVE = "live"
@@ -22,51 +25,73 @@ SETTINGS, CLASSES, PROMPT = "live.yaml", "classes.yaml", "prompt.jinja"
 
 
 @dataclass(frozen=True)
-class Home:
+class LiveTask:
+    """The files as they were when it was opened. The log opens on first use, and closes with `with`."""
+
     workspace: Path
-    task: str
+    name: str
     settings: LiveSettings
-    classes: Classes
+    schema: Schema
 
     @property
     def folder(self) -> Path:
-        return self.workspace / LIVE / self.task
+        return self.workspace / LIVE / self.name
 
     @property
     def pipeline_bundle(self) -> Path:
-        return self.workspace / "data" / self.task / "bundle"
+        return self.workspace / "data" / self.name / "bundle"
+
+    @property
+    def embeddings_file(self) -> Path:
+        return self.folder / "embeddings.npz"
 
     @cached_property
     def prompt(self) -> str:
         path = self.folder / PROMPT
         try:
             jinja = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
-            return jinja.from_string(path.read_text("utf-8-sig")).render(classes=self.classes.entries).strip()
+            return jinja.from_string(path.read_text("utf-8-sig")).render(classes=self.schema.entries).strip()
         except (OSError, UnicodeError, TemplateError) as error:
             raise SortgateError(
                 f"{path} cannot be read: {error}. Its one variable is `classes`; the text follows it."
             ) from error
 
     @cached_property
-    def question(self) -> str:
-        """A digest of all that shapes the teacher's answers. A trial's certificate is for one of these."""
+    def fingerprint(self) -> str:
+        """A digest of all that shapes the teacher's answers."""
         teacher = self.settings.teacher.model_dump(include={"model", "options", "max_characters"})
-        parts = [teacher, str(self.settings.teacher.revision), self.prompt, self.classes.to_yaml()]
+        parts = [teacher, str(self.settings.teacher.revision), self.prompt, to_yaml(self.schema)]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
-    def open_log(self) -> Log:
+    @cached_property
+    def log(self) -> Log:
         if not self.settings.log:
-            return Log(self.folder / "log.sqlite", self.task)
+            return Log(self.folder / "log.sqlite", self.name)
         if "${" in (url := os.path.expandvars(self.settings.log)):
             raise SortgateError(f"`log` in {self.folder / SETTINGS} names a variable that is not set.")
-        return Log(url, self.task)
+        return Log(url, self.name)
+
+    def missed_limit(self, label: str) -> float:
+        """Return the share of a class's requests that the gate may answer as another class."""
+        named = {spelling(name): limit for name, limit in self.settings.max_missed.items()}
+        return named.get(spelling(label), max(round(3 * self.settings.risk_budget, 9), 0.15))
+
+    def close(self) -> None:
+        if "log" in vars(self):
+            self.log.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def live_tasks(workspace: Path) -> list[str]:
     return sorted(path.parent.name for path in workspace.glob(f"{LIVE}/*/{SETTINGS}"))
 
 
-def open_home(workspace: str | os.PathLike[str] = ".", task: str | None = None) -> Home:
+def open_task(workspace: str | os.PathLike[str] = ".", task: str | None = None) -> LiveTask:
     workspace = Path(workspace).absolute()
     if not (tasks := live_tasks(workspace)):
         raise SortgateError(
@@ -85,4 +110,11 @@ def open_home(workspace: str | os.PathLike[str] = ".", task: str | None = None) 
         raise SortgateError(f"{folder / SETTINGS} cannot be read: {error}") from error
     with explained(LiveSettings, file=folder / SETTINGS):
         settings = LiveSettings.model_validate(content)
-    return Home(workspace, task, settings, read_classes(folder / CLASSES))
+    schema = read_classes(folder / CLASSES)
+    labels = {spelling(entry.label): entry.label for entry in schema.entries}
+    if unknown := [name for name in settings.max_missed if spelling(name) not in labels]:
+        raise SortgateError(
+            f'max_missed in {folder / SETTINGS} names "{unknown[0]}", which is none of the classes: '
+            f"{', '.join(labels.values())}."
+        )
+    return LiveTask(workspace, task, settings, schema)

@@ -8,8 +8,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from sortgate.live.log.versions import State
-from sortgate.live.replay.run import FINAL_ROWS, Replay
+from sortgate.live.lifecycle import State
+from sortgate.live.replay import FINAL_ROWS, Replay
 from sortgate.report.pages import NO_METADATA, STYLE
 from sortgate.runtime.certificate import percent
 
@@ -34,12 +34,12 @@ def render(replay: Replay, name: str) -> str:
     environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
     context = {"name": name, "headline": headline(replay), "curve": curve(replay), "final_rows": FINAL_ROWS}
     return environment.get_template("replay.html.jinja").render(
-        context | replay.figures(), history=replay.history
+        context | replay.figures(), history=replay.history, classes=replay.missed()
     )
 
 
 def curve(replay: Replay) -> str:
-    """As SVG, with none of the user's text."""
+    """Draw the replay as SVG, with none of the user's text."""
     sums = np.cumsum(
         [
             (0, 0, 0, 0),

@@ -1,6 +1,6 @@
 """Open the log, migrate it, and read and write it in transactions.
 
-Writers take turns, on both databases. So ids follow the order of commits, and a cap, a trial's length or a
+Writers take turns, on both databases. So ids follow the order of commits, and the account, a cap or a
 change of version needs no lock of its own.
 """
 
@@ -16,7 +16,7 @@ from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url,
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from sortgate.errors import SortgateError, needs
-from sortgate.live.log import schema
+from sortgate.live import tables
 
 _WAIT_SECONDS = 60
 _WRITERS_LOCK = int.from_bytes(b"sortgate")
@@ -28,7 +28,7 @@ class LogError(SortgateError):
 
 class Log:
     def __init__(self, place: Path | str, task: str) -> None:
-        """Takes a SQLite file, or a PostgreSQL URL."""
+        """Open a SQLite file, or a PostgreSQL URL."""
         self.is_sqlite, self._turn = isinstance(place, Path), threading.Lock()
         if isinstance(place, Path):
             self.name, url = str(place), URL.create("sqlite", database=str(place))
@@ -57,7 +57,7 @@ class Log:
             yield connection
 
     def scrub(self) -> None:
-        """SQLite's write-ahead file keeps old pages, with the texts that were just deleted."""
+        """Empty SQLite's write-ahead file, which keeps old pages with the texts that were just deleted."""
         if self.is_sqlite:
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -66,19 +66,19 @@ class Log:
         self._engine.dispose()
 
     def _prepare(self, task: str) -> None:
-        latest = len(schema.MIGRATIONS) + 1
+        latest = len(tables.MIGRATIONS) + 1
         with self.read() as connection:
             found = _stamp(connection)
         if found is None or found[0] < latest:
             with self.write() as connection:
                 if (found := _stamp(connection)) is None:
-                    schema.metadata.create_all(connection)
+                    tables.metadata.create_all(connection)
                     row = {"schema_version": latest, "task": task, "last_request": 0}
-                    connection.execute(schema.about.insert(), row)
+                    connection.execute(tables.about.insert(), row)
                     return
                 for version in range(found[0], latest):
-                    schema.MIGRATIONS[version - 1](connection)
-                    connection.execute(schema.about.update().values(schema_version=version + 1))
+                    tables.MIGRATIONS[version - 1](connection)
+                    connection.execute(tables.about.update().values(schema_version=version + 1))
         if found[0] > latest:
             raise LogError(
                 f"The log {self.name} has schema version {found[0]}; this sortgate reads up to {latest}. "
@@ -100,9 +100,9 @@ class Log:
 
 
 def _stamp(connection: Connection) -> tuple[int, str] | None:
-    if not inspect(connection).has_table(schema.about.name):
+    if not inspect(connection).has_table(tables.about.name):
         return None
-    version, task = connection.execute(select(schema.about.c.schema_version, schema.about.c.task)).one()
+    version, task = connection.execute(select(tables.about.c.schema_version, tables.about.c.task)).one()
     return version, task
 
 

@@ -1,0 +1,374 @@
+"""Decide who answers each input, and enter it in the log; then enter the teacher's reply.
+
+An input is logged before it is answered or sent. The coin, the account, the totals and the monitor change in
+that same transaction, so no kill can part them, and every replica sees an audit from the moment it is drawn.
+"""
+
+import hashlib
+import json
+import math
+import re
+import time
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from sortgate.certify.account import Account
+from sortgate.certify.monitor import Monitor
+from sortgate.certify.steering import Checked, Policy, Score, plan
+from sortgate.live import lifecycle, requests, tables, totals
+from sortgate.live.lifecycle import Basis, Deployment
+from sortgate.live.requests import Known, Reply, Request
+from sortgate.live.tables import OPEN, Call
+from sortgate.live.task import LiveTask
+from sortgate.runtime.decision import UNKNOWN, Assessment, Thresholds, decide
+from sortgate.text import Document
+
+MAX_CHARACTERS = 5_000_000
+WARY_RATE = 0.3
+"""The least audit rate after an edit or a shift, and while the monitor is in doubt."""
+_WARY_REQUESTS, _SHARE_REQUESTS = 500, 400
+_RECENT_REQUESTS, _CHECKED_REQUESTS = 1000, 1500
+_RETRY_SECONDS, _MAX_REJECTIONS = 60, 3
+_GUARDS_ALONE = Thresholds(0, 0, whole=True)
+_STEERED = ("low_confidence", "rare_class", "no_credit")
+"""The reasons that steering gives. Any other is a guard's."""
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+@dataclass
+class Input:
+    """A document on its way through a router."""
+
+    document: Document
+    place: str | None = None
+    """Where it stands in its file. An input that the log has with the same place is not routed again."""
+    problem: str | None = None
+    """The reason, if it never became text."""
+    detail: str | None = None
+    assessed_by: int | None = None
+    assessment: Assessment | None = None
+    """That version's, or None if its bundle did not open."""
+
+    @cached_property
+    def text(self) -> str:
+        """As the log can store it, and of the same length, so that spans still index the caller's string."""
+        return _UNSTORABLE.sub("\ufffd", self.document.text)
+
+    @cached_property
+    def title(self) -> str:
+        return _UNSTORABLE.sub("\ufffd", self.document.title)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.title, self.text)
+
+    @cached_property
+    def fault(self) -> str | None:
+        """Why it is neither read by the gate nor paid for."""
+        if self.problem or len(self.document.text) + len(self.document.title) > MAX_CHARACTERS:
+            return self.problem or "oversized"
+        return None if self.document.text.strip() or self.document.title.strip() else "empty"
+
+    def key(self, task: LiveTask) -> str | None:
+        return self.place and digest(task.fingerprint, self.place, self.document.title, self.document.text)
+
+
+def digest(*parts: str) -> str:
+    joined = "".join([f"{len(part)}:{part}" for part in parts])
+    return hashlib.blake2b(joined.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
+def least_rate(task: LiveTask, deployment: Deployment) -> float:
+    """Return the lowest audit rate that any request has now."""
+    wary = deployment.monitors[deployment.monitor_name(task)].wants_audits
+    wary |= deployment.last_request < deployment.wary_until
+    return max(task.settings.audit_rate, WARY_RATE) if wary else task.settings.audit_rate
+
+
+class Steering:
+    """Keeps a router's policy up to date with the log."""
+
+    def __init__(self, task: LiveTask) -> None:
+        self._task = task
+        self._policy: Policy | None = None
+        self._planned_for: object = None
+        self._planned_at = 0
+
+    def policy(self, deployment: Deployment, owed: Iterable[float]) -> Policy | None:
+        """`owed` has the rates of this router's audits in flight, most of which will be refunded."""
+        task, account = self._task, deployment.account(self._task.settings.risk_budget)
+        conditions = deployment.serving, least_rate(task, deployment)
+        stale = deployment.last_request - self._planned_at >= min(max(account.answers // 100, 50), 500)
+        if stale or conditions != self._planned_for:
+            with task.log.read() as connection:
+                account = lifecycle.read_deployment(connection).account(account.budget)
+                recent, checked = _history(task, connection, deployment)
+            for rate in owed:
+                account.refund(rate)
+            self._policy = plan(account, recent, checked, conditions[1], task.missed_limit)
+            self._planned_for, self._planned_at = conditions, deployment.last_request
+        return self._policy
+
+
+def _history(
+    task: LiveTask, connection: Connection, deployment: Deployment
+) -> tuple[list[Score], list[Checked]]:
+    """Read the latest requests that a model saw, and the latest of them that the teacher answered."""
+    column, schema = tables.requests.c, task.schema
+    query = select(column.confidence, column.guess, column.rivals, column.reasons, column.answer)
+    query = query.where(column.confidence.is_not(None), column.budget.is_not(None)).order_by(column.id.desc())
+
+    def label_of(values: Any) -> str | None:
+        return min(schema.labels(values), default=None) if values else None
+
+    def score_of(row: Any, guess: Any) -> Score:
+        eligible = not row.reasons or row.reasons in _STEERED
+        return Score(row.confidence, label_of(guess), json.loads(row.rivals or "{}"), eligible)
+
+    recent = connection.execute(query.limit(_RECENT_REQUESTS))
+    scores = [score_of(row, json.loads(row.guess or "null")) for row in recent]
+    # An audit that failed counts as a disagreement here too, so that the gate does not go on unwatched.
+    failed = column.accepted & column.call.in_([Call.FAILED, Call.CAPPED])
+    replied = column.call.in_([Call.ANSWERED, Call.INVALID, Call.REFUSED]) | failed
+    since = max(deployment.last_change(task), deployment.last_request - 100 * _CHECKED_REQUESTS)
+    checked = []
+    for row in connection.execute(query.where(replied, column.id > since).limit(_CHECKED_REQUESTS)):
+        guess, answer = json.loads(row.guess or "null"), json.loads(row.answer or "null")
+        checked.append(Checked(score_of(row, guess), not schema.agree(guess, answer), label_of(answer)))
+    return scores, checked
+
+
+@dataclass
+class Admission:
+    """One transaction, which routes the first inputs of a batch: all of them, unless it is better to wait."""
+
+    task: LiveTask
+    coin: Callable[[], float]
+    policy: Policy | None
+    flying: Container[str] | None
+    """The texts that this router is asking the teacher about, or None if it has no teacher to call."""
+    owed: list[float] | None
+    """The rates of the audits that the caller can wait for, or None if it cannot wait for any."""
+    has_waited: bool = False
+    """Whether the first input has waited already, and so must be routed now."""
+    deferred: bool = False
+    """Whether it stopped because the account will allow the next input once those audits have agreed."""
+    _asked: set[str] = field(default_factory=set)
+
+    def admit(self, inputs: Sequence[Input]) -> list[Request]:
+        task, now, rows = self.task, time.time(), []
+        with lifecycle.changing(task) as (connection, deployment):
+            self._note_teacher(deployment)
+            known = requests.find_known(task, connection, [item.digest for item in inputs if not item.fault])
+            self._deployment, self._basis = deployment, deployment.basis(task)
+            self._least_rate, self._monitor = least_rate(task, deployment), deployment.monitor_name(task)
+            version = deployment.serving.number if deployment.serving else None
+            for item in inputs:
+                row = Request(time=now, key=item.key(task), fingerprint=task.fingerprint, version=version)
+                if not self._route(row, item, known.get(item.digest) if not item.fault else None):
+                    break
+                row.id = deployment.last_request = deployment.last_request + 1
+                rows.append(row)
+                self.has_waited = False
+            if rows:
+                requests.insert(connection, task.schema, rows)
+                self._note_share(rows)
+        return rows
+
+    def _route(self, row: Request, item: Input, known: Known | None) -> bool:
+        """Fill in the row, or return False if the input must come again in a later batch."""
+        deployment = self._deployment
+        if item.fault:
+            row.reasons = item.fault
+        elif known and (known.corrected or known.request > deployment.known_since):
+            self._repeat(row, item, known)
+        elif self.flying is not None and (item.digest in self.flying or item.digest in self._asked):
+            self._ask(row, item, audited=False)
+        elif known or not row.version:
+            row.reasons = "answer_outdated" if row.version else deployment.no_gate_reason
+            self._escalate(row, item)
+        elif item.assessed_by != row.version:
+            return False
+        elif not item.assessment:
+            row.reasons = "bundle_unavailable"
+            self._escalate(row, item)
+        else:
+            return self._offer_to_gate(row, item, item.assessment)
+        return True
+
+    def _repeat(self, row: Request, item: Input, known: Known) -> None:
+        """Give a known text its answer again. A few are asked anew, so that a changed teacher shows."""
+        if not known.corrected:
+            row.audit_rate = self.task.settings.audit_rate
+        if not known.corrected and self.coin() < row.audit_rate:
+            row.guess, row.monitor = known.answer, f"known texts of {row.fingerprint}"
+            self._deployment.monitors.setdefault(row.monitor, Monitor(budget=self.task.settings.risk_budget))
+            self._ask(row, item, audited=True)
+        else:
+            row.call, row.digest = Call.CORRECTED if known.corrected else Call.CACHED, item.digest
+            row.answer, row.truncated = known.answer, known.truncated
+
+    def _offer_to_gate(self, row: Request, item: Input, assessment: Assessment) -> bool:
+        account, shadow = self._deployment.account(self.task.settings.risk_budget), self.task.settings.shadow
+        if self._basis is Basis.ACCOUNT:
+            rate, lowest = self._steered_rate(row, item, assessment)
+            if rate < 1 and not account.allows(rate):
+                if self._worth_waiting(account, rate):
+                    return False
+                rate, row.reasons = 1, "no_credit"
+        else:
+            rate = lowest = self._certified_rate(row, assessment)
+        if rate == 1 and row.reasons:
+            self._escalate(row, item)
+            return True
+
+        row.accepted, row.budget, row.audit_rate = True, account.budget, 1 if shadow else rate
+        row.weight, draw = (1 - rate) / row.audit_rate, self.coin()
+        audited = draw < row.audit_rate
+        # The monitor reads each audit with a chance that makes them a uniform sample of the gate's answers.
+        if draw < (1 - rate) / (1 - lowest) * (1 if shadow else lowest) if lowest < 1 else audited:
+            row.monitor = self._monitor
+        if self._basis is Basis.ACCOUNT and row.audit_rate < 1:
+            account.record(rate, audited)
+            row.charged = audited
+            if audited and self.owed is not None:
+                self.owed.append(rate)
+        if audited:
+            row.retry_at = row.time + requests.LEASE_SECONDS
+            self._ask(row, item, audited=True)
+        return True
+
+    def _steered_rate(self, row: Request, item: Input, assessment: Assessment) -> tuple[float, float]:
+        """Return the audit rate that steering gives the whole answer, and the lowest that it gives any."""
+        schema, policy = self.task.schema, self.policy
+        row.reasons = " ".join(decide("", assessment, _GUARDS_ALONE).reasons)
+        values = assessment.values and Reply.parsed(assessment.values, schema, item.text).values
+        if assessment.values and not values:
+            row.reasons = "class_changed"
+        row.guess, row.confidence = _dumped(values or assessment.values), assessment.whole_confidence
+        row.rivals = _dumped({label: float(f"{chance:.3g}") for label, chance in assessment.rivals.items()})
+        if row.reasons or not policy:
+            row.reasons = row.reasons or "no_credit"
+            return 1, 1
+        score = Score(row.confidence, rivals=assessment.rivals)
+        if (rate := policy.rates([score])[0]) == 1:
+            row.reasons = "rare_class" if policy.protects(score) else "low_confidence"
+        return max(rate, self._least_rate), max(float(policy.choices[0]), self._least_rate)
+
+    def _certified_rate(self, row: Request, assessment: Assessment) -> float:
+        """Apply the version's own thresholds, which may leave a subclass open."""
+        version = self._deployment.serving
+        assert version
+        assert version.claims
+        decision, values = decide("", assessment, version.claims.thresholds), assessment.values
+        if values and decision.route == "accept":
+            values = {name: None if vars(decision)[name] == UNKNOWN else v for name, v in values.items()}
+        row.guess, row.confidence = _dumped(values), assessment.whole_confidence
+        if decision.route == "accept" and self._least_rate == 1:
+            return 1
+        row.reasons = " ".join(decision.reasons)
+        return self._least_rate if decision.route == "accept" else 1
+
+    def _worth_waiting(self, account: Account, rate: float) -> bool:
+        hoped = replace(account)
+        for owed in self.owed or ():
+            hoped.refund(owed)
+        self.deferred = hoped.allows(rate) and not self.has_waited
+        return self.deferred
+
+    def _escalate(self, row: Request, item: Input) -> None:
+        row.budget = self.task.settings.risk_budget
+        self._ask(row, item, audited=True)
+
+    def _ask(self, row: Request, item: Input, audited: bool) -> None:
+        """A row that is not `audited` shares the call of another with the same text."""
+        row.audited, row.call, row.teacher = audited, Call.PENDING, self.task.settings.teacher.model
+        row.title, row.text, row.digest = item.title, item.text, item.digest
+        self._asked.add(item.digest)
+
+    def _note_teacher(self, deployment: Deployment) -> None:
+        if self.task.fingerprint not in deployment.teachers:
+            edited = bool(deployment.teachers)
+            deployment.teachers[self.task.fingerprint] = deployment.last_request if edited else 0
+            if edited:
+                deployment.wary_until = deployment.last_request + _WARY_REQUESTS
+
+    def _note_share(self, rows: list[Request]) -> None:
+        """Follow the accepted share. Under fixed thresholds, a shift in it shows that the traffic changed."""
+        deployment, accepted = self._deployment, [row.accepted for row in rows if row.confidence is not None]
+        if not accepted:
+            return
+        kept = (1 - 1 / _SHARE_REQUESTS) ** len(accepted) if deployment.accepted_share is not None else 0
+        share = kept * (deployment.accepted_share or 0) + (1 - kept) * sum(accepted) / len(accepted)
+        deployment.accepted_share = share
+        if self._basis is not Basis.ACCOUNT:
+            usual = deployment.usual_share = deployment.usual_share or share
+            if abs(share - usual) > max(4 * math.sqrt(usual * (1 - usual) / _SHARE_REQUESTS), 0.05):
+                deployment.usual_share, deployment.wary_until = (
+                    share,
+                    deployment.last_request + 2 * _WARY_REQUESTS,
+                )
+
+
+def settle(
+    task: LiveTask, replies: Sequence[tuple[int, Reply]], hold: totals.Hold | None = None
+) -> list[Request]:
+    """Log the teacher's replies. Only the first answer to a request counts, though each is paid for."""
+    with lifecycle.changing(task) as (connection, deployment):
+        before = {row.id: row for row in requests.find_among(connection, "id", [id for id, _ in replies])}
+        rows = dict(before)
+        for request_id, reply in replies:
+            if request_id not in rows:  # It was pruned during the call, which the caller may still use.
+                before[request_id] = rows[request_id] = Request(id=request_id, time=0, fingerprint="")
+            if rows[request_id].call in OPEN:
+                rows[request_id] = _replied(rows[request_id], reply)
+                _enter(task, connection, deployment, rows[request_id])
+        requests.update(connection, task.schema, [(before[id], row) for id, row in rows.items() if row.call])
+        if hold:
+            hold.release(connection)
+        paid = [reply for _, reply in replies if reply.call not in OPEN and not reply.shared]
+        cost = {name: sum(vars(r)[name] for r in paid) for name in ("input_tokens", "output_tokens", "usd")}
+        totals.add(connection, hold.day if hold else totals.today(), None, cost | {"calls": len(paid)})
+    return [rows[request_id] for request_id, _ in replies]
+
+
+def _replied(row: Request, reply: Reply) -> Request:
+    rejections = (row.rejections or 0) + reply.rejected
+    call = Call.INVALID if row.retry_at and rejections >= _MAX_REJECTIONS else reply.call
+    row = replace(row, call=call, rejections=rejections)
+    if row.monitor and not row.accepted and not reply.values:  # A known text still has its earlier answer.
+        return replace(row, call=Call.CACHED, answer=row.guess, monitor=None, title=None, text=None)
+    if call in OPEN and row.retry_at:
+        return replace(row, retry_at=time.time() + _RETRY_SECONDS)
+    row = replace(row, answer=_dumped(reply.values), truncated=reply.truncated, retry_at=None)
+    if call in OPEN or reply.shared:  # The teacher has not read this copy, and nothing needs it.
+        return replace(row, title=None, text=None)
+    return replace(row, input_tokens=reply.input_tokens, output_tokens=reply.output_tokens, usd=reply.usd)
+
+
+def _enter(task: LiveTask, connection: Connection, deployment: Deployment, row: Request) -> None:
+    """Give a reply to the account and to its monitor."""
+    if (differs := row.disagrees(task.schema)) is None:
+        return
+    if row.budget and row.call == Call.ANSWERED:
+        deployment.account(row.budget).answers += 1
+        if row.charged and not differs:
+            deployment.account(row.budget).refund(row.audit_rate)
+    if not row.monitor or row.monitor not in deployment.monitors or row.id <= deployment.alarm_at:
+        return
+    monitor = deployment.monitors[row.monitor]
+    monitor.observe(row.id, differs)
+    if monitor.alarmed and row.accepted:
+        lifecycle.raise_alarm(connection, deployment, row.monitor)
+    elif monitor.alarmed:  # The teacher no longer repeats itself, so each known text is asked once more.
+        del deployment.monitors[row.monitor]
+        deployment.known_since = deployment.last_request
+        deployment.wary_until = deployment.last_request + _WARY_REQUESTS
+
+
+def _dumped(values: Any) -> str | None:
+    return json.dumps(values) if values else None

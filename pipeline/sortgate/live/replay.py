@@ -1,0 +1,272 @@
+"""What a gate would have saved: a table of past answers, fed in its order to the real router and `learn`.
+
+No rows pass while a model is trained.
+"""
+
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from sortgate.certify.intervals import Estimate, proportion
+from sortgate.data.labels import lookalikes, refuse_joined
+from sortgate.errors import SortgateError
+from sortgate.inputs import Columns, Record, read
+from sortgate.inputs.reader import COLUMN_REMEDY, first_table
+from sortgate.inputs.records import MissingColumnError, Tell, some
+from sortgate.inputs.table import column_key, holds_spans
+from sortgate.live import lifecycle, requests, schedule
+from sortgate.live.accounting import Input
+from sortgate.live.answer import hand_back
+from sortgate.live.learn import check_installed, learn
+from sortgate.live.lifecycle import State
+from sortgate.live.requests import Reply, Request
+from sortgate.live.router import Router
+from sortgate.live.settings import NO_TEACHER
+from sortgate.live.start import task_files
+from sortgate.live.tables import Call
+from sortgate.live.task import open_task
+from sortgate.progress import progress
+from sortgate.project import workspace
+from sortgate.runtime.bundle import open_bundle
+from sortgate.runtime.encoder import Embeddings
+from sortgate.schema import CLASSES, SPANS, Choice, Schema, Values
+from sortgate.schema.field import spelling
+from sortgate.text import Document, normalise
+
+MAX_ROWS, MAX_CLASSES = 1_000_000, 2000
+FINAL_ROWS = 1000
+_ROWS_TO_PEEK, _BATCH_ROWS = 1000, 25
+
+
+@dataclass(frozen=True)
+class PastAnswer:
+    document: Document
+    answer: Any
+    truth: Any = None
+    """What people said, as `answer` is what the LLM did. None if the row has no label."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    schema: Schema
+    rows: list[PastAnswer]
+    left_out: int = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    """What became of one row."""
+
+    called: bool
+    accepted: bool
+    """By the gate, even if it was audited."""
+    differed: bool | None
+    """None unless the gate answered."""
+    labels: set[str]
+    missed: set[str]
+    """The teacher's labels, and those of them that the gate's answer lacks."""
+    right: bool | None
+    teacher_right: bool | None
+    """None without a label."""
+
+
+@dataclass(frozen=True)
+class Change:
+    row: int
+    version: int
+    state: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Replay:
+    risk_budget: float
+    steps: list[Step]
+    history: list[Change]
+    left_out: int
+
+    def figures(self) -> dict[str, Any]:
+        states, steps = [change.state for change in self.history], self.steps
+        figures = {
+            "rows": len(steps),
+            "left_out": self.left_out,
+            "risk_budget": self.risk_budget,
+            "saved": _mean([not step.called for step in steps]),
+            "saved_by_gate": _mean([step.differed is not None for step in steps]),
+            "disagreement": _mean([step.differed for step in steps]),
+            "disagreement_of_all": _mean([bool(step.differed) for step in steps]),
+            "missed": {label: found.value for label, found in self.missed().items()},
+            "final_coverage": _mean([step.accepted for step in steps[-FINAL_ROWS:]]),
+            "versions": states.count(State.SERVING),
+            "alarms": states.count(State.ALARM),
+        }
+        if (accuracy := _mean([step.right for step in steps])) is None:
+            return figures
+        return figures | {"accuracy": accuracy, "teacher_accuracy": _mean([s.teacher_right for s in steps])}
+
+    def missed(self) -> dict[str, Estimate]:
+        """Return the share of each class's rows that the gate answered as another, the highest first."""
+        misses = defaultdict(list)
+        for step in self.steps:
+            for label in step.labels:
+                misses[label].append(label in step.missed)
+        found = {label: share for label, own in sorted(misses.items()) if (share := proportion(own))}
+        return dict(sorted(found.items(), key=lambda item: -item[1].value))
+
+
+def replay(
+    stream: Stream,
+    risk_budget: float,
+    preset: str | None = None,
+    seed: int = 0,
+    tell: Tell = print,
+    embeddings: Embeddings | None = None,
+) -> Replay:
+    embeddings = Embeddings() if embeddings is None else embeddings
+    with tempfile.TemporaryDirectory(prefix="sortgate-replay-") as folder:
+        with workspace.written(
+            Path(folder), task_files("replay", stream.schema, NO_TEACHER, preset, risk_budget)
+        ):
+            task = open_task(folder)
+        check_installed(task, [row.document for row in stream.rows])
+        with Router(task) as router:
+            router.coin.seed(seed)
+            router.open_bundle = partial(open_bundle, embeddings=embeddings)
+            for line in feed(router, stream.rows, partial(learn, task, embeddings=embeddings)):
+                tell(line)
+            with task.log.read() as connection:
+                logged = zip(requests.find(connection), stream.rows, strict=True)
+                steps = [_step(task.schema, *pair) for pair in logged]
+                events = lifecycle.read_events(connection)
+    history = [Change(e["request"], e["version"], e["state"], e["note"]) for e in events]
+    return Replay(risk_budget, steps, history, stream.left_out)
+
+
+def feed(router: Router, rows: list[PastAnswer], train: Callable[[], str]) -> Iterator[str]:
+    """Route the rows, and train whenever that is due. The router sees only the answers that it asks for."""
+    with progress(None, "replaying", " rows", len(rows)) as bar:
+        for start in range(0, len(rows), _BATCH_ROWS):
+            batch = rows[start : start + _BATCH_ROWS]
+            past = iter(batch)
+            for answers in router.begin((Input(row.document) for row in batch), hands_back=True):
+                pairs = zip(answers, past, strict=False)
+                hand_back(
+                    router.task, [(new.request_id, old.answer) for new, old in pairs if new.ask_teacher]
+                )
+            bar.update(len(batch))
+            if (done := start + len(batch)) < len(rows) and schedule.is_due(router.task):
+                yield f"Row {done:,}: {train()}"
+
+
+def _step(schema: Schema, logged: Request, row: PastAnswer) -> Step:
+    teacher, truth = (
+        Reply.parsed(given, schema, row.document.text).values for given in (row.answer, row.truth)
+    )
+    gate = logged.guessed if logged.source == "gate" else None
+    labels = schema.labels(teacher) if teacher else set()
+
+    def is_right(values: Values | None) -> bool | None:
+        return None if row.truth is None else schema.agree(values, truth)
+
+    return Step(
+        called=logged.call not in (None, Call.CACHED) or bool(logged.call and logged.audited),
+        accepted=logged.accepted,
+        differed=not schema.agree(gate, teacher) if gate else None,
+        labels=labels,
+        missed=labels - schema.labels(gate) if gate else set(),
+        right=is_right(gate or logged.answered),
+        teacher_right=is_right(teacher),
+    )
+
+
+def _mean(values: list[bool | None] | list[bool]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def read_stream(
+    path: Path, columns: Columns, answer_column: str, label_column: str | None, tell: Tell
+) -> Stream:
+    table = first_table(path, replace(columns, label=answer_column), _ROWS_TO_PEEK)
+    cells = (row.cells.get(column_key(answer_column)) for row in (table.rows if table else ()))
+    form = SPANS if any(map(holds_spans, cells)) else CLASSES
+
+    def records_with(column: str, tell: Tell) -> list[Record]:
+        named: dict[str, Any] = {form.columns[0]: column}
+        return _records(path, replace(columns, **named), tell)
+
+    records = records_with(answer_column, tell)
+    truths = records_with(label_column, lambda _: None) if label_column else records
+    kept, rows, remarks = [], [], defaultdict(list)
+    for record, truth in zip(records, truths, strict=True):
+        place = record.where.removeprefix(f"{path} ")
+        if fault := _fault(record):
+            remarks["Left out", fault].append(place)
+            continue
+        if truth.problem and (fault := _fault(truth)):
+            remarks["Did not score", fault].append(place)
+        given = form.read(truth) if label_column and not _fault(truth) else None
+        kept.append(record)
+        rows.append(PastAnswer(Document(record.text, record.title, record.id), form.read(record), given))
+    for (done, fault), places in remarks.items():
+        tell(f"{done} {len(places):,} of the rows ({fault}): {some(places)}.")
+    schema = _schema_of(kept, form, answer_column)
+    for sentence in lookalikes(entry.label for entry in schema.entries):
+        tell(sentence)
+    known = {spelling(entry.label) for entry in schema.entries}
+    labelled = {label for row in rows if row.truth for label in form.labels(row.truth)}
+    if labelled and not known & set(map(spelling, labelled)):
+        raise SortgateError(
+            f'No label in "{label_column}" ({some(sorted(labelled))}) is among the answers '
+            f'in "{answer_column}" '
+            f"({some([entry.label for entry in schema.entries])}). Spell them alike."
+        )
+    return Stream(schema, rows, len(records) - len(rows))
+
+
+def _records(path: Path, columns: Columns, tell: Tell) -> list[Record]:
+    records = []
+    try:
+        for record in read(path, columns, tell):
+            if record.is_document and not path.is_dir():
+                raise SortgateError(
+                    f"{path} is no table. Give one with a column of texts and one of answers."
+                )
+            if record.problem and record.problem.fails_run:
+                raise SortgateError(record.fault)
+            records.append(record)
+            if len(records) > MAX_ROWS:
+                raise SortgateError(f"{path} has more than {MAX_ROWS:,} rows. Replay a part of it.")
+    except MissingColumnError as error:
+        raise SortgateError(f"{error} {COLUMN_REMEDY}") from error
+    return records
+
+
+def _fault(record: Record) -> str | None:
+    if record.problem:
+        return record.problem.detail.rstrip(".")
+    if record.left_out:
+        return record.left_out
+    if not record.text.strip():
+        return "no text"
+    return None if spelling(record.label) or record.spans is not None else "no answer"
+
+
+def _schema_of(records: list[Record], form: Schema, column: str) -> Schema:
+    """Names that differ only in case or spacing are one, under their commonest spelling."""
+    names = Counter(name for record in records for name in sorted(form.labels(form.read(record))))
+    spelt = {spelling(name): " ".join(normalise(name).split()) for name, _ in reversed(names.most_common())}
+    if len(spelt) > MAX_CLASSES:
+        raise SortgateError(
+            f'The column "{column}" holds {len(spelt):,} different answers, and a task has at most '
+            f"{MAX_CLASSES:,} classes. Name the column that holds only the class."
+        )
+    if len(spelt) < form.fields[0].least_choices:
+        raise SortgateError(f'The column "{column}" holds fewer than two different answers. Name another.')
+    refuse_joined(((record.id, record.label) for record in records), spelt.values())
+    return Schema.of_kind(form.kind, tuple(map(Choice, sorted(spelt.values()))))
