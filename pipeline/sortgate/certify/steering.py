@@ -28,7 +28,7 @@ _RATES = np.array(
 )
 _PRICES = np.geomspace(0.05, 300, 60)
 """What one unit of debt may be worth, in calls."""
-_OWN_AIM, _MISSED_AIM = 0.9, 0.7
+OWN_AIM, _MISSED_AIM = 0.9, 0.7
 """The part of the budget, and of a class's limit, to aim at. The rest is for errors of estimation."""
 _LEAST_HORIZON, _LEAST_REQUESTS, _SAMPLED_REQUESTS = 1000, 50, 200
 _SMOOTHING_ROWS = 31
@@ -43,6 +43,10 @@ class Score(NamedTuple):
     """The chances of the next likeliest classes."""
     eligible: bool = True
     """False if a guard sends it to the teacher."""
+
+    def reaches(self, cuts: Mapping[str, float]) -> bool:
+        """Say whether it may be of a class that would otherwise be missed too often."""
+        return any(chance >= cuts.get(label, np.inf) for label, chance in self.rivals.items())
 
 
 class Checked(NamedTuple):
@@ -72,12 +76,9 @@ class Policy:
         errors = self.curve(np.array([score.confidence for score in scores]))
         best = self.choices[(1 - self.choices - errors[:, None] * self.costs).argmax(axis=1)].tolist()
         return [
-            rate if s.eligible and not self.protects(s) else 1.0 for rate, s in zip(best, scores, strict=True)
+            rate if s.eligible and not s.reaches(self.cuts) else 1.0
+            for rate, s in zip(best, scores, strict=True)
         ]
-
-    def protects(self, score: Score) -> bool:
-        """Say whether the request may be of a class that would otherwise be missed too often."""
-        return any(chance >= self.cuts.get(label, np.inf) for label, chance in score.rivals.items())
 
 
 def plan(
@@ -90,19 +91,18 @@ def plan(
     """Return the policy that saves most, or None if the model should not answer for now."""
     if len(recent) < _LEAST_REQUESTS:
         return None
-    curve = _error_curve([row for row in checked if row.score.eligible])
+    curve = error_curve([row for row in checked if row.score.eligible])
     if not (
         policy := _cheapest(account, curve, [s.confidence for s in recent if s.eligible], recent, least_rate)
     ):
         return None
-    rivals = _Rivals(recent, checked)
-    if not (cuts := rivals.cuts(policy, missed_limit)):
+    rivals = Rivals(recent, checked)
+    if not (cuts := rivals.cuts(1 - np.array(policy.rates(recent)), missed_limit)):
         return policy
     # What the cuts escalate leaves budget for other requests, among which the classes are then missed again.
-    guarded = replace(policy, cuts=cuts)
-    left = [score.confidence for score in recent if score.eligible and not guarded.protects(score)]
+    left = [score.confidence for score in recent if score.eligible and not score.reaches(cuts)]
     policy = _cheapest(account, curve, left, recent, least_rate) or policy
-    return replace(policy, cuts=rivals.cuts(policy, missed_limit))
+    return replace(policy, cuts=rivals.cuts(1 - np.array(policy.rates(recent)), missed_limit))
 
 
 def _cheapest(
@@ -126,14 +126,14 @@ def _cheapest(
         wrong = (errors * (1 - rates[chosen])).mean(axis=1)
         owed = debt + horizon * eligible * (errors * expected[chosen]).mean(axis=1) + 2 * charged[0]
         fits = (owed <= account.credit + account.budget * horizon) & (
-            wrong <= _OWN_AIM * account.budget * saved
+            wrong <= OWN_AIM * account.budget * saved
         )
         if fits.any() and saved[price := fits.argmax()] > most_saved:
             best, most_saved = Policy(curve, rates, _PRICES[price] * expected), saved[price]
     return best
 
 
-def _error_curve(checked: Sequence[Checked]) -> ErrorCurve:
+def error_curve(checked: Sequence[Checked]) -> ErrorCurve:
     """Average a logistic curve with an isotonic one, which sees the floor that a noisy teacher sets."""
     doubts = np.array([_log_odds(1 - row.score.confidence) for row in checked])
     wrong = np.array([row.differed for row in checked], float)
@@ -152,11 +152,18 @@ def _error_curve(checked: Sequence[Checked]) -> ErrorCurve:
     return curve
 
 
-class _Rivals:
+class Rivals:
     """For each class, the recent requests that may be of it although the model guessed another."""
 
-    def __init__(self, recent: Sequence[Score], checked: Sequence[Checked]) -> None:
-        self._recent = recent
+    def __init__(
+        self,
+        recent: Sequence[Score],
+        checked: Sequence[Checked],
+        copies: NDArray | None = None,
+        answered: Mapping[str, int] | None = None,
+    ) -> None:
+        """A request stands for its `copies`. `answered` counts each class's rows that cannot be missed."""
+        self._copies = np.ones(len(recent)) if copies is None else copies
         codes = {label: code for code, label in enumerate({name: 0 for s in recent for name in s.rivals})}
         seen = [
             (codes[label], chance, row.label == label)
@@ -167,19 +174,22 @@ class _Rivals:
         groups, chances, hits = np.array(seen).reshape(-1, 3).T
         lines = _recalibrate(groups.astype(int), _log_odds(chances), hits, len(codes))
         self._lines = dict(zip(codes, lines, strict=True))
-        self._guessed: dict[str | None, float] = defaultdict(float)
+        self._guessed: dict[str | None, float] = defaultdict(float, (answered or {}).items())
         self._places: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for place, score in enumerate(recent):
-            self._guessed[score.label] += score.confidence
+            self._guessed[score.label] += score.confidence * self._copies[place]
             for label, chance in score.rivals.items():
                 self._places[label].append((chance, place))
 
-    def cuts(self, policy: Policy, limit: Callable[[str], float]) -> dict[str, float]:
-        """Return the highest cut that keeps each class within its limit, for those that need one."""
-        served, cuts = 1 - np.array(policy.rates(self._recent)), {}
+    def cuts(self, served: NDArray, limit: Callable[[str], float]) -> dict[str, float]:
+        """Return the highest cut that keeps each class within its limit, for those that need one.
+
+        `served` is each request's chance of getting the model's answer.
+        """
+        cuts = {}
         for label, places in self._places.items():
             (shift, slope), (chances, rows) = self._lines[label], np.array(sorted(places)).T
-            likely = expit(shift + slope * _log_odds(chances))
+            likely = expit(shift + slope * _log_odds(chances)) * self._copies[rows.astype(int)]
             # One request more than expected, so that a class that is absent for now sets no cut.
             allowed = _MISSED_AIM * limit(label) * (self._guessed[label] + likely.sum() + 1)
             missed = np.cumsum(likely * served[rows.astype(int)])

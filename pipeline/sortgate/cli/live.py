@@ -110,6 +110,9 @@ def replay(
     risk_budget: Annotated[
         float, typer.Option(metavar="SHARE", help="How often the gate may differ from the LLM.")
     ] = 0.05,
+    table: Annotated[
+        bool, typer.Option("--table", help="Predict `route --learn` on the whole file, and not live traffic.")
+    ] = False,
     shuffle: Annotated[
         bool, typer.Option("--shuffle", help="Use a seeded random order, if the table is not sorted by time.")
     ] = False,
@@ -139,7 +142,7 @@ def replay(
     if shuffle:
         random.Random(0).shuffle(stream.rows)
     with whole_file(output.absolute()) as partial:
-        result = replay(stream, risk_budget, preset, tell=say)
+        result = replay(stream, risk_budget, preset, tell=say, as_table=table)
         partial.write_bytes(page.render(result, data.name).encode(errors="replace"))
     figures = result.figures()
     if as_json:

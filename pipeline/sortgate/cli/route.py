@@ -3,27 +3,33 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sortgate.cli.common import EncodingOption, TaskOption, column_option, live_task, say
 from sortgate.cli.predict import InputsArgument, OutputOption, StdinFormatOption, input_paths
-from sortgate.errors import needs
+from sortgate.errors import needs, plural
 from sortgate.schema import Schema
 
 if TYPE_CHECKING:
+    from sortgate.live.accounting import Input
     from sortgate.live.answer import Answer
-
-LearnOption = Annotated[bool, typer.Option("--learn", help="Run `sortgate learn` whenever it is due.")]
+    from sortgate.live.files import Spool
+    from sortgate.live.router import Router
+    from sortgate.live.status import Spending
 
 
 def route(
     inputs: InputsArgument = None,
     output: OutputOption = None,
-    learn: LearnOption = False,
+    learn: Annotated[
+        bool, typer.Option("--learn", help="Train on the teacher's answers as they come, to save calls.")
+    ] = False,
     task: TaskOption = None,
     stdin_format: StdinFormatOption = None,
     text_column: Annotated[str | None, column_option("The text.")] = None,
@@ -37,6 +43,7 @@ def route(
         from sortgate.inputs.deciding import bundle_columns
         from sortgate.live import files
         from sortgate.live.router import Router
+        from sortgate.live.status import read_status
 
     paths, live = input_paths(inputs, stdin_format), live_task(task)
     given = {"text": text_column, "id": id_column} | ({} if title_column else {"title": None})
@@ -46,15 +53,57 @@ def route(
     check_output(output, feed, live.pipeline_bundle)
 
     tally = _Tally()
-    with Router(live, learn=learn) as router:
-        answers: Iterable[list[Answer]] = files.shuffled(router, feed)
+    with Router(live) as router, ExitStack() as stack:
+        before = read_status(live).spending
+        answers: Iterable[list[Answer]]
         if STDIN in paths:
+            if learn:
+                router.maintenance.learn_when_due()
             answers = router.begin(map(files.as_input, feed), feed.would_wait)
-        _write(tally.count(answers), output, feed.schema)
-        tally.report(output)
+        else:
+            answers = _route_files(router, stack.enter_context(files.spooled(feed)), columns.text, learn)
+        _write(tally.count(answers, live.schema), output, feed.schema)
+        tally.report(output, before, read_status(live).spending)
         feed.report_failures()
     if feed.failures or tally.owed or router.maintenance.learning_failed:
         raise typer.Exit(1)
+
+
+def _route_files(router: "Router", spool: "Spool", column: str, learn: bool) -> Iterator[list["Answer"]]:
+    """Label the files as one table if that can gain, and else route them as traffic."""
+    from sortgate.live.files import as_input
+
+    if learn:
+        from sortgate.live import table
+
+        inputs, reason = [], table.TOO_LARGE
+        if spool.rows <= table.MAX_ROWS and spool.characters <= table.MAX_CHARACTERS:
+            inputs = [*map(as_input, spool)]
+            reason = table.why_not(router, inputs) or ""
+        if not reason:
+            _preview(router, spool, column, {item.digest: item for item in inputs}.values())
+            labelled = table.label_table(router, inputs, say)
+            if labelled.certificate:
+                say(labelled.certificate.describe())
+            yield labelled.answers
+            return
+        router.maintenance.learn_when_due()
+        say(f"{reason}, so the teacher answers all that the live gate does not.")
+    _preview(router, spool, column, map(as_input, spool))
+    yield from spool.route(router)
+
+
+def _preview(router: "Router", spool: "Spool", column: str, asked: Iterable["Input"]) -> None:
+    """Say what was read, and the most that it can cost, before anything is paid for."""
+    from sortgate.live.status import dollars
+
+    if not router.caller or not (example := next((record for record in spool if record.text.strip()), None)):
+        return
+    costs = [router.caller.teacher.most_usd(item.title, item.text) for item in asked if not item.fault]
+    source = "" if example.is_document else f', from the column "{column}"'
+    say(f'Read {plural(spool.rows, "input")}{source}. The first: "{shorten(example.text[:500], 80)}"')
+    money = f", or {dollars(sum(costs))}" if router.task.settings.teacher.prices.known else ""
+    say(f"That takes at most {plural(len(costs), 'call')}{money}.")
 
 
 def _write(answers: Iterable[list["Answer"]], output: Path | None, schema: Schema) -> None:
@@ -78,17 +127,23 @@ class _Tally:
     owed: Counter[str | None] = field(default_factory=Counter)
     """Those that another run may answer, by detail."""
 
-    def count(self, chunks: Iterable[list["Answer"]]) -> Iterator[list["Answer"]]:
+    labels: Counter[str] = field(default_factory=Counter)
+
+    def count(self, chunks: Iterable[list["Answer"]], schema: Schema) -> Iterator[list["Answer"]]:
         from sortgate.live.answer import WORTH_ANOTHER_TRY
 
         for answers in chunks:
             self.sources.update(answer.source for answer in answers)
+            given = (schema.read(answer) for answer in answers if answer.source != "none")
+            self.labels.update(label for values in given for label in schema.labels(values))
             missing = [answer for answer in answers if answer.source == "none"]
             self.unanswered.update(answer.reasons[-1] for answer in missing)
             self.owed.update(answer.detail for answer in missing if answer.reasons[-1] in WORTH_ANOTHER_TRY)
             yield answers
 
-    def report(self, output: Path | None) -> None:
+    def report(self, output: Path | None, before: "Spending", after: "Spending") -> None:
+        from sortgate.live.status import dollars
+
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in self.unanswered.most_common())
         if self.sources.total() != 1 or output:
             say(
@@ -96,5 +151,9 @@ class _Tally:
                 f"{self.sources['none']:,} by neither{f' ({reasons})' if reasons else ''}."
                 f"{f' Wrote {output}.' if output else ''}"
             )
+            if self.labels:
+                say(f"By class: {', '.join(f'{label} {n:,}' for label, n in self.labels.most_common())}.")
+            money = "" if after.usd is None else f", for {dollars(after.usd - (before.usd or 0))}"
+            say(f"This run made {plural(after.calls - before.calls, 'call')}{money}.")
         for detail, _ in self.owed.most_common(1):
             say(f"error: {detail} Run it again to ask for the {self.owed.total():,} that are missing.")

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sortgate.cli.common import TaskOption, live_task, open_gate, say
-from sortgate.cli.route import LearnOption
 from sortgate.errors import SortgateError, needs
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Processes, each with its own copy of the model.")] = 1,
     task: TaskOption = None,
-    learn: LearnOption = False,
+    learn: Annotated[bool, typer.Option("--learn", help="Run `sortgate learn` whenever it is due.")] = False,
 ) -> None:
     """Answer over HTTP: POST /predict for a bundle; in a workspace, POST /route and /answers too.
 

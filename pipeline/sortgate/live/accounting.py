@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
@@ -25,6 +25,7 @@ from sortgate.live.requests import Known, Reply, Request
 from sortgate.live.tables import OPEN, Call
 from sortgate.live.task import LiveTask
 from sortgate.runtime.decision import UNKNOWN, Assessment, Thresholds, decide
+from sortgate.schema import Schema, Values
 from sortgate.text import Document
 
 MAX_CHARACTERS = 5_000_000
@@ -39,6 +40,17 @@ _STEERED = ("low_confidence", "rare_class", "no_credit")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
+class TableRow(NamedTuple):
+    """What `live.table` has decided for an input. It stands outside the account."""
+
+    reason: str
+    """Why it goes to the teacher, or "" if the table's certificate covers this guess."""
+    guess: Values | None = None
+    confidence: float | None = None
+    audit_rate: float = 1
+    audited: bool = True
+
+
 @dataclass
 class Input:
     """A document on its way through a router."""
@@ -49,6 +61,7 @@ class Input:
     problem: str | None = None
     """The reason, if it never became text."""
     detail: str | None = None
+    table: TableRow | None = None
     assessed_by: int | None = None
     assessment: Assessment | None = None
     """That version's, or None if its bundle did not open."""
@@ -80,6 +93,18 @@ class Input:
 def digest(*parts: str) -> str:
     joined = "".join([f"{len(part)}:{part}" for part in parts])
     return hashlib.blake2b(joined.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
+def whole_answer(schema: Schema, assessment: Assessment, text: str) -> tuple[Values | None, tuple[str, ...]]:
+    """Return the model's answer under today's classes, and the guards that forbid it at any confidence."""
+    values = assessment.values and Reply.parsed(assessment.values, schema, text).values
+    if assessment.values and not values:
+        return assessment.values, ("class_changed",)
+    return values, decide("", assessment, _GUARDS_ALONE).reasons
+
+
+def label_of(schema: Schema, values: Values | None) -> str | None:
+    return min(schema.labels(values), default=None) if values else None
 
 
 def least_rate(task: LiveTask, deployment: Deployment) -> float:
@@ -122,12 +147,9 @@ def _history(
     query = select(column.confidence, column.guess, column.rivals, column.reasons, column.answer)
     query = query.where(column.confidence.is_not(None), column.budget.is_not(None)).order_by(column.id.desc())
 
-    def label_of(values: Any) -> str | None:
-        return min(schema.labels(values), default=None) if values else None
-
     def score_of(row: Any, guess: Any) -> Score:
         eligible = not row.reasons or row.reasons in _STEERED
-        return Score(row.confidence, label_of(guess), json.loads(row.rivals or "{}"), eligible)
+        return Score(row.confidence, label_of(schema, guess), json.loads(row.rivals or "{}"), eligible)
 
     recent = connection.execute(query.limit(_RECENT_REQUESTS))
     scores = [score_of(row, json.loads(row.guess or "null")) for row in recent]
@@ -138,7 +160,9 @@ def _history(
     checked = []
     for row in connection.execute(query.where(replied, column.id > since).limit(_CHECKED_REQUESTS)):
         guess, answer = json.loads(row.guess or "null"), json.loads(row.answer or "null")
-        checked.append(Checked(score_of(row, guess), not schema.agree(guess, answer), label_of(answer)))
+        checked.append(
+            Checked(score_of(row, guess), not schema.agree(guess, answer), label_of(schema, answer))
+        )
     return scores, checked
 
 
@@ -188,6 +212,8 @@ class Admission:
             self._repeat(row, item, known)
         elif self.flying is not None and (item.digest in self.flying or item.digest in self._asked):
             self._ask(row, item, audited=False)
+        elif item.table:
+            self._follow_table(row, item, item.table)
         elif known or not row.version:
             row.reasons = "answer_outdated" if row.version else deployment.no_gate_reason
             self._escalate(row, item)
@@ -202,15 +228,21 @@ class Admission:
 
     def _repeat(self, row: Request, item: Input, known: Known) -> None:
         """Give a known text its answer again. A few are asked anew, so that a changed teacher shows."""
-        if not known.corrected:
+        if may_audit := not known.corrected and not item.table:
             row.audit_rate = self.task.settings.audit_rate
-        if not known.corrected and self.coin() < row.audit_rate:
+        if may_audit and self.coin() < row.audit_rate:
             row.guess, row.monitor = known.answer, f"known texts of {row.fingerprint}"
             self._deployment.monitors.setdefault(row.monitor, Monitor(budget=self.task.settings.risk_budget))
             self._ask(row, item, audited=True)
         else:
             row.call, row.digest = Call.CORRECTED if known.corrected else Call.CACHED, item.digest
             row.answer, row.truncated = known.answer, known.truncated
+
+    def _follow_table(self, row: Request, item: Input, planned: TableRow) -> None:
+        row.reasons, row.accepted, row.audit_rate = planned.reason, not planned.reason, planned.audit_rate
+        row.guess, row.confidence = _dumped(planned.guess), planned.confidence
+        if planned.audited:
+            self._ask(row, item, audited=True)
 
     def _offer_to_gate(self, row: Request, item: Input, assessment: Assessment) -> bool:
         account, shadow = self._deployment.account(self.task.settings.risk_budget), self.task.settings.shadow
@@ -244,19 +276,19 @@ class Admission:
 
     def _steered_rate(self, row: Request, item: Input, assessment: Assessment) -> tuple[float, float]:
         """Return the audit rate that steering gives the whole answer, and the lowest that it gives any."""
-        schema, policy = self.task.schema, self.policy
-        row.reasons = " ".join(decide("", assessment, _GUARDS_ALONE).reasons)
-        values = assessment.values and Reply.parsed(assessment.values, schema, item.text).values
-        if assessment.values and not values:
-            row.reasons = "class_changed"
-        row.guess, row.confidence = _dumped(values or assessment.values), assessment.whole_confidence
+        policy, (values, guards) = self.policy, whole_answer(self.task.schema, assessment, item.text)
+        row.guess, row.confidence, row.reasons = (
+            _dumped(values),
+            assessment.whole_confidence,
+            " ".join(guards),
+        )
         row.rivals = _dumped({label: float(f"{chance:.3g}") for label, chance in assessment.rivals.items()})
         if row.reasons or not policy:
             row.reasons = row.reasons or "no_credit"
             return 1, 1
         score = Score(row.confidence, rivals=assessment.rivals)
         if (rate := policy.rates([score])[0]) == 1:
-            row.reasons = "rare_class" if policy.protects(score) else "low_confidence"
+            row.reasons = "rare_class" if score.reaches(policy.cuts) else "low_confidence"
         return max(rate, self._least_rate), max(float(policy.choices[0]), self._least_rate)
 
     def _certified_rate(self, row: Request, assessment: Assessment) -> float:
@@ -299,7 +331,10 @@ class Admission:
 
     def _note_share(self, rows: list[Request]) -> None:
         """Follow the accepted share. Under fixed thresholds, a shift in it shows that the traffic changed."""
-        deployment, accepted = self._deployment, [row.accepted for row in rows if row.confidence is not None]
+        deployment, accepted = (
+            self._deployment,
+            [row.accepted for row in rows if row.budget and row.confidence is not None],
+        )
         if not accepted:
             return
         kept = (1 - 1 / _SHARE_REQUESTS) ** len(accepted) if deployment.accepted_share is not None else 0

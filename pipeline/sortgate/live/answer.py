@@ -18,7 +18,7 @@ from sortgate.schema import Answered, Schema
 
 Source = Literal["gate", "teacher", "none"]
 
-ASK_TEACHER = "ask_teacher"
+ASK_TEACHER, UNFINISHED = "ask_teacher", "table_unfinished"
 _REASONS: dict[str | None, str] = {
     Call.PENDING: ASK_TEACHER,
     Call.FAILED: "teacher_failed",
@@ -29,7 +29,7 @@ _REASONS: dict[str | None, str] = {
     Call.REFUSED: "teacher_refused",
     Call.FORGOTTEN: "forgotten",
 }
-WORTH_ANOTHER_TRY = {_REASONS[Call.FAILED], _REASONS[Call.CAPPED]}
+WORTH_ANOTHER_TRY = {_REASONS[Call.FAILED], _REASONS[Call.CAPPED], UNFINISHED}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,7 @@ _FAILURES_IN_A_ROW, _REST_SECONDS = 20, 10
 
 class Caller:
     def __init__(self, teacher: Teacher, task: LiveTask) -> None:
-        self._teacher, self._task, self._settings, self._log = teacher, task, task.settings.teacher, task.log
+        self.teacher, self._task, self._settings, self._log = teacher, task, task.settings.teacher, task.log
         self._slots = asyncio.Semaphore(self._settings.concurrency)
         self._not_before = self._down_until = 0.0
         self._failures, self._last_failure = 0, ""
@@ -55,7 +55,7 @@ class Caller:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self._teacher.close()
+            await self.teacher.close()
 
         asyncio.run_coroutine_threadsafe(stop(), self._loop).result()
         self._writer.shutdown()
@@ -90,7 +90,7 @@ class Caller:
                 return Reply(call=Call.FAILED, detail=self._last_failure), None
             hold = None
             if caps != (None, None):
-                hold = await self._write(totals.hold, self._log, self._teacher.most_usd(title, text), *caps)
+                hold = await self._write(totals.hold, self._log, self.teacher.most_usd(title, text), *caps)
                 if not hold:
                     return Reply(call=Call.CAPPED, detail="Today's cap in live.yaml is reached."), None
             try:
@@ -115,7 +115,7 @@ class Caller:
     async def _attempt(self, title: str, text: str) -> Reply:
         try:
             async with asyncio.timeout(seconds := self._settings.timeout_seconds):
-                return await self._teacher.ask(title, text)
+                return await self.teacher.ask(title, text)
         except TimeoutError as error:
             raise AttemptError(f"The teacher took over {seconds:g} seconds.", maybe_billed=True) from error
 

@@ -5,7 +5,7 @@ import pickle
 import sqlite3
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import PurePath
 
 from sortgate.errors import SortgateError
@@ -20,33 +20,45 @@ from sortgate.text import Document
 _READ_ROWS = 1024
 
 
-def shuffled(router: Router, records: Iterable[Record]) -> Iterator[list[Answer]]:
-    """Route in the order of a hash, since a sorted file is one long drift, and a rerun takes the same order.
+class Spool:
+    """Records and their answers, in a temporary file that has no name, so that a kill leaves no copy."""
 
-    Records and answers wait in a temporary file that has no name, so a kill leaves no copy of the texts.
-    """
+    def __init__(self, file: sqlite3.Connection, records: Iterable[Record]) -> None:
+        self._file = file
+        file.execute("CREATE TABLE records (position INTEGER PRIMARY KEY, turn BLOB, size INT, record BLOB)")
+        rows = ((_turn(record), len(record.text), pickle.dumps(record)) for record in records)
+        file.executemany("INSERT INTO records (turn, size, record) VALUES (?, ?, ?)", rows)
+        self.rows, self.characters = file.execute("SELECT count(*), total(size) FROM records").fetchone()
+
+    def __iter__(self) -> Iterator[Record]:
+        return (pickle.loads(record) for (record,) in self._file.execute("SELECT record FROM records"))
+
+    def route(self, router: Router) -> Iterator[list[Answer]]:
+        """Route in the order of a hash, as a sorted file is one long drift. A rerun takes the same order."""
+        file, positions = self._file, deque[int]()
+        file.execute("CREATE TABLE answers (position INTEGER PRIMARY KEY, answer BLOB)")
+        file.execute("CREATE INDEX turns ON records (turn)")
+
+        def in_turn() -> Iterator[Input]:
+            for position, record in file.execute("SELECT position, record FROM records ORDER BY turn"):
+                positions.append(position)
+                yield as_input(pickle.loads(record), resume=True)
+
+        with progress(None, "routing", " inputs", self.rows) as bar:
+            for answers in router.begin(in_turn()):
+                placed = [(positions.popleft(), pickle.dumps(answer)) for answer in answers]
+                file.executemany("INSERT INTO answers VALUES (?, ?)", placed)
+                bar.update(len(answers))
+        in_order = file.execute("SELECT answer FROM answers ORDER BY position")
+        while part := in_order.fetchmany(_READ_ROWS):
+            yield [pickle.loads(answer) for (answer,) in part]
+
+
+@contextmanager
+def spooled(records: Iterable[Record]) -> Iterator[Spool]:
     try:
-        with closing(sqlite3.connect("")) as spool:
-            spool.execute("CREATE TABLE records (position INTEGER PRIMARY KEY, turn BLOB, record BLOB)")
-            spool.execute("CREATE TABLE answers (position INTEGER PRIMARY KEY, answer BLOB)")
-            rows = ((_turn(record), pickle.dumps(record)) for record in records)
-            total = spool.executemany("INSERT INTO records (turn, record) VALUES (?, ?)", rows).rowcount
-            spool.execute("CREATE INDEX turns ON records (turn)")
-            positions: deque[int] = deque()
-
-            def in_turn() -> Iterator[Input]:
-                for position, record in spool.execute("SELECT position, record FROM records ORDER BY turn"):
-                    positions.append(position)
-                    yield as_input(pickle.loads(record), resume=True)
-
-            with progress(None, "routing", " inputs", total) as bar:
-                for answers in router.begin(in_turn()):
-                    placed = [(positions.popleft(), pickle.dumps(answer)) for answer in answers]
-                    spool.executemany("INSERT INTO answers VALUES (?, ?)", placed)
-                    bar.update(len(answers))
-            in_order = spool.execute("SELECT answer FROM answers ORDER BY position")
-            while part := in_order.fetchmany(_READ_ROWS):
-                yield [pickle.loads(answer) for (answer,) in part]
+        with closing(sqlite3.connect("")) as file:
+            yield Spool(file, records)
     except sqlite3.Error as error:
         raise SortgateError(
             f"The inputs cannot be held in the temporary folder: {error}. Set TMPDIR."

@@ -5,6 +5,7 @@ Only the last step writes to the log, in one transaction. So a kill before it co
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +16,7 @@ from sortgate.certify.outcomes import Outcome, read_outcomes
 from sortgate.data.readers import read_rows
 from sortgate.errors import SortgateError
 from sortgate.live import lifecycle, schedule
-from sortgate.live.lifecycle import LOG_SOURCE, State, Version
+from sortgate.live.lifecycle import LOG_SOURCE, Deployment, State, Version
 from sortgate.live.recipe import recipe
 from sortgate.live.store import BundleStore
 from sortgate.live.task import LiveTask
@@ -39,6 +40,16 @@ class NothingToLearnError(SortgateError):
     """The log's answers are too few, or all the same."""
 
 
+@dataclass(frozen=True)
+class Trained:
+    fitted: Fitted
+    snapshot: Snapshot
+    """The answers that it trained on."""
+    deployment: Deployment
+    """As it was then."""
+    fine_tuned: bool
+
+
 def check_installed(task: LiveTask, documents: Sequence[Document] = ()) -> None:
     """Raise an error now, before any call is paid for, if this machine cannot train the task's recipe."""
     require_installed(recipe(task, documents), task.workspace)
@@ -58,26 +69,20 @@ def learn(task: LiveTask, force: bool = False, embeddings: Embeddings | None = N
         memo = Embeddings.load(task.embeddings_file) if embeddings is None else embeddings
         with TemporaryDirectory(prefix="sortgate-") as scratch:
             try:
-                said = train_version(task, Path(scratch, "bundle"), memo)
+                said = enter_version(task, train(task, Path(scratch, "bundle"), memo))
             except NothingToLearnError as error:
+                lifecycle.note_attempt(task)
                 return f"Nothing to train. {error}"
         if embeddings is None:
             memo.save(task.embeddings_file)
         return said
 
 
-def train_version(task: LiveTask, bundle: Path, embeddings: Embeddings) -> str:
-    """Train into that folder, enter the result as the next version, and say what became of it."""
-    with task.log.read() as connection:
-        deployment = lifecycle.read_deployment(connection)
-        snapshot = take_snapshot(task, connection, deployment)
-    try:
-        fitted, used = fit_on_log(task, snapshot, bundle, embeddings)
-    except NothingToLearnError:
-        lifecycle.note_attempt(task, snapshot.last_request)
-        raise
+def enter_version(task: LiveTask, trained: Trained) -> str:
+    """Enter a model as the next version, and say what became of it."""
+    fitted, snapshot, deployment = trained.fitted, trained.snapshot, trained.deployment
     worse = deployment.serving and _is_worse(task, fitted.held_out, snapshot, deployment.serving)
-    note = f"It trained on {len(used.rows):,} answers."
+    note = f"It trained on {len(snapshot.rows):,} answers."
     if snapshot.dropped:
         note += f" {snapshot.dropped:,} were left out, since their classes are gone."
     version = Version(
@@ -98,26 +103,26 @@ def train_version(task: LiveTask, bundle: Path, embeddings: Embeddings) -> str:
     return f"Version {added.number} {outcome}. {note}"
 
 
-def fit_on_log(
-    task: LiveTask, snapshot: Snapshot, bundle: Path, embeddings: Embeddings
-) -> tuple[Fitted, Snapshot]:
-    """Return the model, and the answers that it trained on.
+def train(task: LiveTask, bundle: Path, embeddings: Embeddings) -> Trained:
+    """Train on the log, into that folder or one beside it.
 
     Answers from before a change help if the inputs changed, and mislead if the teacher did. So it trains both
     with them and without, and recent held-out answers choose.
     """
+    with task.log.read() as connection:
+        deployment = lifecycle.read_deployment(connection)
+        snapshot = take_snapshot(task, connection, deployment)
     params = recipe(task, [Document(row.text or "", row.title or "") for row in snapshot.recent])
     recent = snapshot.without_old_answers()
     old = len(snapshot.rows) - len(recent.rows)
     if old and _OLD_ANSWERS_MATTER * old <= len(recent.rows):
         snapshot, old = recent, 0
     fitted = _fit(task, params, snapshot, bundle, embeddings)
-    if not old or _too_little(task, params, recent):
-        return fitted, snapshot
-    other = _fit(task, params, recent, bundle.with_name(f"{bundle.name}-recent"), embeddings)
-    if np.mean([*map(_is_wrong, other.held_out)]) < np.mean([*map(_is_wrong, fitted.held_out)]):
-        return other, recent
-    return fitted, snapshot
+    if old and not _too_little(task, params, recent):
+        other = _fit(task, params, recent, bundle.with_name(f"{bundle.name}-recent"), embeddings)
+        if np.mean([*map(_is_wrong, other.held_out)]) < np.mean([*map(_is_wrong, fitted.held_out)]):
+            fitted, snapshot = other, recent
+    return Trained(fitted, snapshot, deployment, fine_tuned=params.finetune.epochs > 0)
 
 
 def _fit(

@@ -199,10 +199,10 @@ def add_learnt(
     return version
 
 
-def note_attempt(task: LiveTask, last_request: int) -> None:
+def note_attempt(task: LiveTask) -> None:
     """Record that the answers so far could not be learnt from, so that `learn` waits for more."""
     with changing(task) as (_, deployment):
-        deployment.attempted_at = last_request
+        deployment.attempted_at = deployment.last_request
 
 
 def adopt(task: LiveTask, *, promoted: bool = False) -> Version | None:

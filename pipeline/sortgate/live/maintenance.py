@@ -24,12 +24,8 @@ _logger = logging.getLogger("sortgate")
 class Maintenance:
     """It starts with the first request, so that a router which is only opened changes nothing."""
 
-    def __init__(self, task: LiveTask, keep_up: Callable[[], None], learn: bool) -> None:
-        if learn:
-            from sortgate.live.learn import check_installed
-
-            check_installed(task)
-        self._task, self._keep_up, self._learns = task, keep_up, learn
+    def __init__(self, task: LiveTask, keep_up: Callable[[], None]) -> None:
+        self._task, self._keep_up, self._learns = task, keep_up, False
         self._learning: subprocess.Popen[bytes] | None = None
         self._learn_after = self._prune_after = 0.0
         self.learning_log, self.learning_failed = task.folder / "learn.log", False
@@ -39,6 +35,12 @@ class Maintenance:
     @property
     def learning(self) -> bool:
         return bool(self._learning and self._learning.poll() is None)
+
+    def learn_when_due(self) -> None:
+        from sortgate.live.learn import check_installed
+
+        check_installed(self._task)
+        self._learns = True
 
     def start(self) -> None:
         with self._starting:

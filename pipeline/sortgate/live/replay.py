@@ -5,7 +5,7 @@ No rows pass while a model is trained.
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,13 +21,14 @@ from sortgate.inputs.records import MissingColumnError, Tell, some
 from sortgate.inputs.table import column_key, holds_spans
 from sortgate.live import lifecycle, requests, schedule
 from sortgate.live.accounting import Input
-from sortgate.live.answer import hand_back
+from sortgate.live.answer import Answer, hand_back
 from sortgate.live.learn import check_installed, learn
 from sortgate.live.lifecycle import State
 from sortgate.live.requests import Reply, Request
 from sortgate.live.router import Router
 from sortgate.live.settings import NO_TEACHER
 from sortgate.live.start import task_files
+from sortgate.live.table import TableCertificate, label_table, why_not
 from sortgate.live.tables import Call
 from sortgate.live.task import open_task
 from sortgate.progress import progress
@@ -89,6 +90,8 @@ class Replay:
     steps: list[Step]
     history: list[Change]
     left_out: int
+    certificate: TableCertificate | None = None
+    """Only a table has one."""
 
     def figures(self) -> dict[str, Any]:
         states, steps = [change.state for change in self.history], self.steps
@@ -126,7 +129,9 @@ def replay(
     seed: int = 0,
     tell: Tell = print,
     embeddings: Embeddings | None = None,
+    as_table: bool = False,
 ) -> Replay:
+    """Replay the rows as traffic, in their order, or as one table that `route --learn` labels."""
     embeddings = Embeddings() if embeddings is None else embeddings
     with tempfile.TemporaryDirectory(prefix="sortgate-replay-") as folder:
         with workspace.written(
@@ -134,33 +139,45 @@ def replay(
         ):
             task = open_task(folder)
         check_installed(task, [row.document for row in stream.rows])
-        with Router(task) as router:
+        inputs, certificate = [Input(row.document) for row in stream.rows], None
+        said = {item.text: row.answer for item, row in zip(inputs[::-1], stream.rows[::-1], strict=True)}
+        with Router(task, teacher=said.get if as_table else None) as router:
             router.coin.seed(seed)
             router.open_bundle = partial(open_bundle, embeddings=embeddings)
-            for line in feed(router, stream.rows, partial(learn, task, embeddings=embeddings)):
-                tell(line)
+            if not as_table:
+                answers = feed(router, stream.rows, partial(learn, task, embeddings=embeddings), tell)
+            elif reason := why_not(router, inputs):
+                tell(f"{reason}, so it goes to the teacher.")
+                answers = router.route(row.document for row in stream.rows)
+            else:
+                labelled = label_table(router, inputs, tell, embeddings)
+                answers, certificate = labelled.answers, labelled.certificate
             with task.log.read() as connection:
-                logged = zip(requests.find(connection), stream.rows, strict=True)
-                steps = [_step(task.schema, *pair) for pair in logged]
+                logged = {row.id: row for row in requests.find(connection)}
                 events = lifecycle.read_events(connection)
+    pairs = zip(answers, stream.rows, strict=True)
+    steps = [_step(task.schema, logged[answer.request_id], row) for answer, row in pairs]
     history = [Change(e["request"], e["version"], e["state"], e["note"]) for e in events]
-    return Replay(risk_budget, steps, history, stream.left_out)
+    return Replay(risk_budget, steps, history, stream.left_out, certificate)
 
 
-def feed(router: Router, rows: list[PastAnswer], train: Callable[[], str]) -> Iterator[str]:
+def feed(router: Router, rows: list[PastAnswer], train: Callable[[], str], tell: Tell) -> list[Answer]:
     """Route the rows, and train whenever that is due. The router sees only the answers that it asks for."""
+    routed = []
     with progress(None, "replaying", " rows", len(rows)) as bar:
         for start in range(0, len(rows), _BATCH_ROWS):
             batch = rows[start : start + _BATCH_ROWS]
             past = iter(batch)
             for answers in router.begin((Input(row.document) for row in batch), hands_back=True):
+                routed += answers
                 pairs = zip(answers, past, strict=False)
                 hand_back(
                     router.task, [(new.request_id, old.answer) for new, old in pairs if new.ask_teacher]
                 )
             bar.update(len(batch))
             if (done := start + len(batch)) < len(rows) and schedule.is_due(router.task):
-                yield f"Row {done:,}: {train()}"
+                tell(f"Row {done:,}: {train()}")
+    return routed
 
 
 def _step(schema: Schema, logged: Request, row: PastAnswer) -> Step:

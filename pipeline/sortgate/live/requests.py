@@ -223,7 +223,7 @@ def _amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
         yield f"call:{row.call}", 1
     if row.accepted:
         yield "accepted", 1
-        yield from _gate_amounts(row, schema)
+        yield from _gate_amounts(row, schema) if row.budget else [("table", not row.call)]
         return
     yield from ((f"reason:{reason}", 1) for reason in row.reasons.split())
     if row.budget and (answer := row.answered):

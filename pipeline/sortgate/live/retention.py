@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 from sortgate.errors import needs
 from sortgate.live.log import Log
 from sortgate.live.requests import find, read_request, update
-from sortgate.live.tables import OPEN, Call, labels, requests
+from sortgate.live.tables import OPEN, Call, labels, plans, requests
 from sortgate.live.task import LiveTask
 from sortgate.live.totals import DAY_SECONDS
 
@@ -29,6 +29,8 @@ def prune(task: LiveTask, days: float) -> int:
             ids, after = [row.id for row in old], rows[-1].id
             connection.execute(labels.delete().where(labels.c.request.in_(ids)))
             deleted += connection.execute(requests.delete().where(requests.c.id.in_(ids))).rowcount
+    with task.log.write() as connection:
+        connection.execute(plans.delete().where(plans.c.time < cutoff))
     if deleted:
         _erase_copies(task)
     return deleted

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import random
+import sys
 import threading
 import time
 from collections import deque
@@ -16,7 +17,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 from sortgate.errors import SortgateError
 from sortgate.live import lifecycle, requests
@@ -33,6 +35,9 @@ from sortgate.live.teacher import open_teacher
 from sortgate.runtime.bundle import Bundle, open_bundle
 from sortgate.runtime.gate import as_documents, chunks
 from sortgate.text import Document
+
+if TYPE_CHECKING:
+    from sortgate.live.table import LabelledTable
 
 SMALL_BATCH, _LARGE_BATCH = 64, 1024
 """A call cannot be taken back once it is queued, so batches grow only while the teacher is hardly needed."""
@@ -59,7 +64,9 @@ class Router:
         """
         self.task = workspace if isinstance(workspace, LiveTask) else open_task(workspace, task)
         opened = open_teacher(self.task, teacher)
-        self.maintenance = Maintenance(self.task, self._keep_up, learn)
+        self.maintenance = Maintenance(self.task, self._keep_up)
+        if learn:
+            self.maintenance.learn_when_due()
         self.log = self.task.log
         self.caller = opened and Caller(opened, self.task)
         self.coin = random.Random()
@@ -105,6 +112,16 @@ class Router:
         """
         self.maintenance.start()
         return Routing(self, chunks(inputs, paused), paused, hands_back)
+
+    def route_table(self, texts: Iterable[str | Document]) -> "LabelledTable":
+        """Label a whole table, training as it goes, and certify that table. It reports on standard error."""
+        from sortgate.live import table
+
+        inputs, tell = [*map(Input, as_documents(texts, "route_table"))], partial(print, file=sys.stderr)
+        if reason := table.why_not(self, inputs):
+            tell(f"{reason}, so it is routed as traffic is.")
+            return table.LabelledTable([answer for answers in self.begin(inputs) for answer in answers], None)
+        return table.label_table(self, inputs, tell)
 
     def bundle_of(self, version: Version) -> Bundle | None:
         """Open a version's bundle, or return None if it does not open. That is tried again after a while."""
@@ -153,7 +170,9 @@ class Router:
             logged = self._logged(connection, inputs, known)
         new = [item for item in inputs if id(item) not in logged]
         if version := deployment.serving:
-            self._assess(version, [item for item in new if not item.fault and item.digest not in known])
+            self._assess(
+                version, [item for item in new if not (item.fault or item.table or item.digest in known)]
+            )
 
         with self._admitting:
             self._flying = {digest: call for digest, call in self._flying.items() if not call.done()}

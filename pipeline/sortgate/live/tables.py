@@ -140,6 +140,14 @@ labels = Table(
     Column("withdrawn", Boolean, nullable=False),
 )
 
+plans = Table(
+    "sortgate_plans",
+    metadata,
+    Column("name", Text, primary_key=True),  # A digest of a table's texts, the teacher and the budget.
+    Column("time", Double, nullable=False),
+    Column("plan", _JSON, nullable=False),  # The guesses and coins that certify it, and no text.
+)
+
 
 def _add_the_account(connection: Connection) -> None:
     """Keep what was in service, abandon a trial that is under way, and open the account with no credit."""
@@ -149,6 +157,7 @@ def _add_the_account(connection: Connection) -> None:
         connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {column.name} {kind}")
     connection.exec_driver_sql("DROP INDEX sortgate_requests_digest")
     _BY_TEXT.create(connection)
+    plans.create(connection)
 
     history = connection.execute(select(events).order_by(events.c.id)).all()
     last = connection.scalar(select(about.c.last_request))

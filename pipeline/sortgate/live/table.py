@@ -1,0 +1,377 @@
+"""Label a whole table for a fraction of the calls.
+
+A table's order is ours to choose, and no answer is final until the end. So each round asks the teacher about
+the texts that the model is least sure of, and trains again, until the rest is likely to fit the budget. Then
+`certify.table` certifies that rest. The guesses and the coins are logged before the first audit, so a run
+that is killed or repeated finishes the same test.
+"""
+
+import json
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sqlalchemy import select
+
+from sortgate.certify.steering import Checked, Score
+from sortgate.certify.table import TableTest, rank
+from sortgate.errors import SortgateError, plural
+from sortgate.live import lifecycle, requests, schedule, tables
+from sortgate.live.accounting import Input, TableRow, digest, label_of, whole_answer
+from sortgate.live.answer import UNFINISHED, WORTH_ANOTHER_TRY, Answer
+from sortgate.live.learn import NothingToLearnError, Trained, check_installed, enter_version, train
+from sortgate.live.lifecycle import Basis
+from sortgate.live.store import BundleStore
+from sortgate.progress import in_chunks
+from sortgate.runtime.bundle import Bundle, open_bundle
+from sortgate.runtime.certificate import percent
+from sortgate.runtime.encoder import Embeddings
+from sortgate.schema import UNKNOWN, Schema, Values
+
+if TYPE_CHECKING:
+    from sortgate.live.router import Router
+
+MAX_ROWS, MAX_CHARACTERS = 200_000, 500_000_000
+"""A table is held in memory. A larger one is routed as traffic is, which by then saves about as much."""
+TOO_LARGE = f"The table has more than {MAX_ROWS:,} rows or {MAX_CHARACTERS:,} characters"
+_LEAST_STEP, _CLOSE_ENOUGH = 100, 30
+_GROWTH, _SLOW_GROWTH = 0.2, 1.0
+"""By how much each round adds to the answers, for a frozen encoder and for one that is fine-tuned."""
+_RANDOM_SHARE = 0.1
+"""This much of each round is drawn from the sure texts too, to learn how often those differ."""
+_CHECKED_TEXTS = 1500
+_HIGHEST_RATE = 0.5
+
+
+@dataclass(frozen=True)
+class TableCertificate:
+    rows: int
+    allowed: int
+    risk_budget: float
+    audits: int
+    differed: int
+
+    def describe(self) -> str:
+        return (
+            f"With 95% confidence, at most {self.allowed:,} of these {self.rows:,} answers "
+            f"({percent(self.risk_budget)}) differ from the teacher's. That is agreement, not accuracy."
+        )
+
+
+@dataclass(frozen=True)
+class LabelledTable:
+    answers: list[Answer]
+    """One for each row, in order."""
+    certificate: TableCertificate | None
+    """None if the rows were routed as traffic is, or if the teacher failed before the end."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What the model will answer, the surest first. A text is its place among the table's sorted digests."""
+
+    texts: list[int]
+    guesses: list[Values]
+    confidences: list[float]
+    audited: list[int]
+    """How many of each text's rows."""
+
+
+class _TeacherFailedError(Exception):
+    """Its argument is the cause."""
+
+
+def why_not(router: "Router", inputs: Sequence[Input]) -> str | None:
+    """Say why these inputs are better routed as traffic is, or return None if they suit `label_table`."""
+    task, settings = router.task, router.task.settings
+    with task.log.read() as connection:
+        deployment = lifecycle.read_deployment(connection)
+    if not router.caller:
+        return "You call the teacher yourself"
+    if deployment.stopped or settings.shadow or settings.learn.approve:
+        return "The gate is stopped, in shadow, or needs your approval of each version"
+    if deployment.serving and deployment.basis(task) is Basis.LABELS:
+        return "People's labels certified the gate"
+    if len(inputs) > MAX_ROWS or sum(len(item.document.text) for item in inputs) > MAX_CHARACTERS:
+        return TOO_LARGE
+    readable = [item.digest for item in inputs if not item.fault]
+    test, least = TableTest.of(len(readable), settings.risk_budget), 1.5 * settings.learn.first_rows
+    if not test.limit or test.rate > _HIGHEST_RATE or (not deployment.serving and len(set(readable)) < least):
+        return (
+            f"A table of {plural(len(set(readable)), 'distinct text')} is too small to gain by its own model"
+        )
+    return None
+
+
+def label_table(
+    router: "Router",
+    inputs: Sequence[Input],
+    tell: Callable[[str], None],
+    embeddings: Embeddings | None = None,
+) -> LabelledTable:
+    """Answer every input, unless `why_not` objects. Without `embeddings`, it keeps the task's own."""
+    task = router.task
+    check_installed(task, [item.document for item in inputs if not item.fault])
+    memo = Embeddings.load(task.embeddings_file) if embeddings is None else embeddings
+    # The lock keeps `learn` from training on the same answers meanwhile, and a second run from paying twice.
+    with schedule.lock(task).acquire(timeout=-1), TemporaryDirectory(prefix="sortgate-") as scratch:
+        try:
+            return _Labeller(router, inputs, tell, memo, Path(scratch)).run()
+        finally:
+            if embeddings is None:
+                memo.save(task.embeddings_file)
+
+
+class _Labeller:
+    def __init__(
+        self,
+        router: "Router",
+        inputs: Sequence[Input],
+        tell: Callable[[str], None],
+        memo: Embeddings,
+        scratch: Path,
+    ) -> None:
+        self._router, self._task, self._tell, self._memo, self._scratch = (
+            router,
+            router.task,
+            tell,
+            memo,
+            scratch,
+        )
+        copies = Counter(item.digest for item in inputs if not item.fault)
+        self._digests, budget = sorted(copies), self._task.settings.risk_budget
+        self._copies = np.array([copies[each] for each in self._digests])
+        self._name = digest(
+            self._task.fingerprint, repr(budget), *(f"{d} {copies[d]}" for d in self._digests)
+        )
+        self._test = TableTest.of(copies.total(), budget)
+
+        # A row's place does not depend on the file's name or order, so any run of the table finds it again.
+        seen: Counter[str] = Counter()
+        self._rows = []
+        for item in inputs:
+            self._rows.append(replace(item, place=f"{self._name} {seen[item.digest]}"))
+            seen[item.digest] += 1
+        firsts = {item.digest: item for item in reversed(self._rows) if not item.fault}
+        self._texts = [firsts[each] for each in self._digests]
+
+        with self._task.log.read() as connection:
+            since = lifecycle.read_deployment(connection).known_since
+            known = requests.find_known(self._task, connection, self._digests)
+        self._answers: dict[int, Values | None] = {
+            place: json.loads(found.answer)
+            for place, each in enumerate(self._digests)
+            if (found := known.get(each)) and (found.corrected or found.request > since)
+        }
+        """By text. None is an invalid answer."""
+        self._calls, self._failures = 0, dict[int, str]()
+        self._scores: dict[int, Score] = {}
+        self._guesses: dict[int, Values | None] = {}
+        self._checked: list[Checked] = []
+        self._teacher_seconds = self._training_seconds = 0.0
+
+    def run(self) -> LabelledTable:
+        try:
+            plan = self._stored_plan() or self._learn()
+            audits = [place for place, rows in enumerate(plan.audited) if rows]
+            self._tell(
+                f"Certifying the model's answers to {len(plan.texts):,} texts, by {len(audits):,} audits."
+            )
+            self._ask({plan.texts[i]: self._planned(plan, i) for i in audits})
+            if failed := [self._failures[t] for i in audits if (t := plan.texts[i]) not in self._answers]:
+                raise _TeacherFailedError(failed[0])
+        except _TeacherFailedError as error:
+            return LabelledTable(self._unfinished(str(error)), None)
+
+        agree = self._task.schema.agree
+        pairs = zip(plan.texts, plan.guesses, plan.audited, strict=True)
+        differed = [bool(rows) and not agree(guess, self._answers[text]) for text, guess, rows in pairs]
+        end = self._test.cut_off(plan.audited, differed)
+        served = {
+            self._digests[plan.texts[i]]: self._planned(plan, i) for i in range(end) if not plan.audited[i]
+        }
+        rest = (replace(row, table=served.get(row.digest, TableRow("low_confidence"))) for row in self._rows)
+        answers = [answer for batch in self._router.begin(rest) for answer in batch]
+        rows, budget = int(self._copies.sum()), self._task.settings.risk_budget
+        return LabelledTable(
+            answers, TableCertificate(rows, self._test.allowed, budget, len(audits), sum(differed))
+        )
+
+    def _learn(self) -> _Plan:
+        """Ask and train in rounds, and then fix the test."""
+        rng, trained = random.Random(self._router.coin.random()), None
+        sure, unsure, step = (
+            [],
+            self._open(),
+            max(self._task.settings.learn.first_rows - len(self._answers), 0),
+        )
+        if bundle := self._bundle_in_service():
+            self._assess(bundle)
+            step = min(_LEAST_STEP, len(unsure) // 10)
+        batch = rng.sample(unsure, min(step, len(unsure)))
+        for number in range(1, len(self._texts)):
+            self._ask(dict.fromkeys(batch, TableRow("low_confidence" if self._scores else "no_gate")))
+            if not self._open():
+                sure = []
+                break
+            if number > 1 or not bundle:
+                with self._asking_meanwhile([text for text in unsure if self._scores][::-1][: len(batch)]):
+                    trained = self._train(number) or trained
+            sure, unsure = self._rank()
+            likely = self._calls + len(unsure) + round(self._test.rate * len(sure))
+            self._tell(
+                f"Round {number}: {self._calls:,} calls so far, and {likely:,} in all if it learns no more."
+            )
+            if len(unsure) < _CLOSE_ENOUGH or len(self._answers) >= self._task.settings.learn.max_rows:
+                break
+            growth = _SLOW_GROWTH if trained and trained.fine_tuned else _GROWTH
+            batch = self._next_batch(sure, unsure, max(_LEAST_STEP, int(growth * len(self._answers))), rng)
+        if trained:
+            self._tell(enter_version(self._task, trained))
+        return self._store_plan(sure)
+
+    def _next_batch(self, sure: list[int], unsure: list[int], step: int, rng: random.Random) -> list[int]:
+        """Draw from twice as many of the least sure as are needed, since the very worst are much alike."""
+        step = min(step, len(unsure))
+        hardest = rng.sample(unsure[-2 * step :] if self._scores else unsure, step)
+        return hardest + rng.sample(sure, min(int(_RANDOM_SHARE * step), len(sure)))
+
+    def _open(self) -> list[int]:
+        return [text for text in range(len(self._texts)) if text not in self._answers]
+
+    def _bundle_in_service(self) -> Bundle | None:
+        with self._task.log.read() as connection:
+            deployment = lifecycle.read_deployment(connection)
+            is_behind = not schedule.readiness(self._task, connection, deployment).why_not
+        if is_behind or not (version := deployment.serving):
+            return None
+        try:
+            folder = BundleStore(self._task).folder(version.number, version.model, version.location)
+            return open_bundle(folder, embeddings=self._memo)
+        except SortgateError:  # The first round trains another.
+            return None
+
+    def _train(self, number: int) -> Trained | None:
+        start = time.monotonic()
+        try:
+            trained = train(self._task, self._scratch / "bundle", self._memo)
+        except NothingToLearnError as error:
+            self._tell(f"Round {number} has nothing to train on. {error}")
+            return None
+        self._assess(open_bundle(trained.fitted.bundle, embeddings=self._memo))
+        self._training_seconds = time.monotonic() - start
+        return trained
+
+    def _assess(self, bundle: Bundle) -> None:
+        scores, guesses = {}, {}
+        for texts in in_chunks(self._open(), "reading", 1024):
+            raw = bundle.model.score([self._texts[text].document for text in texts], bundle.calibration)
+            for text, assessment in zip(texts, bundle.model.assess(raw, bundle.calibration), strict=True):
+                guesses[text], reasons = whole_answer(self._task.schema, assessment, self._texts[text].text)
+                label = label_of(self._task.schema, guesses[text])
+                scores[text] = Score(assessment.whole_confidence, label, assessment.rivals, not reasons)
+        self._scores, self._guesses = scores, guesses
+
+    def _rank(self) -> tuple[list[int], list[int]]:
+        """Return the open texts that the model can likely answer, and the others, the surest first."""
+        texts, task = np.array(self._open(), int), self._task
+        if not self._scores or not len(texts):
+            return [], texts.tolist()
+        answered: Counter[str] = Counter()
+        for text, answer in self._answers.items():
+            answered.update(dict.fromkeys(task.schema.labels(answer) if answer else (), self._copies[text]))
+        scores, checked = [self._scores[text] for text in texts], self._checked[-_CHECKED_TEXTS:]
+        budget = task.settings.risk_budget
+        sure, unsure = rank(
+            scores, self._copies[texts], checked, self._test, budget, task.missed_limit, answered
+        )
+        return texts[sure].tolist(), texts[unsure].tolist()
+
+    def _ask(self, rows: dict[int, TableRow]) -> None:
+        """Get the teacher's answer to each text, and note how the model's latest guess at it fared."""
+        schema, start = self._task.schema, time.monotonic()
+        texts = [text for text in rows if text not in self._answers]
+        inputs = (replace(self._texts[text], table=rows[text]) for text in texts)
+        answers = [answer for batch in self._router.begin(inputs) for answer in batch]
+        for text, answer in zip(texts, answers, strict=True):
+            if answer.reasons[-1] in WORTH_ANOTHER_TRY:
+                self._failures[text] = answer.detail or "The teacher failed."
+                continue
+            self._calls += 1
+            self._answers[text] = values = _values(schema, answer)
+            if score := self._scores.get(text):
+                differed = not schema.agree(self._guesses[text], values)
+                self._checked.append(Checked(score, differed, label_of(schema, values)))
+        self._teacher_seconds = time.monotonic() - start
+        failed = [text for text in texts if text not in self._answers]
+        if len(failed) > len(texts) / 2:
+            raise _TeacherFailedError(self._failures[failed[0]])
+
+    @contextmanager
+    def _asking_meanwhile(self, texts: list[int]) -> Iterator[None]:
+        """Keep a slow teacher busy during a training, with texts that it would very likely get anyway."""
+        trained, size = threading.Event(), 2 * self._task.settings.teacher.concurrency
+
+        def ask() -> None:
+            for start in range(0, len(texts), size):
+                if not trained.is_set():
+                    self._ask(dict.fromkeys(texts[start : start + size], TableRow("low_confidence")))
+
+        if self._teacher_seconds < self._training_seconds / 2:
+            yield
+            return
+        with ThreadPoolExecutor(1, "sortgate-table") as thread:
+            asking = thread.submit(ask)
+            try:
+                yield
+            finally:
+                trained.set()
+            asking.result()
+
+    def _stored_plan(self) -> _Plan | None:
+        with self._task.log.read() as connection:
+            stored = connection.scalar(select(tables.plans.c.plan).where(tables.plans.c.name == self._name))
+        return _Plan(**stored) if stored else None
+
+    def _store_plan(self, texts: list[int]) -> _Plan:
+        """Toss the coins, unless another machine has done so for this table meanwhile."""
+        guesses = [self._guesses[text] or {} for text in texts]
+        audited = self._test.draw(self._copies[texts].tolist(), self._router.coin.random)
+        plan = _Plan(texts, guesses, [self._scores[text].confidence for text in texts], audited)
+        with self._task.log.write() as connection:
+            if not connection.scalar(select(tables.plans.c.time).where(tables.plans.c.name == self._name)):
+                connection.execute(
+                    tables.plans.insert(), {"name": self._name, "time": time.time(), "plan": asdict(plan)}
+                )
+        return self._stored_plan() or plan
+
+    def _planned(self, plan: _Plan, place: int) -> TableRow:
+        return TableRow(
+            "", plan.guesses[place], plan.confidences[place], self._test.rate, bool(plan.audited[place])
+        )
+
+    def _unfinished(self, cause: str) -> list[Answer]:
+        """Give the teacher's answers so far. Nothing is certified, so the other rows get none."""
+        done = {self._digests[text] for text in self._answers}
+        rows = (
+            replace(row, table=TableRow("low_confidence"))
+            if row.fault or row.digest in done
+            else replace(row, place=None, problem=UNFINISHED, detail=cause)
+            for row in self._rows
+        )
+        return [answer for batch in self._router.begin(rows) for answer in batch]
+
+
+def _values(schema: Schema, answer: Answer) -> Values | None:
+    if answer.source == "none":
+        return None
+    return {name: None if value == UNKNOWN else value for name, value in schema.read(answer).items()}
