@@ -209,11 +209,8 @@ class _Labeller:
     def _learn(self) -> _Plan:
         """Ask and train in rounds, and then fix the test."""
         rng, trained = random.Random(self._router.coin.random()), None
-        sure, unsure, step = (
-            [],
-            self._open(),
-            max(self._task.settings.learn.first_rows - len(self._answers), 0),
-        )
+        sure: list[int] = []
+        unsure, step = self._open(), max(self._task.settings.learn.first_rows - len(self._answers), 0)
         if bundle := self._bundle_in_service():
             self._assess(bundle)
             step = min(_LEAST_STEP, len(unsure) // 10)
