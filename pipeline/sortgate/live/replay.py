@@ -5,7 +5,8 @@ No rows pass while a model is trained.
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -28,9 +29,9 @@ from sortgate.live.requests import Reply, Request
 from sortgate.live.router import Router
 from sortgate.live.settings import NO_TEACHER
 from sortgate.live.start import task_files
-from sortgate.live.table import TableCertificate, label_table, why_not
+from sortgate.live.table import LabelledTable, TableCertificate, label_table, why_not
 from sortgate.live.tables import Call
-from sortgate.live.task import open_task
+from sortgate.live.task import LiveTask, open_task
 from sortgate.progress import progress
 from sortgate.project import workspace
 from sortgate.runtime.bundle import open_bundle
@@ -133,51 +134,68 @@ def replay(
 ) -> Replay:
     """Replay the rows as traffic, in their order, or as one table that `route --learn` labels."""
     embeddings = Embeddings() if embeddings is None else embeddings
+    with temporary_task(stream, risk_budget, preset) as task:
+        if as_table:
+            labelled = _label(task, stream.rows, seed, tell, embeddings)
+            return replace(summarise(task, stream, labelled.answers), certificate=labelled.certificate)
+        return summarise(task, stream, feed(task, stream.rows, seed, tell, embeddings))
+
+
+@contextmanager
+def temporary_task(stream: Stream, risk_budget: float, preset: str | None = None) -> Iterator[LiveTask]:
     with tempfile.TemporaryDirectory(prefix="sortgate-replay-") as folder:
         with workspace.written(
             Path(folder), task_files("replay", stream.schema, NO_TEACHER, preset, risk_budget)
         ):
             task = open_task(folder)
         check_installed(task, [row.document for row in stream.rows])
-        inputs, certificate = [Input(row.document) for row in stream.rows], None
-        said = {item.text: row.answer for item, row in zip(inputs[::-1], stream.rows[::-1], strict=True)}
-        with Router(task, teacher=said.get if as_table else None) as router:
-            router.coin.seed(seed)
-            router.open_bundle = partial(open_bundle, embeddings=embeddings)
-            if not as_table:
-                answers = feed(router, stream.rows, partial(learn, task, embeddings=embeddings), tell)
-            elif reason := why_not(router, inputs):
-                tell(f"{reason}, so it goes to the teacher.")
-                answers = router.route(row.document for row in stream.rows)
-            else:
-                labelled = label_table(router, inputs, tell, embeddings)
-                answers, certificate = labelled.answers, labelled.certificate
-            with task.log.read() as connection:
-                logged = {row.id: row for row in requests.find(connection)}
-                events = lifecycle.read_events(connection)
-    pairs = zip(answers, stream.rows, strict=True)
-    steps = [_step(task.schema, logged[answer.request_id], row) for answer, row in pairs]
-    history = [Change(e["request"], e["version"], e["state"], e["note"]) for e in events]
-    return Replay(risk_budget, steps, history, stream.left_out, certificate)
+        with task:
+            yield task
 
 
-def feed(router: Router, rows: list[PastAnswer], train: Callable[[], str], tell: Tell) -> list[Answer]:
+def feed(
+    task: LiveTask, rows: list[PastAnswer], seed: int, tell: Tell, embeddings: Embeddings
+) -> list[Answer]:
     """Route the rows, and train whenever that is due. The router sees only the answers that it asks for."""
     routed = []
-    with progress(None, "replaying", " rows", len(rows)) as bar:
+    with Router(task) as router, progress(None, "replaying", " rows", len(rows)) as bar:
+        router.coin.seed(seed)
+        router.open_bundle = partial(open_bundle, embeddings=embeddings)
         for start in range(0, len(rows), _BATCH_ROWS):
             batch = rows[start : start + _BATCH_ROWS]
             past = iter(batch)
             for answers in router.begin((Input(row.document) for row in batch), hands_back=True):
                 routed += answers
                 pairs = zip(answers, past, strict=False)
-                hand_back(
-                    router.task, [(new.request_id, old.answer) for new, old in pairs if new.ask_teacher]
-                )
+                hand_back(task, [(new.request_id, old.answer) for new, old in pairs if new.ask_teacher])
             bar.update(len(batch))
-            if (done := start + len(batch)) < len(rows) and schedule.is_due(router.task):
-                tell(f"Row {done:,}: {train()}")
+            if len(routed) < len(rows) and schedule.is_due(task):
+                tell(f"Row {len(routed):,}: {learn(task, embeddings=embeddings)}")
     return routed
+
+
+def _label(
+    task: LiveTask, rows: list[PastAnswer], seed: int, tell: Tell, embeddings: Embeddings
+) -> LabelledTable:
+    """The teacher gives each text the first answer that the table has for it."""
+    inputs = [Input(row.document) for row in rows]
+    said = {item.text: row.answer for item, row in zip(inputs[::-1], rows[::-1], strict=True)}
+    with Router(task, teacher=said.get) as router:
+        router.coin.seed(seed)
+        if reason := why_not(router, inputs):
+            tell(f"{reason}, so it goes to the teacher.")
+            return LabelledTable(router.route(row.document for row in rows), None)
+        return label_table(router, inputs, tell, embeddings)
+
+
+def summarise(task: LiveTask, stream: Stream, answers: list[Answer]) -> Replay:
+    with task.log.read() as connection:
+        logged = {row.id: row for row in requests.find(connection)}
+        events = lifecycle.read_events(connection)
+    pairs = zip(answers, stream.rows, strict=True)
+    steps = [_step(task.schema, logged[answer.request_id], row) for answer, row in pairs]
+    history = [Change(e["request"], e["version"], e["state"], e["note"]) for e in events]
+    return Replay(task.settings.risk_budget, steps, history, stream.left_out)
 
 
 def _step(schema: Schema, logged: Request, row: PastAnswer) -> Step:
