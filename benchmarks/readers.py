@@ -65,8 +65,8 @@ def odt(unit: str, scale: float) -> bytes:
     )
 
 
-def xlsx(strings: int = 0, cells: int = 0, styles: int = 0, string: str = "ab") -> bytes:
-    """One row of text, in a workbook with so many unused strings, cells beside it, or styles."""
+def xlsx(strings: int = 0, rows: int = 0, row: str = "<row/>", string: str = "ab") -> bytes:
+    """Make a workbook with one row of text, so many shared strings, and so many copies of a row below it."""
     import openpyxl
 
     book, out = openpyxl.Workbook(), io.BytesIO()
@@ -83,8 +83,7 @@ def xlsx(strings: int = 0, cells: int = 0, styles: int = 0, string: str = "ab") 
     for name, end, unit, count in (
         ("[Content_Types].xml", "</Types>", listed, 1),
         ("xl/sharedStrings.xml", "</sst>", f"<si><t>{string}</t></si>", strings),
-        ("xl/worksheets/sheet1.xml", "</row></sheetData>", "<c><v>1</v></c>", cells),
-        ("xl/styles.xml", "</cellXfs>", '<xf numFmtId="0"/>', styles),
+        ("xl/worksheets/sheet1.xml", "</sheetData>", row, rows),
     ):
         head, _, tail = parts[name].partition(end)
         grown[name] = repeated(unit, len(unit.encode()) * count, head, end + tail)
@@ -144,10 +143,12 @@ FILES: dict[str, Callable[[float], bytes]] = {
     "paragraphs.docx": lambda s: docx("<w:p><w:r><w:t>ab </w:t></w:r></w:p>", s),
     "paragraphs.odt": lambda s: odt('<p style-name="P1">ab </p>', s),
     "drawing.pdf": lambda s: pdf("q Q ", s),
-    "strings.xlsx": lambda s: xlsx(strings=int(s * 3_300_000)),
-    "texts.xlsx": lambda s: xlsx(strings=int(s * 14_000), string="😀" + "a" * 10_000),
-    "cells.xlsx": lambda s: xlsx(cells=int(s * 120_000)),
-    "styles.xlsx": lambda s: xlsx(styles=int(s * 420_000)),
+    "strings.xlsx": lambda s: xlsx(strings=int(s * 8_000_000)),
+    "cells.xlsx": lambda s: xlsx(rows=int(s * 8_000), row=f"<row>{'<c><v>1</v></c>' * 1000}</row>"),
+    "copies.xlsx": lambda s: xlsx(
+        strings=1, string="a" * 30_000, rows=int(s * 23_000), row='<row><c/><c t="s"><v>0</v></c></row>'
+    ),
+    "far.xlsx": lambda s: xlsx(rows=1, row=f'<row><c r="BL{int(s * 340_000)}"><v>1</v></c></row>'),
     "numbers.xls": xls,
     "page.parquet": parquet,
     "cell.csv.gz": lambda s: gzip.compress(plain("ab ", s * limits.MAX_TEXT_CHARS, "text\n😀"), 1),

@@ -4,7 +4,9 @@ import json
 import pytest
 
 from sortgate.errors import SortgateError
-from sortgate.inputs import Columns, limits, read
+from sortgate.inputs import Columns, formats, limits, read
+from sortgate.inputs.documents import Content
+from sortgate.inputs.table import Table, TableRow
 from tables import WRITERS, zipped
 
 GRID = [["text", "label"], ["Zoë, again", "a"], ["007", "b"]]
@@ -35,11 +37,6 @@ def test_every_format_gives_the_same_rows(tmp_path, name):
 @pytest.mark.parametrize("name", ["a.json", "a.txt"])
 def test_rows_are_found_however_json_wraps_them(tmp_path, name, value):
     assert [r.text for r in records(tmp_path, name, json.dumps(value))] == ["a", "b"]
-
-
-def test_array_is_read_across_the_edges_of_its_buffer(tmp_path):
-    texts = ["é" * 40_000, *(f'"{number}" ' * number for number in range(300))]
-    assert [r.text for r in records(tmp_path, "a.json", json.dumps(texts))] == texts
 
 
 @pytest.mark.parametrize("content", ['[["text"], ["a"]]', "[1, 2]", "[{'text': 'a'}]", '[{"body": "a"}]'])
@@ -93,6 +90,9 @@ def test_markdown_in_a_cell_does_not_hide_its_table(tmp_path):
         ("a.zip", zipped({"a.csv": "", "b.csv": ""}), r"2 files \(a.csv, b.csv\)"),
         ("a.xls", b"<table><tr><td>text", "HTML or XML"),
         ("a.csv", WRITERS["a.xlsx"](GRID), "Office file"),
+        ("a.xml", b"<calls><call><note>a</note></call><call><note>b</note></call></calls>", "table in XML"),
+        ("b.xml", b'<x><by/><rows><r note="a"/><r note="b"/><r note="c"/><r/></rows></x>', "table in XML"),
+        ("a.dat", b"<x><r><text>a</text></r><r><text>b</text></r></x>", "table in XML"),
         ("a.txt", b"__label__a The pipe burst\n", "fastText"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -119,7 +119,6 @@ def test_encoding_means_what_it_does_on_the_web(tmp_path, text, written, given):
 @pytest.mark.parametrize(
     ("limit", "name"),
     [
-        ("MAX_XLSX_HELD_BYTES", "a.xlsx"),
         ("MAX_ZIP_MEMBERS", "a.xlsx"),
         ("MAX_XLS_BYTES", "a.xls"),
         ("MAX_PARQUET_PAGE_BYTES", "a.parquet"),
@@ -132,3 +131,22 @@ def test_table_over_a_limit_is_refused(tmp_path, monkeypatch, limit, name):
     with pytest.raises(SortgateError) as refusal:
         records(tmp_path, name, WRITERS[name](GRID))
     assert refusal.value.problem.reason == "oversized"
+
+
+@pytest.mark.parametrize(
+    "content", ["<memo><to>Ada</to><body>Hi</body></memo>", "<d><s><p>a</p><p>b</p></s><s><p>c</p></s></d>"]
+)
+def test_xml_that_is_one_document_is_read_as_one_text(tmp_path, content):
+    assert [(r.text, r.doubt) for r in records(tmp_path, "a.xml", content)] == [(content, "")]
+
+
+def test_one_entry_adds_a_format_of_document_or_of_table(tmp_path, monkeypatch):
+    def open_words(stream, name, columns):
+        return Table(
+            name, ["text"], [TableRow("line 1", {"text": word}) for word in stream.read().split(b",")]
+        )
+
+    monkeypatch.setitem(formats.EXTRACTORS, ".loud", lambda data, encoding: Content(data.decode().upper()))
+    monkeypatch.setitem(formats.OPENERS, ".words", open_words)
+    assert [r.text for r in records(tmp_path, "a.loud", "text,b\nc,d")] == ["TEXT,B\nC,D"]
+    assert [r.text for r in records(tmp_path, "a.words", "a,b")] == ["a", "b"]

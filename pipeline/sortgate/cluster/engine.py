@@ -1,13 +1,9 @@
-"""The output folder of a run: a Parquet file for each piece, and marks that say whether the run finished.
+"""One run on Ray: tasks cut the files into pieces, and a pool of actors writes a part for each.
 
 An object store cannot rename a folder, so the parts are written in place. Until all are there, the folder
 holds a file that is Parquet only by name, which stops any reader of the folder.
 
-One run on Ray: tasks cut the files, and a pool of Ray Data actors writes the parts.
-
-What a worker does with a piece: read it, decide it, and write its part.
-
-Join a Ray cluster, or start a local Ray that stays on loopback and reports nothing.
+A local Ray stays on loopback and reports nothing.
 """
 
 import ipaddress
@@ -54,7 +50,7 @@ class OutputFolder:
     """What this run wrote in the unfinished mark."""
 
     def begin(self, part: str) -> int:
-        """Notes an attempt at a part, and returns how many came before it and did not end."""
+        """Note an attempt at a part, and return how many came before it and did not end."""
         self.check_claim()
         path, earlier = f"{self.root}/{_ATTEMPTS}{part}", b""
         with self._writing():
@@ -82,7 +78,7 @@ class OutputFolder:
         )
 
     def finish(self, sizes: Mapping[str, int]) -> None:
-        """`sizes` has the bytes of each part, as its worker wrote it."""
+        """Mark the folder as finished, if its parts have the sizes that their workers wrote."""
         self.check_claim()
         with self._writing():
             found = self.listing()
@@ -113,7 +109,7 @@ class OutputFolder:
 
 @contextmanager
 def claimed(location: str) -> Iterator[OutputFolder]:
-    """A new or empty folder, marked as unfinished. If the run fails before any work, it is emptied."""
+    """Mark a new or empty folder as unfinished. If the run fails before any work, it is emptied."""
     name = without_login(location)
     claim = f"A run of sortgate predict ({uuid.uuid4()}) has not finished this folder.\n".encode()
     with reach(location, "cannot be written") as (filesystem, root):
@@ -138,13 +134,13 @@ def claimed(location: str) -> Iterator[OutputFolder]:
 
 MOST_FAULTS_SHOWN = 20
 MOST_DEATHS = 5
-"""Of workers on one piece. Ray Data would try for ever."""
+"""How many workers may die on one piece. Ray Data would try for ever."""
 _ROW_GROUP_BYTES = 8 << 20
 
 
 @dataclass
 class Receipt:
-    """For one part, or for several together."""
+    """The sizes, counts and faults of one part, or of several together."""
 
     sizes: dict[str, int] = field(default_factory=dict)
     """The bytes of each part."""
@@ -164,7 +160,7 @@ class Receipt:
 
 
 def or_message(work: Callable[..., Any], *arguments: Any) -> Any:
-    """A user's error goes back to the command as a string, since Ray would wrap it in tracebacks."""
+    """Return the work's result, or a user's error as a string, since Ray would wrap it in tracebacks."""
     try:
         return work(*arguments)
     except SortgateError as error:
@@ -187,7 +183,8 @@ def write_part(gate: Gate, number: int, piece: Piece, columns: Columns, folder: 
                 faults = [record.fault for record in records if record.problem]
                 receipt.note(len(faults), faults)
                 batches.append(to_batch(decisions, [decision.id for decision in decisions]))
-                if (held := held + batches[-1].nbytes) >= _ROW_GROUP_BYTES:
+                held += batches[-1].nbytes
+                if held >= _ROW_GROUP_BYTES:
                     writer.write_table(pa.Table.from_batches(batches))
                     batches, held = [], 0
             if batches:
@@ -210,7 +207,7 @@ _CONNECT_SECONDS = 10
 
 @contextmanager
 def on_loopback() -> Iterator[None]:
-    """Ray's nodes and drivers that start within it use 127.0.0.1, and send nothing beyond it."""
+    """Make the Ray nodes and drivers that start within it use 127.0.0.1, and send nothing beyond it."""
     # Despite its name, the variable works on every system. Without it, Ray swaps 127.0.0.1 for the outward
     # address, which it finds by connecting a socket to a public DNS server.
     environment = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -226,7 +223,7 @@ def on_loopback() -> Iterator[None]:
 
 @contextmanager
 def connected(address: str | None, workers: int | None) -> Iterator[int]:
-    """Yields how many workers to run: by default, one for each core."""
+    """Start or join Ray, and yield how many workers to run: by default, one for each core."""
     options = {"logging_level": logging.ERROR, "log_to_driver": False, "runtime_env": {"env_vars": _ONE_CORE}}
     with ExitStack() as stack:
         if address is None or _check_address(address):
@@ -244,13 +241,14 @@ def connected(address: str | None, workers: int | None) -> Iterator[int]:
             except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 raise SortgateError(f"The Ray cluster at {address} cannot be joined: {error}") from error
         signal.signal(signal.SIGTERM, on_stop)  # Ray put its own there, which dumps the stack and aborts.
-        if not (workers := workers or int(ray.cluster_resources().get("CPU", 0))):
+        workers = workers or int(ray.cluster_resources().get("CPU", 0))
+        if not workers:
             raise SortgateError("The cluster has no cores now. If it grows on demand, give --workers.")
         yield workers
 
 
 def _check_address(address: str) -> bool:
-    """Whether it is on loopback. Ray itself takes minutes to give up on an address where nothing listens."""
+    """Check that something listens, which Ray takes minutes to do, and say whether it is on loopback."""
     if address == "auto":
         return False
     host, _, port = address.rpartition(":")
@@ -267,7 +265,7 @@ def _check_address(address: str) -> bool:
 
 
 _PIECES_A_WORKER = 32
-"""So that the workers finish together, and one that dies loses little."""
+"""With many pieces each, the workers finish together, and one that dies loses little."""
 _LEAST_PIECE_BYTES, _MOST_PIECE_BYTES = 128 << 10, 16 << 20
 
 
@@ -283,7 +281,8 @@ def predict_on_ray(
 ) -> Receipt:
     files, total = list_files(inputs, tell), Receipt()
     with claimed(output) as folder, connected(address, workers) as workers:
-        if workers > (cores := int(ray.cluster_resources().get("CPU", 0))):
+        cores = int(ray.cluster_resources().get("CPU", 0))
+        if workers > cores:
             tell(f"The cluster has {cores} cores for {workers} workers. The others wait for it to grow.")
         try:
             pieces = _cut_all(files, columns, workers)

@@ -1,15 +1,11 @@
-"""The Parquet and JSON Lines files that a run reads, on any fsspec storage.
-
-Cut a file into pieces, and read one piece as plain `predict` would read those rows of the whole file.
-"""
+"""List Parquet and JSON Lines files on any fsspec storage, cut them into pieces, and read one piece."""
 
 import io
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
@@ -17,7 +13,14 @@ import pyarrow.parquet as pq
 
 from sortgate.errors import SortgateError
 from sortgate.inputs import limits
-from sortgate.inputs.objects import BATCH_ROWS, BUFFER_BYTES, open_jsonl, open_parquet
+from sortgate.inputs.objects import (
+    BATCH_ROWS,
+    BUFFER_BYTES,
+    json_table,
+    line_values,
+    open_jsonl,
+    open_parquet,
+)
 from sortgate.inputs.reader import COLUMN_REMEDY, DATASET_CARDS
 from sortgate.inputs.records import (
     Columns,
@@ -29,7 +32,7 @@ from sortgate.inputs.records import (
     reading,
     some,
 )
-from sortgate.inputs.table import Table, TableRow, cell_text, column_key, named_keys, records
+from sortgate.inputs.table import Table, TableRow, check_header, column_key, named_keys, records
 from sortgate.storage import reach, without_login
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
@@ -43,7 +46,7 @@ class InputFile:
     path: str
     size: int
     name: str
-    """As the user would write it."""
+    """The path as the user would write it."""
     id_prefix: str
 
     @property
@@ -61,7 +64,7 @@ class InputFile:
 
 
 def list_files(locations: Sequence[str], tell: Tell) -> list[InputFile]:
-    """In the order of plain `predict`, and with the prefixes that it gives their ids."""
+    """List the files in the order of plain `predict`, with the prefixes that it gives their ids."""
     files: dict[str, InputFile] = {}
     for location in locations:
         for file in _files_at(location, len(locations) > 1, tell):
@@ -97,7 +100,7 @@ def _files_at(location: str, one_of_several: bool, tell: Tell) -> list[InputFile
 
 
 def _walk(filesystem: Any, root: str, folder: str, skipped: list[str]) -> Iterator[tuple[str, int]]:
-    """Each file's path below the root, and its size. fsspec's `find` passes over what it cannot list."""
+    """Yield each file's path below the root, and its size. fsspec's `find` hides what it cannot list."""
     here = f"{root}/{folder}".rstrip("/")
     entries = {entry["name"].rstrip("/"): entry for entry in filesystem.ls(here, detail=True)}
     entries.pop(here, None)  # An object store may list a folder within itself.
@@ -114,14 +117,14 @@ def _walk(filesystem: Any, root: str, folder: str, skipped: list[str]) -> Iterat
 
 
 _MOST_ROWS = 1_000_000
-"""Of a piece of Parquet, in which a few bytes can stand for many rows."""
+"""The most rows in a piece of Parquet, where a few bytes can stand for many rows."""
 
 
 @dataclass(frozen=True)
 class Piece:
     file: InputFile
     header: list[str]
-    """The whole file's. The first rows of a piece of JSON Lines may lack a key."""
+    """The whole file's header, since the first rows of a piece of JSON Lines may lack a key."""
     rows: int | None = None
     """None for a file that cannot be cut, and is read whole."""
     rows_before: int = 0
@@ -132,14 +135,14 @@ class Piece:
 
 
 def cut(file: InputFile, columns: Columns, piece_bytes: int) -> list[Piece]:
-    """It raises for a file that lacks a column, before any row is decided."""
+    """Cut a file into pieces. A missing column raises here, before any row is decided."""
     with file.open() as stream:
         if stream.peek(1).lstrip(b"\xef\xbb\xbf \r\n").startswith(b"["):
             raise InputError(f"{file.name} is a JSON array. For --engine ray, write one object per line.")
         table = (open_parquet if file.is_parquet else open_jsonl)(stream, file.name, columns)
         first = list(islice(table.rows, 1))
         try:
-            list(records(replace(table, rows=first), columns, lambda _: None))
+            check_header(table, columns)
         except MissingColumnError as error:
             raise InputError(f"{error} {COLUMN_REMEDY}") from error
     whole = Piece(file, table.header)
@@ -152,15 +155,14 @@ def cut(file: InputFile, columns: Columns, piece_bytes: int) -> list[Piece]:
             ]
         if file.compression or codec(columns.encoding or "utf-8", stream.peek(3)) != "utf-8-sig":
             return [whole]
-        if not (
-            first and first[0].cells
-        ):  # Every piece is read after the first row, so it must be an object.
+        # Every piece is read after the first row, so that must be an object.
+        if not first or not first[0].cells:
             return [whole]
         return _cut_lines(stream, whole, piece_bytes) or [whole]
 
 
 def _cut_lines(stream: BinaryIO, whole: Piece, piece_bytes: int) -> list[Piece]:
-    """The lines are counted, since a row without an id is given its number in the file."""
+    """Cut JSON Lines, counting the lines, since a row without an id is given its number in the file."""
     pieces, start, lines_before, rows_before = [], 0, 0, 0
     while block := stream.read(piece_bytes) + stream.readline(limits.MAX_LINE_CHARS):
         if not block.endswith(b"\n") and stream.read(1):  # The reader of the whole file will judge this line.
@@ -173,56 +175,37 @@ def _cut_lines(stream: BinaryIO, whole: Piece, piece_bytes: int) -> list[Piece]:
 
 
 def _count(block: bytes, at_start: bool) -> tuple[int, int]:
-    """Its lines, and those that are not blank."""
+    """Count a block's lines, and those that are not blank."""
     text = io.TextIOWrapper(io.BytesIO(block), "utf-8-sig" if at_start else "utf-8", "replace", newline="")
     blank = list(map(str.isspace, text))
     return len(blank), blank.count(False)
 
 
 def read_piece(piece: Piece, columns: Columns) -> Iterator[Record]:
-    """A bad row is a record with a problem. A fault that may reach other rows raises."""
+    """Yield the records that plain `predict` gives for these rows. A fault that may reach others raises."""
     file, count = piece.file, 0
     with file.open() as stream:
         rows = (_parquet_rows if file.is_parquet else _json_rows)(stream, piece, columns)
-        for count, record in enumerate(_numbered(piece, rows, columns), start=1):  # noqa: B007
+        for record in records(
+            Table(file.name, piece.header, rows), columns, lambda _: None, piece.rows_before
+        ):
             if record.problem and record.problem.fails_run:
                 raise InputError(record.fault)
-            yield record
+            count += 1
+            yield replace(record, id=file.id_prefix + record.id)
     if piece.rows not in (None, count):
         raise InputError(f"{file.name} changed while it was being read. Run the command again.")
 
 
-def _numbered(piece: Piece, rows: Iterator[TableRow], columns: Columns) -> Iterator[Record]:
-    """`records` numbers the rows that have no id from 1, and a piece starts later."""
-    keys = [column_key(name) for name in columns.names().get("id", ("id",))]
-    row = TableRow("")
-
-    def watched() -> Iterator[TableRow]:
-        nonlocal row
-        for row in rows:  # noqa: UP028
-            yield row
-
-    table = Table(piece.file.name, piece.header, watched())
-    for number, record in enumerate(records(table, columns, lambda _: None), start=1):
-        id = record.id
-        if id == str(number) and not _spells(next((row.cells[k] for k in keys if k in row.cells), None), id):
-            id = str(piece.rows_before + number)
-        id = piece.file.id_prefix + id
-        yield record if id == record.id else replace(record, id=id)
-
-
-def _spells(cell: object, id: str) -> bool:
-    return cell_text(cell.decode(errors="replace") if isinstance(cell, bytes) else cell).strip() == id
-
-
 def _parquet_rows(stream: BinaryIO, piece: Piece, columns: Columns) -> Iterator[TableRow]:
-    """A row group may be the whole file, so a piece can start inside one, and pass over the rows before."""
+    """Yield a piece's rows. It may start inside a row group, since one group may be the whole file."""
     file = pq.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False)
     used = named_keys(columns) | {"id"}
     keys = {name: column_key(name) for name in piece.header if column_key(name) in used}
     first, last, at = piece.rows_before, piece.rows_before + (piece.rows or 0), 0
     for group in range(file.num_row_groups):
-        if at + (size := file.metadata.row_group(group).num_rows) <= first:
+        size = file.metadata.row_group(group).num_rows
+        if at + size <= first:
             at += size
             continue
         for batch in file.iter_batches(BATCH_ROWS, [group], columns=list(keys), use_threads=False):
@@ -240,21 +223,14 @@ def _json_rows(stream: BinaryIO, piece: Piece, columns: Columns) -> Iterator[Tab
     if piece.rows is None:
         yield from open_jsonl(stream, name, columns).rows
         return
-    # The reader tells a labelling tool's export by the file's first row, so each piece is read after that.
-    lead = b""
-    while len(lead) < piece.start and not _count(lead, at_start=True)[1] and (line := stream.readline()):
-        lead += line
-    lead_lines, lead_rows = _count(lead, at_start=True)
     stream.seek(piece.start)
-    block = io.BytesIO(lead + stream.read(piece.end - piece.start))
-
-    def in_file(text: str) -> str:
-        return re.sub(r"(?<=\bline )\d+", lambda n: str(int(n[0]) - lead_lines + piece.lines_before), text)
-
-    try:
-        for row in islice(open_jsonl(block, name, columns).rows, lead_rows, None):
-            place = f"line {int(row.place.removeprefix('line ')) - lead_lines + piece.lines_before}"
-            problem = row.problem and replace(row.problem, detail=in_file(row.problem.detail))
-            yield TableRow(place, row.cells, problem)
-    except InputError as error:
-        raise InputError(name + in_file(str(error).removeprefix(name))) from error
+    block = stream.read(piece.end - piece.start)
+    if piece.start == 0:
+        yield from open_jsonl(io.BytesIO(block), name, columns).rows
+        return
+    # A labelling tool's export is known by the file's first row, so each piece is read after that row.
+    stream.seek(0)
+    first = list(islice(line_values(stream, name, columns.encoding), 1))
+    # After a blank line, the piece's first bytes are not taken for the start of a file.
+    values = line_values(io.BytesIO(b"\n" + block), name, columns.encoding, first_line=piece.lines_before)
+    yield from islice(json_table(name, chain(first, values), columns, "JSON Lines", 1).rows, 1, None)

@@ -45,17 +45,19 @@ class _Layout:
         return f"CoNLL, with tokens in column {self.token + 1} and {tags}"
 
     def fields(self, line: str) -> list[str]:
-        """A token may hold a space where tabs part the fields, and so may the last field's label."""
-        if len(fields := line.split("\t", _MOST_FIELDS)) == self.width:
+        """Split a line. A token may hold a space if tabs separate the fields, and so may the last label."""
+        fields = line.split("\t", _MOST_FIELDS)
+        if len(fields) == self.width:
             return [field.strip(" ") for field in fields]
         return _BLANKS.split(line, self.width - 1) if self.width > 1 else [line]
 
     def read(self, line: str) -> tuple[str, str | None]:
-        """The token and its tag. None: the line has no tag where one should be."""
+        """Return the token and its tag, which is None if the line has no tag where one should be."""
         fields = self.fields(line)
         token = fields[min(self.token, len(fields) - 1)]
         if self.style == "misc":
-            return token, found[1] if (found := _IN_MISC.search(fields[-1])) else "O"
+            found = _IN_MISC.search(fields[-1])
+            return token, found[1] if found else "O"
         if self.tag is None or len(fields) < 2:
             return token, None
         tag = fields[min(self.tag, len(fields) - 1)]
@@ -79,7 +81,7 @@ def open_conll(stream: BinaryIO, name: str, columns: Columns) -> Table:
 
 
 def is_conll(head: list[str]) -> bool:
-    """Whether these first lines of a file are tagged tokens, and not prose or a table of classes."""
+    """Say whether these first lines of a file are tagged tokens, and not prose or a table of classes."""
     layout = _layout(head)
     if layout.style in ("pipes", "misc") or layout.tag is None:
         return layout.style in ("pipes", "misc")
@@ -120,34 +122,38 @@ def _layout(head: list[str]) -> _Layout:
     # CoNLL-2003 has chunks before the names, and GermEval has the few nested names after them.
     chunks = [i for i in tags if set(columns[i]) != {"O"} and all(map(_CHUNK.fullmatch, columns[i]))]
     tags = [i for i in tags if i not in chunks] or tags
-    tag = max(reversed(tags), key=lambda i: -columns[i].count("O") * numbered, default=None)
+    tag = max(tags, default=None)
+    if numbered:
+        tag = min(reversed(tags), key=lambda i: columns[i].count("O"), default=None)
     style = "columns"
     prefixed = any(cell.startswith(("B-", "I-")) for cell in columns[-1])
     if tag is None and width > 1 and "O" in columns[-1] and not prefixed:
         tag, style = width - 1, "plain"
     elif tag is None and not numbered and any(_TAG.fullmatch(cell) for cell in columns[-1]):
         tag, width = max(width, 2) - 1, max(width, 2)
-    numbered &= tag != 1
-    first = int(numbered or tag == 0)
-    words = (i for i, column in enumerate(columns) if first <= i != tag and not _locates(column, sentences))
+    numbered = numbered and tag != 1
+    first = 1 if numbered or tag == 0 else 0
+    words = (
+        i for i, column in enumerate(columns) if first <= i != tag and not _holds_positions(column, sentences)
+    )
     return _Layout(next(words, first), tag, width, style, numbered)
 
 
-def _locates(column: tuple[str, ...], sentences: list[list[str]]) -> bool:
-    """Whether it holds numbers, offsets, or the id of each sentence, and so no tokens."""
+def _holds_positions(column: tuple[str, ...], sentences: list[list[str]]) -> bool:
+    """Say whether a column holds numbers, offsets, or the id of each sentence, and so no tokens."""
     cells = iter(column)
     constant = all(len(set(islice(cells, len(sentence)))) == 1 for sentence in sentences)
     return len(column) > len(sentences) and (constant or all(map(_WORD_NUMBER.fullmatch, column)))
 
 
 def _padded(fields: list[str], width: int) -> list[str]:
-    """A short line keeps its last field last."""
+    """Pad a short line so that its last field stays last."""
     gap = max(len(fields) - 1, 1)
     return [*fields[:gap], *[""] * (width - len(fields)), *fields[gap:]]
 
 
 def _holds_tags(column: tuple[str, ...]) -> bool:
-    """A bare B or I is a tag only beside an O, since it could be a word."""
+    """Say whether a column holds tags. A bare B or I could be a word, so it counts only beside an O."""
     tagged = [cell for cell in column if _TAG.fullmatch(cell)]
     return len(tagged) >= _MOSTLY * len(column) and any(cell == "O" or len(cell) > 1 for cell in tagged)
 
@@ -185,7 +191,7 @@ def _sentences(lines: Iterable[str], name: str = "", one_per_line: bool = False)
 
 
 def _is_comment(line: str, inside: bool) -> bool:
-    """As in "# sent_id = 4", above a sentence. A "#" or a hashtag with a tag is a token."""
+    """Tell a comment such as "# sent_id = 4" from a "#" or a hashtag with a tag, which is a token."""
     if not line.startswith("#") or _PIPED.match(line[:200]):
         return False
     if re.match(r"#(begin|end) document|# [\w.]+ ?=", line):

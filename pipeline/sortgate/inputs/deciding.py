@@ -1,6 +1,5 @@
-"""From records to decisions, and their counts: what the engines of `predict` share."""
+"""Reading for a bundle: the columns that it expects, its decisions on records, and their counts."""
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -28,7 +27,7 @@ def bundle_columns(
     required: Collection[str] = ("text",),
     encoding: str | None = None,
 ) -> Columns:
-    """Each field in `given` comes from the user's column, else training's, else one of the field's name.
+    """Choose each field's column: the user's, else training's, else one with the field's name.
 
     A title or a group that training did not have is not looked for.
     """
@@ -36,7 +35,7 @@ def bundle_columns(
     guessed = {f for f, name in given.items() if not name and (f in trained or f not in ("title", "group"))}
     names = {f: name or trained.get(f, f) for f, name in given.items() if name or f in guessed}
     if given.get("title") and "title" not in trained:
-        print("warning: --title-column has no effect: the model was trained without titles.", file=sys.stderr)
+        tell_stderr("--title-column has no effect: the model was trained without titles.")
     optional = frozenset(guessed - set(required))
     return Columns(**names, guessed=frozenset(guessed), optional=optional, encoding=encoding)
 
@@ -44,7 +43,7 @@ def bundle_columns(
 def labelled_records(
     bundle: Path, data: Path, given: Mapping[str, str | None] | None = None, encoding: str | None = None
 ) -> Iterator[Record]:
-    """With the fields that the bundle's kind of task is labelled by. `given` holds the column options."""
+    """Yield records with the bundle's answer columns. `given` holds the user's column options."""
     truth = read_schema(bundle).columns
     names = {field: (given or {}).get(field) for field in ("text", "title", "group", *truth)}
     left_out = defaultdict(list)
@@ -67,7 +66,7 @@ def labelled_records(
 class Tally:
     routes: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
-    """Of the escalations."""
+    """The reasons for escalating."""
     titled: bool = False
 
     def count(self, records: list[Record], decisions: list[Decision]) -> None:
@@ -94,6 +93,6 @@ def decide_records(gate: Gate, records: list[Record]) -> list[Decision]:
 
 
 def with_note(decision: Decision, record: Record) -> Decision:
-    """With what the model did not read, such as a mail's attachments, in its detail."""
+    """Add what the model did not read, such as a mail's attachments, to a decision's detail."""
     detail = " ".join(filter(None, (decision.detail, record.note, record.doubt)))
     return replace(decision, detail=encodable(detail)) if record.note or record.doubt else decision

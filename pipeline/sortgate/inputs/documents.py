@@ -1,9 +1,4 @@
-"""What a document yields, and what its formats share: decoding, a bounded text, and what makes a scan.
-
-The text layer of a PDF, unless its pages are scans.
-
-The text of an RTF document, unless it is a scan.
-"""
+"""What all documents share (decoding, a bounded text, the test for a scan), and the text of PDF and RTF."""
 
 import io
 import re
@@ -48,7 +43,7 @@ class TextBuffer:
 
 
 def decode(data: bytes, charset: str, declarer: str = "") -> str:
-    """`declarer` is what gave the charset, such as "The mail", if the user did not."""
+    """Decode a document. `declarer` is what gave the charset, such as "The mail", if the user did not."""
     if len(data) > _MOST_BYTES_PER_CHAR * limits.MAX_TEXT_CHARS:
         check_limit(len(data), limits.MAX_TEXT_CHARS, "characters")
     if fault := binary_format(data[:16]):
@@ -74,12 +69,12 @@ def plain_content(data: bytes, encoding: str | None) -> Content:
 
 
 def is_scan(body_chars: int, pictured_pages: float) -> bool:
-    """Whether pictures fill much of a page, with no more text on them than a stamp has."""
+    """Say whether pictures fill much of a page, with no more text on them than a stamp has."""
     return pictured_pages >= _SCAN_SHARE and body_chars < _STAMP_CHARS * pictured_pages
 
 
 def check_not_scanned(body_chars: int, picture_square_inches: Sequence[float]) -> None:
-    """Of a document that has no fixed pages. Logos and signatures are too small to count."""
+    """Refuse a scan in a format that has no fixed pages. Logos and signatures are too small to count."""
     pages = sum(area / _PAGE_SQUARE_INCHES for area in picture_square_inches if area > _LOGO_SQUARE_INCHES)
     if (picture_square_inches and not body_chars) or is_scan(body_chars, pages):
         raise scanned("The document holds pictures, with no text or only a stamp or a footer.")
@@ -101,33 +96,35 @@ def pdf_content(data: bytes, encoding: str | None = None) -> Content:
     filters = ("zlib", "lzw", "run_length", "array_based_stream")
     try:
         with pypdf.apply_configuration(**{f"{f}_maximum_output_length": _MOST_FONT_BYTES for f in filters}):
-            return _read(pypdf.PdfReader(io.BytesIO(data)))
+            return _pdf_text(pypdf.PdfReader(io.BytesIO(data)))
     except pypdf.errors.LimitReachedError as error:
         raise InputError(f"The PDF is too large to read ({error}). Split it.", "oversized") from error
 
 
-def _read(pdf: Any) -> Content:
+def _pdf_text(pdf: Any) -> Content:
     if pdf.is_encrypted and not pdf.decrypt(""):  # One that only restricts printing opens with no password.
         raise InputError("The PDF needs a password. Save a copy without one.", "encrypted")
-    _check_size(pdf)
+    _check_pdf_size(pdf)
     text, scans, any_text = TextBuffer(), [], False
     for number, page in enumerate(pdf.pages, start=1):
-        marks = _Marks(page)
+        meter = _PageMeter(page)
         words = page.extract_text(
-            visitor_operand_before=marks.before, visitor_operand_after=marks.after, visitor_text=marks.text
+            visitor_operand_before=meter.before, visitor_operand_after=meter.after, visitor_text=meter.text
         ).strip()
-        if (marks.pictures and not words) or is_scan(marks.body_chars, min(marks.pictured_share, 1)):
+        if (meter.pictures and not words) or is_scan(meter.body_chars, min(meter.pictured_share, 1)):
             scans.append(str(number))
         any_text |= bool(words)
+        if number > 1:
+            text.write("\n")
         # A broken font map can yield half of a surrogate pair, which no tokenizer accepts.
-        text.write("\n" * (number > 1) + words.encode(errors="replace").decode())
+        text.write(words.encode(errors="replace").decode())
     if not any_text or len(scans) > len(pdf.pages) / 2:
         raise scanned("Most of the PDF's pages are pictures, with no text or only a stamp or a footer.")
     return Content(text.take(), f"Scanned pages were not read: {some(scans)}." if scans else "")
 
 
-def _check_size(pdf: Any) -> None:
-    """Unpacking is quick, and parsing is slow and takes a hundred times the memory."""
+def _check_pdf_size(pdf: Any) -> None:
+    """Check the sizes of a PDF's streams before parsing them, which takes a hundred times their memory."""
     objects = sum(map(len, pdf.xref.values())) + len(pdf.xref_objStm)
     check_limit(objects, limits.MAX_PDF_OBJECTS, "objects", "The PDF")
     total = 0
@@ -152,7 +149,7 @@ def _check_size(pdf: Any) -> None:
 
 
 def _get(holder: Any, *path: str) -> Any:
-    """None where a dictionary lacks the key, or is no dictionary."""
+    """Follow keys through nested dictionaries, and return None if one is missing."""
     for key in path:
         holder = holder[key] if isinstance(holder, dict) and key in holder else None
     return holder
@@ -173,7 +170,7 @@ def _compose(inner: Any, outer: Any) -> tuple[float, ...]:
     return a * g + b * i, a * h + b * j, c * g + d * i, c * h + d * j, e * g + f * i + k, e * h + f * j + m
 
 
-class _Marks:
+class _PageMeter:
     """Follows pypdf over a page, to measure its pictures and the text between its margins."""
 
     def __init__(self, page: Any) -> None:
@@ -189,7 +186,7 @@ class _Marks:
 
     @property
     def pictured_share(self) -> float:
-        """OCR lays invisible text over the picture, and that text is then the page's."""
+        """Return the share of the page that pictures cover, or 0 if OCR has laid invisible text over them."""
         return 0.0 if self._recognised else self._pictured / self._area
 
     def before(self, operator: bytes, operands: Any, matrix: Any, text_matrix: Any) -> None:
@@ -212,7 +209,8 @@ class _Marks:
     def text(self, text: str, matrix: Any, text_matrix: Any, font: Any, size: Any) -> None:
         if text := text.strip():
             place = _compose(text_matrix, _compose(matrix, self._drawing[-1][1]))[self._axis]
-            self.body_chars += len(text) * (self._body[0] < place < self._body[1])
+            if self._body[0] < place < self._body[1]:
+                self.body_chars += len(text)
 
 
 _MOST_PICTURES, _PICTURE_CHARS = 5000, 3000
@@ -234,7 +232,7 @@ def rtf_content(data: bytes, encoding: str | None) -> Content:
 
 
 def _pictures(markup: str) -> Iterator[str]:
-    """The start of each. Word stores a picture twice, the second time for older readers."""
+    """Yield the start of each picture. Word stores a picture twice, the second time for older readers."""
     starts = re.finditer(r"(?<!\\nonshppict\{)\\pict\b", markup)
     return (markup[found.end() : found.end() + _PICTURE_CHARS] for found in islice(starts, _MOST_PICTURES))
 

@@ -30,7 +30,7 @@ _PRODIGY_ANSWERS = {"accept": "", "reject": "rejected in Prodigy", "ignore": "ig
 def flattened(
     values: Iterator[JsonValue], columns: Columns
 ) -> tuple[Iterator[JsonValue], str, tuple[str, ...]]:
-    """Nested exports as flat objects, with the tool's name and the keys that hold its annotations."""
+    """Return a nested export as flat objects, with the tool's name and the keys of its annotations."""
     first = list(islice(values, 1))
     values = chain(first, values)
     task: Any = first[0].value if first else None
@@ -62,7 +62,7 @@ def _annotations(task: Any) -> list[dict[str, Any]]:
 
 
 def _results(annotation: dict[str, Any]) -> dict[str, list[object]]:
-    """By the name of the control. A relation has none."""
+    """Return an annotation's values by the name of their control. A relation has none, and is left out."""
     results = defaultdict(list)
     for result in annotation.get("result") or ():
         if isinstance(result, dict) and result.get("from_name") and "value" in result:
@@ -73,10 +73,11 @@ def _results(annotation: dict[str, Any]) -> dict[str, list[object]]:
 def _label_studio(
     values: Iterator[JsonValue], columns: Columns
 ) -> tuple[Iterator[JsonValue], str, tuple[str, ...]]:
-    """One row for each annotation, as in its CSV export. A model's predictions are never read."""
+    """Make a row for each annotation, as its CSV export does. A model's predictions are never read."""
     controls: dict[str, None] = {}
     if columns.labelled:  # A control hides data of its name, even in a task where it was not used.
-        values = iter(tasks := list(values))
+        tasks = list(values)
+        values = iter(tasks)
         controls = {name: None for t in tasks for each in _annotations(t.value) for name in _results(each)}
 
     def rows(item: JsonValue) -> Iterator[JsonValue]:
@@ -100,7 +101,7 @@ def _label_studio(
 
 
 def _prodigy(item: JsonValue) -> JsonValue:
-    """Its choice interface lists the chosen options under "accept"."""
+    """Move the options that Prodigy's choice interface lists under "accept" to "label"."""
     match item.value:
         case {"accept": list() as chosen, **rest}:
             return item._replace(value=rest | {"label": chosen})
@@ -108,7 +109,7 @@ def _prodigy(item: JsonValue) -> JsonValue:
 
 
 def as_exported(table: Table, columns: Columns) -> Table:
-    """The table with the name of the tool that wrote it, and that tool's rules applied to its labels."""
+    """Name the labelling tool that wrote a table, and apply that tool's rules to its labels."""
     if not table.tool and table.has("annotation_id") and table.has("annotator"):
         table = replace(table, tool=LABEL_STUDIO)
     elif not table.tool and _from_doccano(table):
@@ -132,7 +133,7 @@ def _from_doccano(table: Table) -> bool:
 
 
 def _one_annotation_each(table: Table, columns: Columns) -> Iterator[TableRow]:
-    """Of the annotations of one text: the ground truth, else the commonest, else the first.
+    """Keep one annotation of each text: the ground truth, else the commonest, else the first.
 
     To leave out the texts on which annotators differ would certify the model on the easy ones alone.
     """
@@ -176,7 +177,7 @@ def _spelt(row: TableRow, columns: Columns, field: str) -> list[str]:
 
 
 def _answer(row: TableRow, columns: Columns) -> str:
-    """Equal for two annotations that say the same, in whatever order their spans were drawn."""
+    """Return a key that is equal for annotations that agree, in whatever order their spans were drawn."""
     spans = [str([span.get(key) for key in _SPAN_KEYS]) for span in _spans(row, columns)]
     return str(_spelt(row, columns, "label") + _spelt(row, columns, "sublabel") + sorted(spans))
 
@@ -189,5 +190,5 @@ def _spans(row: TableRow, columns: Columns) -> Iterator[dict[str, Any]]:
 
 
 def _is_blank(row: TableRow, columns: Columns) -> bool:
-    """An annotator may submit a text with no class chosen."""
+    """Say whether the annotator submitted the text with no class chosen."""
     return not columns.spans and set(_spelt(row, columns, "label")) <= {"None", "", "[]"}

@@ -1,9 +1,4 @@
-"""The names of formats that are not read, so that a refusal can say what a file is and what to do.
-
-Zip archives, which Office files are too, and compressed streams.
-
-The lines of a text table, with their bad bytes marked, and a look ahead that is bounded.
-"""
+"""From a file to its bytes and lines: formats that are refused by name, archives, and decoding."""
 
 import bz2
 import gzip
@@ -89,7 +84,7 @@ _BINARY = {
 
 
 def binary_format(head: bytes) -> str | None:
-    """What the first bytes show a file to be, where its name says that it is text."""
+    """Describe a file that should be text, if its first bytes show that it is not."""
     name = next((name for pattern, name in _BINARY.items() if re.match(pattern, head)), None)
     return name and f"is not text but {name}. Give it the suffix of its format."
 
@@ -110,7 +105,7 @@ def chunks(stream: Any) -> Iterator[bytes]:
 
 
 def open_zip(stream: BinaryIO, name: str) -> zipfile.ZipFile:
-    """zipfile never unpacks more than a member declares, so the declared sizes can be trusted."""
+    """Open a zip archive or an Office file. zipfile never unpacks more of a member than it declares."""
     if stream.read(len(COMPOUND_FILE)) == COMPOUND_FILE:
         raise InputError(
             f"{name} has a password, or is a renamed .doc or .xls file. Save it again with no password.",
@@ -126,7 +121,7 @@ def open_zip(stream: BinaryIO, name: str) -> zipfile.ZipFile:
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[tuple[BinaryIO, str]]:
-    """The bytes of a file, or of the one file that it packs, and the suffix that goes with them."""
+    """Open a file, or the one file that it packs, and yield the stream with its suffix."""
     suffix = path.suffix.lower()
     with path.open("rb") as stream:
         inner: Any = stream
@@ -157,11 +152,12 @@ T = TypeVar("T")
 
 @contextmanager
 def open_text(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[TextIO]:
-    """With line endings as written. The stream stays open."""
+    """Decode a stream, keeping its line endings and marking its bad bytes. The stream stays open."""
     if hasattr(stream, "peek"):
         head = stream.peek(16)
     else:
-        stream.seek(-len(head := stream.read(16)), io.SEEK_CUR)
+        head = stream.read(16)
+        stream.seek(-len(head), io.SEEK_CUR)
     if fault := binary_format(head):
         raise InputError(f"{name} {fault}")
     text = io.TextIOWrapper(stream, codec(encoding or "utf-8", head), MARK_BAD_BYTES, newline="")
@@ -172,11 +168,12 @@ def open_text(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[Tex
             text.detach()
 
 
-def read_lines(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[str]:
+def read_lines(stream: BinaryIO, name: str, encoding: str | None, first_line: int = 1) -> Iterator[str]:
     with open_text(stream, name, encoding) as text:
-        for number, line in enumerate(iter(lambda: text.readline(limits.MAX_LINE_CHARS + 1), ""), start=1):
+        lines = iter(lambda: text.readline(limits.MAX_LINE_CHARS + 1), "")
+        for number, line in enumerate(lines, start=first_line):
             if number == 1 and line.count("\0") > len(line) / 4:  # As in UTF-16 with no byte-order mark.
-                raise InputError(f"{name} is not {_spelt(encoding)} text. {ENCODING_REMEDY}")
+                raise InputError(f"{name} is not {encoding or 'UTF-8'} text. {ENCODING_REMEDY}")
             if len(line) > limits.MAX_LINE_CHARS:
                 raise InputError(
                     f"{name} has a line of more than {limits.MAX_LINE_CHARS:,} characters (line {number}). "
@@ -187,23 +184,19 @@ def read_lines(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[st
 
 
 def undecoded(text: str, line: int, encoding: str | None) -> Problem | None:
-    """The other rows may be in the wrong encoding too, and decode all the same. So this fails a run."""
+    """Return a problem if the text had a bad byte. It fails the run, as other rows may be misread too."""
     if BAD_BYTE not in text:
         return None
     line += text.count("\n", 0, text.index(BAD_BYTE))
-    detail = f"The table is not {_spelt(encoding)} text at line {line}. {ENCODING_REMEDY}"
+    detail = f"The table is not {encoding or 'UTF-8'} text at line {line}. {ENCODING_REMEDY}"
     return Problem("unreadable", detail, fails_run=True)
 
 
 def take(items: Iterable[T], most: int, chars: Callable[[T], int]) -> Iterator[T]:
-    """The first items, and fewer of them if they are long. It never takes one that it does not give."""
+    """Yield the first items, and fewer of them if they are long. No other item is consumed."""
     total = 0
     for count, item in enumerate(islice(items, most), start=1):
         yield item
         total += chars(item)
         if total > limits.HEAD_CHARS and count > 1:
             return
-
-
-def _spelt(encoding: str | None) -> str:
-    return encoding or "UTF-8"

@@ -1,21 +1,24 @@
-"""The text of each kind of document.
+"""Which function reads a file: the one for its suffix, checked against its first bytes.
 
-Metadata is left out, an HTML <title> and the names of attachments included: it often repeats the file's name,
-and a file's name often gives away its label.
+To add a format of table, write an `Opener` and put its suffix in `OPENERS`. To add a format of document,
+write an `Extractor` and put its suffix in `EXTRACTORS`. If files.py refuses that suffix, remove it there.
 
-Which files are tables, and how each is opened: by its suffix, checked against its first lines.
+A document's text leaves out its metadata, such as an HTML <title> and the names of attachments: that often
+repeats the file's name, and a file's name often gives away its label.
 """
 
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 from sortgate.inputs import limits
 from sortgate.inputs.conll import is_conll, open_conll
@@ -52,7 +55,9 @@ def _docx_content(data: bytes, encoding: str | None, depth: int = 0) -> Content:
     return docx_content(data, embedded)
 
 
-EXTRACTORS: dict[str, Callable[[bytes, str | None], Content]] = {
+Extractor = Callable[[bytes, str | None], Content]
+"""Takes a file's bytes, and the encoding that the user gave."""
+EXTRACTORS: dict[str, Extractor] = {
     **dict.fromkeys([".docx", ".docm", ".dotx"], _docx_content),
     **dict.fromkeys([".eml", ".mht", ".mhtml"], mail_content),
     **dict.fromkeys([".htm", ".html", ".xhtml"], html_content),
@@ -61,12 +66,18 @@ EXTRACTORS: dict[str, Callable[[bytes, str | None], Content]] = {
     ".pdf": pdf_content,
     ".rtf": rtf_content,
 }
-DOCUMENT_SUFFIXES = frozenset((*EXTRACTORS, *UNREAD_DOCUMENTS, ".mbox"))
+
+
+def is_document_suffix(suffix: str) -> bool:
+    return suffix in EXTRACTORS or suffix in UNREAD_DOCUMENTS or suffix == ".mbox"
 
 
 def extract(data: bytes, suffix: str, encoding: str | None) -> Content:
-    """By its suffix, unless it starts as RTF or PDF does: mail gateways and old programs rename those."""
-    suffix = ".rtf" if data.startswith(b"{\\rtf") else ".pdf" if data.startswith(b"%PDF-") else suffix
+    """Return a document's text. RTF and PDF are known by their start, as mail gateways rename them."""
+    if data.startswith(b"{\\rtf"):
+        suffix = ".rtf"
+    elif data.startswith(b"%PDF-"):
+        suffix = ".pdf"
     if suffix in UNREAD_DOCUMENTS:
         raise InputError(f"The file {UNREAD_DOCUMENTS[suffix]}")
     content = EXTRACTORS.get(suffix, plain_content)(data, encoding)
@@ -75,6 +86,7 @@ def extract(data: bytes, suffix: str, encoding: str | None) -> Content:
 
 
 Opener = Callable[[BinaryIO, str, Columns], Table]
+"""Takes a stream, the file's name for messages, and the columns that will be read."""
 OPENERS: dict[str, Opener] = {
     **dict.fromkeys([".bio", ".conll", ".conllu", ".iob", ".iob2"], open_conll),
     ".csv": open_csv,
@@ -86,7 +98,6 @@ OPENERS: dict[str, Opener] = {
     ".xlsm": open_xlsx,
     ".xlsx": open_xlsx,
 }
-_TABLE_SUFFIXES = {*OPENERS, *PACKED_SUFFIXES, *UNREAD_TABLES}
 _HEAD_BYTES = 1 << 15
 _HEAD_LINES = 200
 _JSON_ROWS = re.compile(r"""\s*\[\s*(\{\s*["'}]|\[\s*["']|"([^"\\\n]|\\.)*"\s*,\s*")""")
@@ -96,9 +107,15 @@ _FENCES_AND_COMMENTS = re.compile(r"(\s*(```|//|#).*\n)*")
 
 
 def is_table(path: Path, columns: Columns | None = None, *, any_header: bool = False) -> bool:
-    """Under another suffix, a delimited file is a table only if its header has the text or a "label"."""
-    if (suffix := path.suffix.lower()) in _TABLE_SUFFIXES or suffix in DOCUMENT_SUFFIXES:
-        return suffix in _TABLE_SUFFIXES
+    """Say whether a file is read as rows.
+
+    Under an unknown suffix, its header must have the text column or "label", unless `any_header` is set.
+    """
+    suffix = path.suffix.lower()
+    if suffix in OPENERS or suffix in PACKED_SUFFIXES or suffix in UNREAD_TABLES:
+        return True
+    if is_document_suffix(suffix):
+        return False
     with suppress(OSError):  # As a document, it will be a record that says so.
         if path.is_file():
             with path.open("rb") as stream:
@@ -108,7 +125,7 @@ def is_table(path: Path, columns: Columns | None = None, *, any_header: bool = F
 
 
 def looks_tabular(text: str) -> bool:
-    """Of a text that was read as one document."""
+    """Say whether a text that was read as one document may be a table."""
     bare = _FENCES_AND_COMMENTS.sub("", text[:_HEAD_BYTES], count=1)
     heads = (each.encode(errors="replace") for each in {text[:_HEAD_BYTES], bare})
     return any(_by_content(head, Columns(), any_header=True) for head in heads)
@@ -116,7 +133,7 @@ def looks_tabular(text: str) -> bool:
 
 @contextmanager
 def open_table(path: Path, columns: Columns) -> Iterator[Table]:
-    """`columns` helps to find the header. It is not checked here."""
+    """Open a table of any format. `columns` helps to find the header, and is not checked against it."""
     name = str(path)
     with reading(name), unpacked(path) as (stream, suffix):
         if stream.seekable():
@@ -133,10 +150,10 @@ def open_table(path: Path, columns: Columns) -> Iterator[Table]:
 def _opener(suffix: str, head: bytes, columns: Columns) -> Opener | None:
     if suffix in UNREAD_TABLES:
         return partial(_refuse, UNREAD_TABLES[suffix])
-    if suffix in DOCUMENT_SUFFIXES:
+    if is_document_suffix(suffix):
         return None
     declared = OPENERS.get(suffix)
-    if declared in (open_xlsx, open_parquet, open_conll):
+    if declared not in (None, open_csv, open_tsv, open_jsonl, open_xls):  # Only these are often misnamed.
         return declared
     if declared is open_xls and head.startswith((COMPOUND_FILE, b"\x09")):
         return declared
@@ -151,7 +168,9 @@ def _opener(suffix: str, head: bytes, columns: Columns) -> Opener | None:
         return open_json
     if declared is open_jsonl:
         return open_json if found is open_json and head.lstrip(b"\xef\xbb\xbf \r\n")[:1] != b"{" else declared
-    return found if declared is None or found not in (None, open_csv) else declared
+    if found in (None, open_csv):
+        return declared or found
+    return found
 
 
 def _decoded(head: bytes, columns: Columns) -> str:
@@ -159,7 +178,7 @@ def _decoded(head: bytes, columns: Columns) -> str:
 
 
 def _is_json_rows(suffix: str, head: bytes, columns: Columns) -> bool:
-    """Only a lone object can be a document. What stands before an array is then named as a fault."""
+    """Say whether a .json file must be rows. Only one that starts with an object can be a document."""
     return suffix == ".json" and _decoded(head, columns).lstrip()[:1] not in ("{", "")
 
 
@@ -168,8 +187,11 @@ def _by_content(head: bytes, columns: Columns, any_header: bool) -> Opener | Non
     if head.startswith(b"PAR1\x15") or ("\0" in text[:100] and not text.startswith(("[", "{"))):
         return open_parquet if head.startswith(b"PAR1") else None
     lines = io.StringIO(text, newline="").readlines()
-    lines = lines[: min(len(lines) - (len(head) == _HEAD_BYTES), _HEAD_LINES)]  # The last may be cut short.
-    if _is_json_array(text, cut=len(head) == _HEAD_BYTES):
+    cut = len(head) == _HEAD_BYTES
+    if cut:
+        lines.pop()
+    lines = lines[:_HEAD_LINES]
+    if _is_json_array(text, cut):
         return open_json
     if _JSON_OBJECT.match(text):
         first, _, rest = text.lstrip().partition("\n")
@@ -177,7 +199,11 @@ def _by_content(head: bytes, columns: Columns, any_header: bool) -> Opener | Non
             return open_jsonl
         keys = {column_key(key) for key in re.findall(r'"([^"\n]{1,100})"\s*[:,\]]', text)}
         several = re.search(r"^\}?\s*\{|\}\s*\{", rest, re.MULTILINE) or re.search(r'\[\s*[{\["]', text)
-        return open_json if keys.intersection(text_keys(columns)) or (any_header and several) else None
+        has_text = any(key in keys or keys.issuperset(key.split(".")) for key in text_keys(columns))
+        return open_json if has_text or (any_header and several) else None
+    fields = _xml_fields(text)
+    if fields and (any_header or fields.intersection(text_keys(columns))):
+        return partial(_refuse, "is a table in XML, which is not read. Export it as CSV or JSON.")
     if text.startswith("__label__"):
         return partial(_refuse, "is in fastText's format, which is not read. Export it as JSON Lines or CSV.")
     header = tabular_header(lines, replace(columns, label=columns.label or "label")) or []
@@ -191,9 +217,11 @@ def _by_content(head: bytes, columns: Columns, any_header: bool) -> Opener | Non
 
 
 def _is_json_array(text: str, cut: bool) -> bool:
-    """Prose may start with a bracket too, as "[1] See the note" does."""
-    if not text.lstrip().startswith("[") or _JSON_ROWS.match(text):
-        return text.lstrip().startswith("[")
+    """Tell an array from prose that starts with a bracket, as "[1] See the note" does."""
+    if not text.lstrip().startswith("["):
+        return False
+    if _JSON_ROWS.match(text):
+        return True
     try:
         json.loads(text)
     except json.JSONDecodeError as error:
@@ -201,6 +229,26 @@ def _is_json_array(text: str, cut: bool) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _xml_fields(text: str) -> set[str]:
+    """Return the names of the fields, if most of an XML text is a list of records of one kind."""
+    parser: Any = ElementTree.XMLPullParser(["start"])
+    elements = []
+    with suppress(ElementTree.ParseError, ValueError):
+        parser.feed(text.lstrip())
+        elements = [element for _, element in parser.read_events()]
+    for parent in elements:
+        if len(parent) < 2:
+            continue
+        [(tag, _)] = Counter(child.tag for child in parent).most_common(1)
+        rows = [child for child in parent if child.tag == tag]
+        names = [[*row.attrib, *(cell.tag for cell in row)] for row in rows]
+        # The sections of a document repeat a tag, such as that of a paragraph. A record's fields do not.
+        are_records = len(rows) > 1 and all(len(set(row)) == len(row) for row in names)
+        if are_records and sum(len(list(row.iter())) for row in rows) > len(elements) / 2:
+            return {column_key(name.rpartition("}")[2]) for row in names for name in row}
+    return set()
 
 
 def _is_json(line: str) -> bool:

@@ -1,25 +1,22 @@
-"""Find the header in a grid of cells, as CSV and Excel give it, where a title may stand above the header.
-
-CSV and TSV.
-
-Excel workbooks, of which the one sheet that holds the text column is read.
-"""
+"""CSV, TSV and Excel: grids of cells, in which the header has to be found below any title."""
 
 import csv
 import io
+import pickle
 import re
-import warnings
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, count, repeat
+from itertools import chain, count, groupby, islice, repeat, zip_longest
+from pathlib import Path
 from statistics import median_high
 from typing import Any, BinaryIO, NamedTuple
 
 from sortgate.inputs import limits
-from sortgate.inputs.files import chunks, open_zip, read_lines, take, undecoded
+from sortgate.inputs.files import open_zip, read_lines, take, undecoded
 from sortgate.inputs.records import Columns, InputError, Problem, check_limit, require
 from sortgate.inputs.table import Table, TableRow, cell_text, column_key, named_keys, text_keys
 
@@ -50,7 +47,7 @@ def head_of(rows: Iterable[GridRow]) -> Iterator[GridRow]:
 
 
 def find_header(head: list[GridRow], columns: Columns) -> Header:
-    """Of the rows with only titles above them, the one that holds the most named columns.
+    """Choose the row that holds the most named columns, of those with only titles above them.
 
     Titles have a single cell, fewer cells than the header, or a blank row below them. So a data row that
     happens to say "text" is not taken for the header of a table that lacks the column. Ties go to the first
@@ -70,14 +67,18 @@ def find_header(head: list[GridRow], columns: Columns) -> Header:
     if not candidates:
         return Header(len(head), [], 0)
     usual = median_high(filter(None, widths))
-    # pandas leaves its index column unnamed, so a header may be narrower than its rows by that cell.
-    return max(candidates, key=lambda c: (c.matches, widths[c.index] + (not c.cells[0]) >= usual))
+
+    def is_wide(header: Header) -> bool:
+        unnamed = 0 if header.cells[0] else 1  # pandas leaves its index column unnamed.
+        return widths[header.index] + unnamed >= usual
+
+    return max(candidates, key=lambda header: (header.matches, is_wide(header)))
 
 
 def grid_table(
     name: str, rows: Iterator[GridRow], columns: Columns, format: str, *, delimited: bool
 ) -> Table:
-    """In `delimited` text, unlike a sheet, one stray separator moves cells into the wrong columns."""
+    """Name each row's cells by the header. In `delimited` text, a row of another width is a problem."""
     head = list(head_of(rows))
     header = find_header(head, columns)
     top = head[header.index] if header.cells else GridRow(0, [])
@@ -93,6 +94,8 @@ def grid_table(
         place, cells = f"row {row.number}", row.cells
         if not row.filled and len(keys) > 1:
             return TableRow(place, skipped="blank")
+        if _repeats(cells, top.cells):
+            return TableRow(place, skipped="the header again")
         named = dict(zip(keys, chain(cells, repeat("")), strict=False))
         too_long = len(cells) > max_cells or any(map(str.strip, cells[len(keys) :]))
         if row.problem or not delimited or (text_key in keys[: len(cells)] and not too_long):
@@ -104,12 +107,12 @@ def grid_table(
         return TableRow(place, named, Problem("unreadable", detail))
 
     def table_rows() -> Iterator[TableRow]:
-        """In a sheet of one column, a gap between two rows is a row whose cell is empty."""
         above = top.number
         for row in chain(body, rows):
             for number in range(above + 1, row.number):
-                cell = len(keys) == 1 and not delimited and above > top.number
-                yield TableRow(f"row {number}", {keys[0]: ""}, skipped="" if cell else "blank")
+                # In a sheet of one column, a gap between two rows is a row whose cell is empty.
+                is_data = len(keys) == 1 and not delimited and above > top.number
+                yield TableRow(f"row {number}", {keys[0]: ""}, skipped="" if is_data else "blank")
             above = row.number
             yield table_row(row)
 
@@ -119,16 +122,28 @@ def grid_table(
 SEPARATORS = ",;\t|"
 _QUOTE_REMEDY = 'Put the whole cell in quotes, and double each quote inside it ("").'
 _MOST_LINES_COMPARED = 1000
+_SEP_LINE = re.compile(r'"?sep=([^\w"\r\n])"?\s*', re.IGNORECASE)
 _NAME = re.compile(r" ?[^\W\d][\w.-]*")
 
 
+def _repeats(cells: list[str], header: list[str]) -> bool:
+    """Say whether a row is the header again, as where files were joined with their byte-order marks."""
+    if len(header) == 1:  # Nothing else tells this row from a text, so it must be spelt the same.
+        return [cell.lstrip("\ufeff") for cell in cells] == header
+    pairs = zip_longest(cells, header, fillvalue="")
+    return all(column_key(cell[:1000].strip('\ufeff"')) == column_key(name) for cell, name in pairs)
+
+
 def open_csv(stream: BinaryIO, name: str, columns: Columns, separators: str = SEPARATORS) -> Table:
-    """Read with the separator that best explains the first rows. The earlier separator wins a tie."""
+    """Read with the separator that a `sep=` line sets, or else the one that best fits the first rows."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARS))  # Process-wide: never lower it.
-    lines, tried = read_lines(stream, name, columns.encoding), list[str]()
+    lines = read_lines(stream, name, columns.encoding)
+    tried = list(islice(lines, 1))
+    if tried and (declared := _SEP_LINE.fullmatch(tried[0])):
+        separators, tried = declared[1], ["\n"]  # A blank line in its place keeps the line numbers.
 
     def from_the_top() -> Iterator[str]:
-        """`itertools.tee` would hold on to dozens of lines, however long, all through the file."""
+        # `itertools.tee` would hold on to dozens of lines, however long, all through the file.
         yield from tried
         for line in lines:
             tried.append(line)
@@ -144,7 +159,7 @@ def open_tsv(stream: BinaryIO, name: str, columns: Columns) -> Table:
 
 
 def tabular_header(lines: list[str], columns: Columns) -> list[str] | None:
-    """The header, if the first lines of a file are regular enough to be a table's."""
+    """Return the header, if the first lines of a file are regular enough to be a table's."""
     best = max((_fit(iter(lines), s, columns) for s in SEPARATORS), key=_Fit.score)
     cells, body = best.header.cells, best.head[best.header.index + 1 :]
     regular = sum(len(row.cells) == len(cells) for row in body)
@@ -153,7 +168,8 @@ def tabular_header(lines: list[str], columns: Columns) -> list[str] | None:
         return cells
     if sum(bool(cell.strip()) for cell in cells) < 2:  # As in "Dear Sir,".
         return None
-    if regular == len(body) > best.spaced and not best.header.index and all(map(_NAME.fullmatch, cells)):
+    has_rows = len(body) >= (2 if best.spaced else 1)
+    if has_rows and regular == len(body) and best.header.index == 0 and all(map(_NAME.fullmatch, cells)):
         return cells
     # A letter's lines may all hold a comma, but with a space after it.
     prose = best.separator != "\t" and any(cell.startswith(" ") for cell in cells)
@@ -173,12 +189,12 @@ class _Fit:
     head: list[GridRow]
 
     def score(self) -> tuple[int, int]:
-        """How many named columns it finds, then how many rows it splits as it splits the header."""
+        """Count the named columns that it finds, then the rows that have as many cells as the header."""
         return self.header.matches, sum(len(row.cells) == len(self.header.cells) > 1 for row in self.head)
 
     @property
     def spaced(self) -> bool:
-        """In a file typed as "id, text, label", the space is part of the separator."""
+        """Say whether a space is part of the separator, as in "id, text, label"."""
         return {cell.startswith(" ") for cell in self.header.cells[1:]} == {True}
 
 
@@ -253,7 +269,8 @@ def _rows(
                 f"looks like a row of its own. {_QUOTE_REMEDY} If it is one cell, save the table as .xlsx."
             )
             problem = Problem("unreadable", detail, fails_run=True)
-        if (row := GridRow(number, cells, problem)).filled or (len(cells) == 1 and '"' in text):
+        row = GridRow(number, cells, problem)
+        if row.filled or (len(cells) == 1 and '"' in text):
             last_blank = []
             yield row
         elif len(cells) > 1:
@@ -261,7 +278,7 @@ def _rows(
 
 
 def _swallows_rows(text: str, separator: str, width: int) -> bool:
-    """Whether a cell over several lines is more likely two stray quotes, in a file that quotes nothing."""
+    """Say whether a cell over several lines is more likely to be rows between two stray quotes."""
     if width < 2 or text.count('"') != 2:
         return False
     lines = (line for line in io.StringIO(text[: limits.HEAD_CHARS], newline="") if line.strip())
@@ -270,38 +287,59 @@ def _swallows_rows(text: str, separator: str, width: int) -> bool:
     if separator == "\t":
         return len(whole) > len(rows) / 2 and len(whole) > 1
     # Prose has commas too, so ask for more: ids that count up, or several lines with no space after a comma.
-    ids = [int(id) for cells in rows if (id := cells[0]).isdecimal() and len(id) < 20]
+    ids = [int(first) for first, *_ in rows if first.isdecimal() and len(first) < 20]
     if len(ids) == len(rows) > 1 and ids == list(range(ids[0], ids[0] + len(ids))):
         return True
     return len(whole) == len(rows) > 2 and not any(c.startswith(" ") for cells in rows for c in cells[1:])
 
 
-_Sheets = Mapping[str, Callable[[], Iterable[Iterable[object]]]]
-_REMEDY = "Split it, or save it as CSV, which has no such limit."
-_UNREAD_PART = re.compile(
-    r"xl/(calcChain|comments|(media|pivot\w+|drawings|charts|embeddings|externalLinks|model)/)|.*\.bin$"
-)
-_ITEM = re.compile(rb"<(?:\w+:)?(?:row|si)[ >/][^<]{0,1000}")
-_STYLED_ROW = re.compile(rb" (?:ht|s|custom\w+|hidden|outlineLevel|collapsed|thick\w+)=")
-# The bytes that openpyxl keeps for each: a row or shared string, a row's own style, and any other element.
-_ITEM_BYTES, _STYLE_BYTES, _ELEMENT_BYTES = 160, 120, 1200
+_SheetRow = tuple[str, int, list[object]]
+"""A sheet's title, the number of a row in it, and that row's values."""
+_XLSX_REMEDY = "Split it, or save it as CSV, which has no such limit."
 
 
 def open_xlsx(stream: BinaryIO, name: str, columns: Columns) -> Table:
-    openpyxl = require("openpyxl", "xlsx")
+    require("python_calamine", "xlsx")
     with open_zip(stream, name) as package:
-        _check_size(package, name)
-    with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not read.
-        book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+        parts = [part for part in package.infolist() if re.search("(?i)sheet|sharedStrings", part.filename)]
+    if sum(part.file_size for part in parts) > limits.MAX_XLSX_UNPACKED_BYTES:
+        raise InputError(
+            f"{name} unpacks to more than {limits.MAX_XLSX_UNPACKED_BYTES:,} bytes. {_XLSX_REMEDY}",
+            "oversized",
+        )
+    title = _data_sheet(_xlsx_rows(stream, name, limits.HEADER_SEARCH_ROWS), name, columns)
+    return _sheet_table(title, _xlsx_rows(stream, name, sys.maxsize, title), name, columns)
 
-    def values(sheet: Any) -> Iterable[Iterable[object]]:
-        sheet.reset_dimensions()  # Some writers declare too small a sheet, and openpyxl would stop there.
-        return sheet.iter_rows(values_only=True)
 
-    return _data_sheet({sheet.title: partial(values, sheet) for sheet in book.worksheets}, name, columns)
+def _xlsx_rows(stream: BinaryIO, name: str, most: int, *titles: str) -> Iterator[_SheetRow]:
+    """Yield the first rows of the named sheets, or of every sheet, as xlsx_process.py reads them."""
+    program = str(Path(__file__).with_name("xlsx_process.py"))
+    command = [sys.executable, "-P", program, str(limits.MAX_XLSX_MEMORY_BYTES), str(most), *titles]
+    child: Any = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    with child:
+        stream.seek(0)
+        with suppress(BrokenPipeError), child.stdin:  # If it has failed, its own error says why.
+            shutil.copyfileobj(stream, child.stdin)
+        with suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                yield pickle.load(child.stdout)
+        child.stdout.close()
+        said = child.stderr.read().decode(errors="replace").strip()
+    if child.returncode and re.search("MemoryError|memory allocation|Cell limit", said):
+        raise InputError(
+            f"{name} would take more than {limits.MAX_XLSX_MEMORY_BYTES:,} bytes of memory, counting the "
+            "empty cells up to a sheet's last row and column. Clear any stray cell far from the rest. "
+            f"{_XLSX_REMEDY}",
+            "oversized",
+        )
+    if child.returncode:
+        raise RuntimeError(said.splitlines()[-1] if said else f"exit status {child.returncode}")
 
 
 def open_xls(stream: BinaryIO, name: str, columns: Columns) -> Table:
+    """Read with xlrd, since calamine refuses the bare BIFF streams that many old programs export."""
     xlrd = require("xlrd", "xls")
     data = stream.read(limits.MAX_XLS_BYTES + 1)
     check_limit(len(data), limits.MAX_XLS_BYTES, "bytes", name)
@@ -317,22 +355,29 @@ def open_xls(stream: BinaryIO, name: str, columns: Columns) -> Table:
             return xlrd.xldate_as_datetime(cell.value, book.datemode)
         if cell.ctype == xlrd.XL_CELL_ERROR:
             return xlrd.error_text_from_code[cell.value]
+        if cell.ctype == xlrd.XL_CELL_TEXT:
+            return cell.value.replace("_x000D_", "\r")  # Left over from xlsx by a converter.
         return bool(cell.value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else cell.value
 
-    def values(title: str) -> Iterable[Iterable[object]]:
+    def rows(title: str) -> Iterator[_SheetRow]:
         sheet = book.sheet_by_name(title)
         if book.on_demand:
             book.unload_sheet(title)
-        return (map(value, row) for row in sheet.get_rows())
+        for number, row in enumerate(sheet.get_rows(), start=1):
+            yield title, number, [value(cell) for cell in row]
 
-    return _data_sheet({title: partial(values, title) for title in book.sheet_names()}, name, columns)
+    title = _data_sheet(chain.from_iterable(map(rows, book.sheet_names())), name, columns)
+    return _sheet_table(title, rows(title), name, columns)
 
 
-def _data_sheet(sheets: _Sheets, name: str, columns: Columns) -> Table:
-    def table(title: str) -> Table:
-        return grid_table(name, _cells(sheets[title]()), columns, f'Excel, sheet "{title}"', delimited=False)
-
-    headers = {title: replace(table(title), rows=()) for title in sheets}
+def _data_sheet(rows: Iterable[_SheetRow], name: str, columns: Columns) -> str:
+    """Return the title of the one sheet that has the text column."""
+    headers = {
+        title: replace(_sheet_table(title, sheet, name, columns), rows=())
+        for title, sheet in groupby(rows, key=lambda row: row[0])
+    }
+    if not headers:
+        raise InputError(f"{name} is empty: it has no header row. Export it again.")
     holders = [title for title, each in headers.items() if any(map(each.has, columns.names()["text"]))]
     if len(holders) > 1:
         raise InputError(
@@ -340,42 +385,16 @@ def _data_sheet(sheets: _Sheets, name: str, columns: Columns) -> Table:
             "Keep one sheet, or save each as a file of its own."
         )
     # With no such sheet, the widest is the likeliest to be the data, and its columns go in the message.
-    return table(max(holders or headers, key=lambda title: len(headers[title].header)))
+    return max(holders or headers, key=lambda title: len(headers[title].header))
 
 
-def _cells(values: Iterable[Iterable[object]]) -> Iterator[GridRow]:
-    for number, row in enumerate(values, start=1):
-        cells = [cell_text(value).replace("_x000D_", "\r") for value in row]  # Excel's escape.
-        while cells and not cells[-1].strip():
-            cells.pop()
-        if cells:
-            yield GridRow(number, cells)
+def _sheet_table(title: str, rows: Iterable[_SheetRow], name: str, columns: Columns) -> Table:
+    def grid_rows() -> Iterator[GridRow]:
+        for _, number, values in rows:
+            cells = [cell_text(value) for value in values]
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells:
+                yield GridRow(number, cells)
 
-
-def _check_size(package: zipfile.ZipFile, name: str) -> None:
-    """openpyxl streams a sheet's cells, and keeps all else. Counting tags is far quicker than parsing."""
-    parts = [part for part in package.infolist() if not _UNREAD_PART.match(part.filename)]
-    if sum(part.file_size for part in parts) > limits.MAX_XLSX_UNPACKED_BYTES:
-        raise InputError(
-            f"{name} unpacks to more than {limits.MAX_XLSX_UNPACKED_BYTES:,} bytes. {_REMEDY}", "oversized"
-        )
-    held = 0
-    for part in parts:
-        strings = "sharedstrings" in part.filename.lower()
-        loose = most_loose = 0  # Since the last row or string began: it is all held at once.
-        with package.open(part) as stream:
-            for chunk in chunks(stream):
-                items = _ITEM.findall(chunk)
-                held += _ITEM_BYTES * len(items) + _STYLE_BYTES * len(_STYLED_ROW.findall(b"".join(items)))
-                # One emoji makes Python store every character of its string in four bytes.
-                held += strings * len(chunk) * (1 if chunk.isascii() and b"&#" not in chunk else 4)
-                tail = chunk.rpartition(items[-1])[2] if items else chunk
-                loose = (0 if items else loose) + 12 * len(tail) + _ELEMENT_BYTES * tail.count(b"<")
-                most_loose = max(most_loose, loose)
-                if held + most_loose > limits.MAX_XLSX_HELD_BYTES:
-                    raise InputError(
-                        f"{name} has so many rows, strings or styles that it would take more than "
-                        f"{limits.MAX_XLSX_HELD_BYTES:,} bytes of memory. {_REMEDY}",
-                        "oversized",
-                    )
-        held += loose
+    return grid_table(name, grid_rows(), columns, f'Excel, sheet "{title}"', delimited=False)

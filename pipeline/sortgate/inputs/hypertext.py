@@ -1,9 +1,7 @@
 """The text of an HTML page that a reader sees, with one line for each block.
 
-As much of CSS as decides whether an element shows.
-
-Selectors are matched by tags, classes and ids, with any ancestor standing for a parent. A rule with any other
-kind of selector, or under an @media that asks for more than a screen, is passed over.
+CSS is followed as far as it decides whether an element shows. Selectors are matched by tags, classes and ids,
+with any ancestor standing for a parent. Other selectors, and @media rules beyond a screen, are ignored.
 """
 
 import re
@@ -89,7 +87,7 @@ class StyleSheet:
                 )
 
     def style(self, keys: Iterable[str], ancestors: Counter[str], inline: str) -> dict[str, str]:
-        """Of an element whose tag, ".class" and "#id" are the keys."""
+        """Return the style of an element whose tag, ".class" and "#id" are the keys."""
         own = set(keys)
         rules = (rule for key in own for rule in self._rules.get(key, ()))
         matching = [rule for rule in rules if rule.own <= own and all(map(ancestors.get, rule.above))]
@@ -203,7 +201,8 @@ class _VisibleText:
         look, keys = self._open[-1][0], [tag]
         if not look.gone and tag not in _EMPTY:
             keys += [f".{name}" for name in attributes.get("class", "")[:1000].split()]
-            keys += [f"#{attributes['id'][:1000]}"] if "id" in attributes else []
+            if "id" in attributes:
+                keys.append(f"#{attributes['id'][:1000]}")
             style = self._sheet.style(keys, self._ancestors, attributes.get("style", ""))
             if "hidden" in attributes or (tag == "dialog" and "open" not in attributes):
                 style.setdefault("display", "none")

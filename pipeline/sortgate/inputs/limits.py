@@ -1,4 +1,4 @@
-"""What the reader refuses, so that no file takes 1 GB. The model applies its own, lower, limit later.
+"""The limits that keep any file from taking 1 GB of memory. The model has a lower limit of its own.
 
 A parsed value takes far more memory than its bytes, so most formats have a count as well as a size.
 `python -m benchmarks.readers` measures files on both sides of each limit.
@@ -30,8 +30,9 @@ MAX_ZIP_MEMBERS = 50_000
 MAX_DOCX_UNPACKED_BYTES = 100_000_000
 """The parts that hold text, in a docx, odt or pptx."""
 MAX_XLSX_UNPACKED_BYTES = 1_000_000_000
-MAX_XLSX_HELD_BYTES = 600_000_000
-"""What openpyxl would keep in memory, as estimated before it starts."""
+"""The sheets and their shared strings."""
+MAX_XLSX_MEMORY_BYTES = 750_000_000
+"""The memory of the process that loads the sheets."""
 MAX_XLS_BYTES = 30_000_000
 MAX_PARQUET_PAGE_BYTES = 150_000_000
 

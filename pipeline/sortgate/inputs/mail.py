@@ -29,7 +29,7 @@ _STUB_WORDS = 60
 
 
 class _RawHeaders(email.policy.Compat32):
-    """The default policy would decode headers by Python's idea of a charset, and slowly."""
+    """Leaves headers undecoded. The default policy is slow, and does not name charsets as the web does."""
 
     def header_source_parse(self, sourcelines: list[str]) -> tuple[str, str]:
         name, value = super().header_source_parse(sourcelines)
@@ -43,20 +43,22 @@ class _RawHeaders(email.policy.Compat32):
 
 
 def mail_content(data: bytes, encoding: str | None = None) -> Content:
-    """`encoding` is for a part that declares no charset."""
+    """Return a mail's subject and body. `encoding` is for a part that declares no charset."""
     mail = _Mail(encoding)
     text = TextBuffer()
     for number, piece in enumerate(mail.texts(_parse(data))):
-        text.write("\n" * bool(number) + piece.replace("\r\n", "\n"))
+        if number:
+            text.write("\n")
+        text.write(piece.replace("\r\n", "\n"))
     names = f"Attachments were not read: {some(mail.attachments, most=50)}." if mail.attachments else ""
     return Content(text.take(), f"{names} {mail.remark}".strip())
 
 
 def split_mbox(stream: BinaryIO) -> Iterator[bytes]:
-    """Each mail, cut short if it is over the limit. `mailbox.mbox` would hold a mail of any size."""
+    """Yield each mail, cut short if it is over the limit. `mailbox.mbox` would hold a mail of any size."""
     mail, starts_line, started = bytearray(), True, False
     for line, below in pairwise(chain(iter(lambda: stream.readline(CHUNK_BYTES), b""), [b""])):
-        if starts_line and _parts_mails(line[:300].removeprefix(b"\xef\xbb\xbf"), below):
+        if starts_line and _starts_mail(line[:300].removeprefix(b"\xef\xbb\xbf"), below):
             if started or mail.strip():
                 yield bytes(mail)
             mail, started = bytearray(), True
@@ -67,8 +69,8 @@ def split_mbox(stream: BinaryIO) -> Iterator[bytes]:
         yield bytes(mail)
 
 
-def _parts_mails(line: bytes, below: bytes) -> bool:
-    """Some writers leave out the date, and some do not escape a body's line that starts with "From"."""
+def _starts_mail(line: bytes, below: bytes) -> bool:
+    """Tell a mail's first line, which may lack its date, from a line of a body that starts with "From"."""
     return bool(MBOX_START.match(line) or (_UNDATED_START.fullmatch(line) and _HEADER.match(below)))
 
 
@@ -87,7 +89,8 @@ def _parse(data: bytes) -> Message:
         return Message(policy)
 
     parser = email.feedparser.BytesFeedParser(part, policy=_RawHeaders())
-    for start in range(3 * data.startswith(b"\xef\xbb\xbf"), len(data), CHUNK_BYTES):
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    for start in range(0, len(data), CHUNK_BYTES):
         parser.feed(data[start : start + CHUNK_BYTES])
     return parser.close()
 
@@ -120,7 +123,7 @@ class _Mail:
             self.attachments.append(_name(part))
 
     def _body(self, data: bytes, charset: str | None, is_html: bool) -> str:
-        """ASCII is every mail's default, so to declare it says nothing of a byte outside it."""
+        """Decode a part. ASCII is every mail's default, so declaring it counts as declaring nothing."""
         if charset and charset not in _ASCII:
             text = decode(data, charset, "The mail")
             return visible_text(text) if is_html else text
@@ -135,7 +138,7 @@ class _Mail:
             ) from error
 
     def _alternative(self, options: list[Message]) -> str:
-        """The first form, which is the plain one, unless it does not say what a later one says."""
+        """Return the first form, which is the plain one, unless a later one says more."""
         chosen = ""
         for option in options:
             try:

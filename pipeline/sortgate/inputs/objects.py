@@ -1,8 +1,8 @@
-"""JSON Lines and JSON arrays. There is no header, so the columns are the keys that the first rows use.
+"""JSON, JSON Lines and Parquet: tables whose rows are objects, read a few at a time.
 
-The values in a JSON array or in JSON Lines, one at a time, so that the file is never held whole.
-
-Parquet, with the label names of a Hugging Face data set.
+JSON has no header, so its columns are the keys that the first rows use. The items of an array are decoded by
+the standard library. A strict streaming parser such as ijson would stop at the NaN that Python writes, and at
+one bad byte, and could not name the line.
 """
 
 import json
@@ -14,24 +14,28 @@ from typing import Any, BinaryIO, TextIO
 from sortgate.inputs import limits
 from sortgate.inputs.exports import MARKS, flattened
 from sortgate.inputs.files import open_text, read_lines, undecoded
-from sortgate.inputs.records import Columns, InputError, Problem, check_limit, require
+from sortgate.inputs.records import Columns, InputError, Problem, check_limit, require, some
 from sortgate.inputs.table import JsonValue, Table, TableRow, column_key, lacking, named_keys, text_keys
+
+_ABSENT = object()
 
 
 def open_jsonl(
     stream: BinaryIO, name: str, columns: Columns, min_header_rows: int = limits.HEADER_SEARCH_ROWS
 ) -> Table:
-    return _table(name, line_values(stream, name, columns.encoding), columns, "JSON Lines", min_header_rows)
+    return json_table(
+        name, line_values(stream, name, columns.encoding), columns, "JSON Lines", min_header_rows
+    )
 
 
 def open_json(stream: BinaryIO, name: str, columns: Columns) -> Table:
     values = array_values(stream, name, columns.encoding)
-    rows = (row for value in values for row in _unwrapped(value, columns))
-    return _table(name, rows, columns, "JSON", limits.HEADER_SEARCH_ROWS)
+    rows = (row for value in values for row in _unwrapped(value, name, columns))
+    return json_table(name, rows, columns, "JSON", limits.HEADER_SEARCH_ROWS)
 
 
-def _unwrapped(item: JsonValue, columns: Columns) -> Iterator[JsonValue]:
-    """A string is a text. An object that is no row may hold the rows, as an API or pandas wraps them."""
+def _unwrapped(item: JsonValue, name: str, columns: Columns) -> Iterator[JsonValue]:
+    """Yield an item's rows. A string is a text, and the first object may be a wrapper of the rows."""
     rows: list[object] | None = None
     match item.value:
         case str():
@@ -41,29 +45,69 @@ def _unwrapped(item: JsonValue, columns: Columns) -> Iterator[JsonValue]:
         case {"columns": list() as names, "data": [list(), *_] as data}:
             rows = [dict(zip(map(str, names), row, strict=False)) for row in data]
         case dict() as value:
-            cells = {column_key(key): cell for key, cell in value.items()}
-            text = next((cells[key] for key in text_keys(columns) if key in cells), None)
-            lists = [c for c in value.values() if isinstance(c, list) and c and isinstance(c[0], dict)]
+            text = _text_cell(value, columns)
             if isinstance(text, dict) and all(isinstance(cell, dict) for cell in value.values()):
                 rows = [{key: cell.get(index) for key, cell in value.items()} for index in text]
             elif isinstance(text, list):
                 fields = {key: c for key, c in value.items() if isinstance(c, list) and len(c) == len(text)}
                 rows = [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
-            elif text is None and len(lists) == 1 and _has_text(lists[0][0], columns):
-                rows = lists[0]
+            elif text in (None, _ABSENT) and _text_cell(value.get("data"), columns) is _ABSENT:
+                # Label Studio keeps one row's text under "data". Any other object may be a wrapper.
+                lists = _lists_of_rows(value, columns)
+                if len(lists) > 1:
+                    raise InputError(
+                        f'{name} has "{columns.text}" in several lists ({some(list(lists))}). Keep one.'
+                    )
+                rows = next(iter(lists.values()), None)
     if rows is None or item.problem:
         yield item
     else:
         yield from (JsonValue(f"item {number}", row, 0) for number, row in enumerate(rows, start=1))
 
 
-def _has_text(value: dict[str, object], columns: Columns) -> bool:
-    """As a span does, an annotation may quote its text."""
-    return "start" not in value and any(column_key(key) in text_keys(columns) for key in value)
+def _lists_of_rows(wrapper: dict[str, object], columns: Columns) -> dict[str, list[object]]:
+    """Return the outermost lists whose first object has a text, by key. A span that quotes one is no row."""
+    here: dict[str, list[object]] = {}
+    below: dict[str, list[object]] = {}
+    for key, cell in wrapper.items():
+        match cell:
+            case [dict() as first, *_] if "start" not in first and _text_cell(first, columns) is not _ABSENT:
+                here[key] = list(cell)
+            case dict():
+                below |= {f"{key}.{path}": rows for path, rows in _lists_of_rows(cell, columns).items()}
+    return here or below
 
 
-def _table(name: str, values: Iterator[JsonValue], columns: Columns, format: str, min_rows: int) -> Table:
+def _text_cell(value: object, columns: Columns) -> object:
+    cells = (_cell_at(value, key) for key in text_keys(columns))
+    return next((cell for cell in cells if cell is not _ABSENT), _ABSENT)
+
+
+def _cell_at(value: object, path: str) -> object:
+    """Return the cell under a key, or under a path such as "source.body" through nested objects."""
+    if not isinstance(value, dict):
+        return _ABSENT
+    cells = {column_key(key): cell for key, cell in value.items()}
+    first, _, rest = path.partition(".")
+    return cells[path] if path in cells else _cell_at(cells.get(first), rest)
+
+
+def _with_paths(item: JsonValue, paths: list[str]) -> JsonValue:
+    """Give each nested cell that a column's name leads to a key of its own."""
+    if not isinstance(item.value, dict):
+        return item
+    present = set(map(column_key, item.value))
+    nested = {path: _cell_at(item.value, path) for path in paths if path not in present}
+    return item._replace(
+        value=item.value | {path: cell for path, cell in nested.items() if cell is not _ABSENT}
+    )
+
+
+def json_table(name: str, values: Iterator[JsonValue], columns: Columns, format: str, min_rows: int) -> Table:
+    """Make a table whose header holds the keys of at least the first `min_rows` objects."""
     values, tool, annotated = flattened(values, columns)
+    if paths := [key for key in named_keys(columns) if "." in key]:
+        values = (_with_paths(item, paths) for item in values)
     if columns.labelled:  # An export may start with many rows that have no annotation.
         min_rows = limits.KEY_SEARCH_ROWS
     header: dict[str, str] = {}
@@ -89,10 +133,9 @@ def _table(name: str, values: Iterator[JsonValue], columns: Columns, format: str
 def _row(item: JsonValue, columns: Columns) -> TableRow:
     place, value, _, problem = item
     if not isinstance(value, dict):
-        many = isinstance(value, list) and any(isinstance(each, dict) for each in value)
-        return TableRow(
-            place, problem=problem or Problem("unreadable", "The row is not a JSON object.", many)
-        )
+        holds_rows = isinstance(value, list) and any(isinstance(each, dict) for each in value)
+        problem = problem or Problem("unreadable", "The row is not a JSON object.", fails_run=holds_rows)
+        return TableRow(place, problem=problem)
     keys = [column_key(column) for column in value]
     cells = dict(zip(keys, value.values(), strict=True))
     if not any(key in cells for key in text_keys(columns)):
@@ -110,8 +153,10 @@ _LONGEST_CUT_TOKEN = 16
 """An error this near the end of what has been read may only be a word or an escape that is cut short."""
 
 
-def line_values(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[JsonValue]:
-    for number, line in enumerate(read_lines(stream, name, encoding), start=1):
+def line_values(
+    stream: BinaryIO, name: str, encoding: str | None, first_line: int = 1
+) -> Iterator[JsonValue]:
+    for number, line in enumerate(read_lines(stream, name, encoding, first_line), start=first_line):
         if line.isspace():
             continue
         value, problem = None, undecoded(line, number, encoding)
@@ -128,7 +173,7 @@ def line_values(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[J
 
 
 def array_values(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[JsonValue]:
-    """The items of an array. Arrays may follow each other, and so may objects that stand in none."""
+    """Yield the items of an array. Arrays may follow each other, and so may objects that stand in none."""
     with open_text(stream, name, encoding) as text:
         cursor, number = _Cursor(text, name), 0
         while cursor.peek():
@@ -145,7 +190,7 @@ def array_values(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[
 
 
 def is_cut_short(error: json.JSONDecodeError) -> bool:
-    """Whether more text could mend it."""
+    """Say whether the error may be only that the text ends too soon."""
     return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - _LONGEST_CUT_TOKEN
 
 
@@ -163,17 +208,18 @@ class _Cursor:
         self._decode = json.JSONDecoder().raw_decode
 
     def peek(self) -> str:
-        """The next character that is not white space, or "" at the end."""
+        """Return the next character that is not white space, or "" at the end."""
         while True:
             self._advance(_SPACE.match(self._buffer, self._at).end())  # type: ignore[union-attr]
             if self._at < len(self._buffer) or not self._read():
                 return self._buffer[self._at : self._at + 1]
 
     def skip(self, character: str) -> bool:
-        if found := self.peek() == character:
-            self._at += 1
-            self.peek()
-        return found
+        if self.peek() != character:
+            return False
+        self._at += 1
+        self.peek()
+        return True
 
     def value(self) -> tuple[object, str]:
         while True:
@@ -221,10 +267,10 @@ def open_parquet(stream: BinaryIO, name: str, columns: Columns) -> Table:
     header = file.schema_arrow.names
     used = named_keys(columns) | (MARKS if columns.labelled else {"id"})
     names = [column for column in header if column_key(column) in used]
-    return Table(name, header, _rows(file, name, names), "Parquet")
+    return Table(name, header, _parquet_rows(file, name, names), "Parquet")
 
 
-def _rows(file: Any, name: str, names: list[str]) -> Iterator[TableRow]:
+def _parquet_rows(file: Any, name: str, names: list[str]) -> Iterator[TableRow]:
     classes = _class_names(file.schema_arrow.metadata or {})
     sizes = [_batch_rows(file.metadata.row_group(i), name, names) for i in range(file.num_row_groups)]
     batches = (
@@ -232,7 +278,7 @@ def _rows(file: Any, name: str, names: list[str]) -> Iterator[TableRow]:
         for group, size in enumerate(sizes)
         for batch in file.iter_batches(size, [group], columns=names, use_threads=False)
     )
-    for number, row in enumerate((row for batch in batches for row in _values(batch)), start=1):
+    for number, row in enumerate((row for batch in batches for row in _batch_values(batch)), start=1):
         if row is None:
             detail = f"The row has more than {limits.MAX_LINE_CHARS:,} characters."
             yield TableRow(f"row {number}", problem=Problem("oversized", detail))
@@ -242,8 +288,8 @@ def _rows(file: Any, name: str, names: list[str]) -> Iterator[TableRow]:
         yield TableRow(f"row {number}", {column_key(column): value for column, value in row.items()})
 
 
-def _values(batch: Any) -> Iterator[dict[str, Any] | None]:
-    """None for a row that is too long to become Python strings, which may take four times its bytes."""
+def _batch_values(batch: Any) -> Iterator[dict[str, Any] | None]:
+    """Yield each row, or None if it is too long: as Python strings it may take four times its bytes."""
     if batch.nbytes < limits.HEAD_CHARS:
         yield from batch.to_pylist()
         return
@@ -253,8 +299,9 @@ def _values(batch: Any) -> Iterator[dict[str, Any] | None]:
 
 
 def _batch_rows(group: Any, name: str, names: list[str]) -> int:
-    """A dictionary can repeat one value in every row, so a row may be as large as all its group's bytes.
+    """Return how many rows of a row group fit in memory together.
 
+    A dictionary can repeat one value in every row, so a row may be as large as all its group's bytes.
     A page is unpacked whole, and the file does not say how large its pages are. So a group is refused if its
     rows are long on average, or if it is packed more tightly than text ever is.
     """
@@ -274,7 +321,7 @@ def _batch_rows(group: Any, name: str, names: list[str]) -> int:
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
-    """For each ClassLabel column, the name of each integer. -1 marks an unlabelled row."""
+    """Return the name of each integer in each ClassLabel column. -1 marks an unlabelled row."""
     features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features") or {}
     return {
         column: {-1: "", **dict(enumerate(feature["names"]))}

@@ -18,7 +18,7 @@ from sortgate.inputs.files import chunks, open_zip
 from sortgate.inputs.records import InputError, check_limit, require
 
 Embedded = Callable[[str, bytes], str]
-"""From the name and the bytes of a document inside another, to its text."""
+"""Takes the name and the bytes of a document inside another, and returns its text."""
 
 _MARGINS = ("header", "footer", "footnotes", "endnotes")
 _PER_INCH = {"": 914_400, "in": 1, "cm": 2.54, "mm": 25.4, "pt": 72, "pc": 6, "px": 96}
@@ -59,10 +59,11 @@ class _Package:
         parser.close()
 
     def links(self, part: str) -> dict[str, tuple[str, str]]:
-        """By id, the kind of each link and the part that it leads to."""
+        """Return the kind of each link and the part that it leads to, by id."""
         folder, name = posixpath.split(part)
         found = _Elements("Relationship")
-        if self.has(listing := posixpath.join(folder, "_rels", f"{name}.rels")):
+        listing = posixpath.join(folder, "_rels", f"{name}.rels")
+        if self.has(listing):
             self.parse(listing, found)
         return {
             link.get("Id", ""): (
@@ -81,12 +82,12 @@ class _Package:
 
 
 def _attribute(attributes: Mapping[str, str], name: str) -> str:
-    """One that has a namespace, whichever that is."""
+    """Return an attribute by its local name, whatever its namespace."""
     return next((value for key, value in attributes.items() if key.endswith(f"}}{name}")), "")
 
 
 def _square_inches(*sides: str) -> float:
-    """OOXML gives lengths with no unit, and OpenDocument and Word's older drawings with one."""
+    """Multiply lengths, which have no unit in OOXML and have one in OpenDocument and older drawings."""
     lengths = (_LENGTH.fullmatch(side[:50]) for side in sides)
     return math.prod(float(found[1]) / _PER_INCH[found[2]] if found else 0 for found in lengths)
 
@@ -140,7 +141,7 @@ class _Elements(_Target):
 
 
 class _OfficeText(_Target):
-    """Of WordprocessingML or DrawingML, with tracked changes accepted."""
+    """Collects the text of WordprocessingML or DrawingML, with tracked changes accepted."""
 
     # Word stores a text box twice, the second time as a fallback, and moved text at both of its places.
     _UNREAD = frozenset(("Fallback", "moveFrom", "del", "pPr", "lstStyle", "rPrChange", "rt"))
@@ -172,7 +173,8 @@ class _OfficeText(_Target):
 
     def closed(self, name: str) -> None:
         self._in_text = False
-        self._hidden &= name != "r"
+        if name == "r":
+            self._hidden = False
 
     def characters(self, text: str) -> None:
         if self._in_text and not self._hidden:
@@ -195,8 +197,9 @@ class _OpenDocumentText(_Target):
         if name in self._UNREAD or (name == "section" and _attribute(attributes, "display") == "none"):
             return False
         self.text.write(self._MARKS.get(name, ""))
-        self._paragraphs += name in ("p", "h")
-        if name == "frame":
+        if name in ("p", "h"):
+            self._paragraphs += 1
+        elif name == "frame":
             self._frame = _square_inches(_attribute(attributes, "width"), _attribute(attributes, "height"))
         elif name == "image":
             self.pictures.append(self._frame)
@@ -204,7 +207,8 @@ class _OpenDocumentText(_Target):
         return True
 
     def closed(self, name: str) -> None:
-        self._paragraphs -= name in ("p", "h")
+        if name in ("p", "h"):
+            self._paragraphs -= 1
 
     def characters(self, text: str) -> None:
         if self._paragraphs:
@@ -212,9 +216,10 @@ class _OpenDocumentText(_Target):
 
 
 def docx_content(data: bytes, embedded: Embedded) -> Content:
-    """The body, then headers, footers and notes."""
+    """Return the body, then headers, footers and notes."""
     package = _Package(data)
-    links = package.links(main := package.main_part("word/"))
+    main = package.main_part("word/")
+    links = package.links(main)
     reader = _OfficeText(lambda id: embedded(links[id][1], package.read(links[id][1])))
     package.parse(main, reader)
     check_not_scanned(reader.written, reader.pictures)
@@ -225,9 +230,10 @@ def docx_content(data: bytes, embedded: Embedded) -> Content:
 
 
 def pptx_content(data: bytes, encoding: str | None = None) -> Content:
-    """The slides that are shown, in their order."""
+    """Return the slides that are shown, in their order."""
     package, slides, reader = _Package(data), _Elements("sldId"), _OfficeText()
-    links = package.links(main := package.main_part("ppt/"))
+    main = package.main_part("ppt/")
+    links = package.links(main)
     package.parse(main, slides)
     for slide in slides.attributes:
         if link := links.get(_attribute(slide, "id")):  # Sections list the slides again, with no link.
@@ -237,12 +243,13 @@ def pptx_content(data: bytes, encoding: str | None = None) -> Content:
 
 
 def odt_content(data: bytes, encoding: str | None = None) -> Content:
-    """The body with its notes, then headers and footers."""
+    """Return the body with its notes, then headers and footers."""
     package, body, margins = _Package(data), _OpenDocumentText(), _OpenDocumentText()
     if package.has("META-INF/manifest.xml") and b"encryption-data" in package.read("META-INF/manifest.xml"):
         raise InputError("The file has a password. Save it again with none.", "encrypted")
     package.parse("content.xml", body)
-    check_not_scanned(len(text := body.text.take().strip()), body.pictures)
+    text = body.text.take().strip()
+    check_not_scanned(len(text), body.pictures)
     if package.has("styles.xml"):
         package.parse("styles.xml", margins)
     return Content((text + margins.text.take()).strip())

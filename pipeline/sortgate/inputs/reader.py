@@ -1,8 +1,7 @@
-"""The entry points: a path or standard input in, records out.
+"""A path or standard input in, records out.
 
-A folder of documents laid out as type/subclass/file, of tables, or of both.
-
-One record for each file, or each mail in an mbox. Bad content is a `problem`, never an exception.
+A folder holds tables, documents laid out as type/subclass/file, or both. A document that cannot be read
+becomes a record with a `problem`, and never raises.
 """
 
 import io
@@ -19,7 +18,7 @@ from typing import BinaryIO, Literal
 from sortgate.inputs import limits
 from sortgate.inputs.exports import as_exported
 from sortgate.inputs.files import read_lines, undecoded
-from sortgate.inputs.formats import DOCUMENT_SUFFIXES, extract, is_table, looks_tabular, open_table
+from sortgate.inputs.formats import extract, is_document_suffix, is_table, looks_tabular, open_table
 from sortgate.inputs.grids import open_csv
 from sortgate.inputs.mail import MBOX_START, split_mbox
 from sortgate.inputs.objects import open_jsonl
@@ -41,25 +40,28 @@ StdinFormat = Literal["lines", "text", "jsonl", "csv"]
 
 
 def read(path: Path, columns: Columns, tell: Tell = tell_stderr) -> Iterator[Record]:
-    """One record per row of a table, per document, or per input below a folder. `tell` hears of the rest.
+    """Yield a record for each row, document or input below a folder, and `tell` of what is skipped.
 
     A missing path raises at once. A fault in a table raises when the iteration reaches it.
     """
     _check_exists(path)
     if path.is_dir():
-        return read_folder(path, columns, tell)
-    if is_table(path, columns):
+        return _read_folder(path, columns, tell)
+    # Alone, such a file is meant as rows if it looks like them: a missing column is then an error.
+    suffix, names_text = path.suffix.lower(), columns.text != "text" and "text" not in columns.guessed
+    if is_table(path, columns, any_header=suffix == ".xml" or (suffix == ".json" and names_text)):
         return _read_table(path, columns, tell)
-    return read_documents(path, str(path), columns.encoding)
+    return _read_documents(path, str(path), columns.encoding)
 
 
 def read_stdin(
     stream: BinaryIO, columns: Columns, format: StdinFormat, tell: Tell = tell_stderr
 ) -> Iterator[Record]:
-    """`lines` gives one record per non-blank line, with the line number as its id; `text` gives just one."""
+    """Yield records. `lines` gives one for each non-blank line, with its number as id; `text` gives one."""
     with reading(STDIN):
         if format == "text":
-            yield read_text_stream(stream, STDIN, columns.encoding)
+            record = Record(id="1", where=STDIN, is_document=True)
+            yield _with_text(record, stream.read(limits.MAX_DOCUMENT_BYTES + 1), "", columns.encoding)
         elif format == "lines":
             rows = (
                 TableRow(f"line {n}", {"id": n, "text": s.rstrip("\r\n")}, undecoded(s, n, columns.encoding))
@@ -74,14 +76,8 @@ def read_stdin(
             yield from records(as_exported(open_csv(stream, STDIN, columns), columns), columns, tell)
 
 
-def column_names(path: Path) -> list[str] | None:
-    """A table's header, or that of the first table in a folder of mostly tables. None for documents."""
-    table = first_table(path, Columns())
-    return [name for name in table.header if name] if table else None
-
-
 def first_table(path: Path, columns: Columns, rows: int = 0) -> Table | None:
-    """That table, with only its first rows. A file that is named alone may have any suffix and header."""
+    """Return the first `rows` of a table, or of the first one in a folder of mostly tables; else None."""
     _check_exists(path)
     files = list(input_files(path)) if path.is_dir() else [path]
     tables = [file for file in files if is_table(file, columns, any_header=file == path)]
@@ -114,7 +110,7 @@ SPLIT_OF_WORD = (  # The words that the Hugging Face Hub looks for.
 )
 
 
-def read_folder(root: Path, columns: Columns, tell: Tell) -> Iterator[Record]:
+def _read_folder(root: Path, columns: Columns, tell: Tell) -> Iterator[Record]:
     for sentence in skipped_files(root):
         tell(sentence)
     for path in input_files(root):
@@ -123,7 +119,7 @@ def read_folder(root: Path, columns: Columns, tell: Tell) -> Iterator[Record]:
             yield from _table_records(path, relative, columns, tell)
             continue
         label, sublabel, *_ = (*relative.parent.parts, "", "")
-        for record in read_documents(path, relative.as_posix(), columns.encoding):
+        for record in _read_documents(path, relative.as_posix(), columns.encoding):
             yield replace(
                 record,
                 label=label if columns.label else "",
@@ -132,7 +128,7 @@ def read_folder(root: Path, columns: Columns, tell: Tell) -> Iterator[Record]:
 
 
 def input_files(folder: Path, skip: _Skip = lambda path, reason: None) -> Iterator[Path]:
-    """Every file that is an input, in sorted order."""
+    """Yield every file that is an input, in sorted order."""
     for path in _walk(folder, skip):
         if path.name in DATASET_CARDS and any(map(is_table, _walk(path.parent, lambda *_: None))):
             skip(path, "it describes the tables beside it")
@@ -141,7 +137,7 @@ def input_files(folder: Path, skip: _Skip = lambda path, reason: None) -> Iterat
 
 
 def skipped_files(folder: Path) -> list[str]:
-    """A sentence for each reason, naming the files."""
+    """Return a sentence for each reason to skip a file, naming the files."""
     skipped = defaultdict(list)
     for _ in input_files(folder, lambda path, why: skipped[why].append(path.relative_to(folder).as_posix())):
         pass
@@ -149,7 +145,7 @@ def skipped_files(folder: Path) -> list[str]:
 
 
 def _walk(folder: Path, skip: _Skip, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Links are followed, since a Hub snapshot is made of them, but not round a loop."""
+    """Yield the files below a folder. Links are followed, since a Hub snapshot is made of them."""
     if (real := folder.resolve()) in above:
         skip(folder, "it links to a folder above it")
         return
@@ -166,8 +162,10 @@ def _walk(folder: Path, skip: _Skip, above: frozenset[Path] = frozenset()) -> It
                 skip(path, HIDDEN)
         elif _SYSTEM_FILE.fullmatch(path.name):
             skip(path, "Windows, macOS or Office keeps it for itself")
+        elif is_folder:
+            yield from _walk(path, skip, above | {real})
         else:
-            yield from _walk(path, skip, above | {real}) if is_folder else [path]
+            yield path
 
 
 def _table_records(path: Path, relative: Path, columns: Columns, tell: Tell) -> Iterator[Record]:
@@ -184,7 +182,7 @@ def _table_records(path: Path, relative: Path, columns: Columns, tell: Tell) -> 
 
 
 def _split_of(relative: Path) -> str:
-    """The split named nearest to the file. As on the Hub, a file that names none is training data."""
+    """Return the split named nearest to the file. As on the Hub, one that names none is training data."""
     words = (word for part in reversed(relative.parts) for word in re.split(r"[-._ 0-9]", part.lower()))
     return next((SPLIT_OF_WORD[word] for word in words if word in SPLIT_OF_WORD), "train")
 
@@ -193,7 +191,7 @@ _TABULAR = "It looks like a table, and was read as one text. For one decision a 
 _MAILS = "It holds several mails, and was read as one text. For one decision each, give it the suffix .mbox."
 
 
-def read_documents(path: Path, id: str, encoding: str | None) -> Iterator[Record]:
+def _read_documents(path: Path, id: str, encoding: str | None) -> Iterator[Record]:
     record = Record(id=id, where=str(path), filename=path.name, is_document=True)
     try:
         with reading("The file"):
@@ -203,20 +201,14 @@ def read_documents(path: Path, id: str, encoding: str | None) -> Iterator[Record
                 yield from _mails(path, record, encoding)
                 return
             check_limit(path.stat().st_size, limits.MAX_DOCUMENT_BYTES, "bytes")
-            record = _filled(record, path.read_bytes(), path.suffix.lower(), encoding)
+            record = _with_text(record, path.read_bytes(), path.suffix.lower(), encoding)
     except InputError as error:
         record = replace(record, problem=replace(error.problem, fails_run=path.is_dir() or is_mbox(path)))
     yield record
 
 
-def read_text_stream(stream: BinaryIO, name: str, encoding: str | None) -> Record:
-    return _filled(
-        Record(id="1", where=name, is_document=True), stream.read(limits.MAX_DOCUMENT_BYTES + 1), "", encoding
-    )
-
-
 def is_mbox(path: Path) -> bool:
-    """Thunderbird's and Apple Mail's have no suffix."""
+    """Say whether a file is a mailbox. Thunderbird's and Apple Mail's have no suffix."""
     if path.suffix:
         return path.suffix.lower() == ".mbox"
     with suppress(OSError):
@@ -231,12 +223,12 @@ def _mails(path: Path, record: Record, encoding: str | None) -> Iterator[Record]
     with path.open("rb") as stream:
         for number, data in enumerate(split_mbox(stream), start=1):
             mail = replace(record, id=f"{record.id}:{number}", where=f"{path} mail {number}")
-            yield _filled(mail, data, ".eml", encoding)
+            yield _with_text(mail, data, ".eml", encoding)
     if not number:
         yield record
 
 
-def _filled(record: Record, data: bytes, suffix: str, encoding: str | None) -> Record:
+def _with_text(record: Record, data: bytes, suffix: str, encoding: str | None) -> Record:
     try:
         with reading("The file"):
             check_limit(len(data), limits.MAX_DOCUMENT_BYTES, "bytes")
@@ -249,5 +241,5 @@ def _filled(record: Record, data: bytes, suffix: str, encoding: str | None) -> R
 def _doubt(data: bytes, suffix: str, text: str) -> str:
     if MBOX_START.match(data[:300]) and len(list(islice(split_mbox(io.BytesIO(data)), 2))) > 1:
         return _MAILS
-    unmarked = suffix not in DOCUMENT_SUFFIXES or data.startswith(text[:10].encode(errors="replace"))
+    unmarked = not is_document_suffix(suffix) or data.startswith(text[:10].encode(errors="replace"))
     return _TABULAR if unmarked and looks_tabular(text) else ""

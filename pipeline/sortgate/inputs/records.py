@@ -1,7 +1,4 @@
-"""From a charset's label to Python's codec. Nothing is detected: a file is what it, or the user, declares.
-
-What to read, what comes back, and how reading fails: the input is bad, or a library is missing.
-"""
+"""The columns to read, the records that come back, and the errors of reading."""
 
 import codecs
 import importlib
@@ -25,21 +22,6 @@ codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTE, getattr(error, "e
 ENCODING_REMEDY = "Give its encoding with --encoding, such as windows-1252, or save it as UTF-8."
 # The standard decodes GBK with its superset. Python's "-sig" and "utf-16" codecs drop a byte-order mark.
 _CODECS = {"gbk": "gb18030", "utf-8": "utf-8-sig"}
-
-
-def codec(label: str, head: bytes = b"") -> str:
-    """As in the WHATWG Encoding standard: latin1 is windows-1252, and a byte-order mark has the last word.
-
-    A label that the standard lacks or bars, such as cp850, is Python's. Raises `LookupError` if unknown.
-    """
-    encoding = webencodings.lookup(label)
-    if encoding is None or encoding.name in ("replacement", "x-user-defined"):
-        "".encode(label)  # Refuses what is no text encoding too, such as "hex".
-        return label
-    marked = webencodings.decode(head[:3], "x-user-defined")[1]
-    if marked.name != "x-user-defined":
-        return "utf-8-sig" if marked.name == "utf-8" else "utf-16"
-    return _CODECS.get(encoding.name, encoding.codec_info.name)
 
 
 Reason = Literal["unreadable", "encrypted", "scanned", "oversized"]
@@ -68,7 +50,7 @@ class Columns:
     optional: frozenset[str] = frozenset()
     """Fields whose column a table may lack."""
     encoding: str | None = None
-    """Of text files that declare none. None is UTF-8."""
+    """The encoding of text files that declare none. None means UTF-8."""
 
     def __post_init__(self) -> None:
         try:
@@ -83,7 +65,7 @@ class Columns:
         return bool(self.label or self.spans)
 
     def names(self) -> dict[str, tuple[str, ...]]:
-        """For each field that is read, the columns that may hold it, best first."""
+        """Return the columns that may hold each field that is read, best first."""
         named = {field: name for field, name in vars(self).items() if isinstance(name, str)}
         named.pop("encoding", None)
         return {
@@ -118,7 +100,7 @@ class Record:
     spans: tuple[Span, ...] | None = None
     problem: Problem | None = None
     is_document: bool = False
-    """It is a whole file or a mail, and no row of a table."""
+    """Whether it is a whole file or a mail, and not a row of a table."""
     note: str = ""
     """What the text leaves out, such as a mail's attachments."""
     doubt: str = ""
@@ -128,7 +110,7 @@ class Record:
 
     @property
     def fault(self) -> str:
-        """Its problem, after where it stands."""
+        """Return the problem's detail, preceded by the record's place."""
         detail = self.problem.detail if self.problem else ""
         return detail if detail.startswith(self.where) else f"{self.where}: {detail}"
 
@@ -142,18 +124,33 @@ class InputError(SortgateError):
 
 
 class MissingColumnError(InputError):
-    """The remedy depends on where the column was named, so the caller adds it."""
+    """A table lacks a column. The caller adds the remedy, which depends on where the column was named."""
+
+
+def codec(label: str, head: bytes = b"") -> str:
+    """Return Python's codec for a label of the WHATWG Encoding standard. A byte-order mark overrides it.
+
+    A label outside the standard, such as cp850, is taken as Python's. An unknown one raises `LookupError`.
+    """
+    encoding = webencodings.lookup(label)
+    if encoding is None or encoding.name in ("replacement", "x-user-defined"):
+        "".encode(label)  # Refuses what is no text encoding too, such as "hex".
+        return label
+    marked = webencodings.decode(head[:3], "x-user-defined")[1]
+    if marked.name != "x-user-defined":
+        return "utf-8-sig" if marked.name == "utf-8" else "utf-16"
+    return _CODECS.get(encoding.name, encoding.codec_info.name)
 
 
 def require(module: str, purpose: str) -> ModuleType:
-    """Import an optional library. Its absence is no fault of one input, so it stops a batch."""
+    """Import an optional library. If it is missing, the whole batch stops."""
     with needs("files", f"Reading {purpose}"):
         return importlib.import_module(module)
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Blame the file for whatever its parser raises: on damaged files, parsers raise almost anything."""
+    """Turn any exception into an `InputError`, since parsers raise almost anything on a damaged file."""
     try:
         yield
     except SortgateError:
@@ -171,13 +168,13 @@ def check_limit(count: int, limit: int, unit: str, subject: str = "The document"
 
 
 def some(items: Sequence[str], total: int | None = None, most: int = 8) -> str:
-    """The first few, and how many more there are of the `total`."""
+    """List the first few items, and say how many more there are of the `total`."""
     more = (total or len(items)) - len(items[:most])
     return ", ".join(items[:most]) + (f" and {more:,} more" if more else "")
 
 
 def encodable(text: str) -> str:
-    """A file name that is not UTF-8 holds surrogates, which no output format takes."""
+    """Escape the surrogates of a file name that is not UTF-8, which no output format takes."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -1,9 +1,4 @@
-"""What the formats of tables share: the way from rows to records.
-
-Cells that hold a structure: a list, or its spelling in JSON or as pandas writes it to a CSV file.
-
-A cell of spans, checked against the text that they index.
-"""
+"""What every format of table shares: rows become records, and cells become texts, labels and spans."""
 
 import ast
 import json
@@ -35,9 +30,12 @@ from sortgate.inputs.records import (
 from sortgate.text import Span
 
 _MOST_NAMED = 20
+_TITLE_KEYS = {"subject", "title", "headline", "summary"}
 
 
 class JsonValue(NamedTuple):
+    """One item of a JSON file, before it becomes a row. `chars` is its length in the file."""
+
     place: str
     value: object
     chars: int
@@ -78,7 +76,7 @@ def column_key(name: str) -> str:
 
 
 def named_keys(columns: Columns) -> set[str]:
-    """Every column that may be read."""
+    """Return the key of every column that may be read."""
     return {column_key(name) for names in columns.names().values() for name in names}
 
 
@@ -87,26 +85,35 @@ def text_keys(columns: Columns) -> list[str]:
 
 
 def lacking(columns: Columns, header: Iterable[str]) -> list[tuple[str, ...]]:
-    """The names of each required column that is not in the header."""
+    """Return the names of each required column that is not in the header."""
     keys = set(map(column_key, header))
     required = (names for target, names in columns.names().items() if target not in columns.optional)
     return [names for names in required if keys.isdisjoint(map(column_key, names))]
 
 
-def records(table: Table, columns: Columns, tell: Tell) -> Iterator[Record]:
-    """Each row becomes a record, or is told of as skipped."""
+def check_header(table: Table, columns: Columns) -> None:
     if missing := lacking(columns, table.header):
         if not table.header:
             raise InputError(f"{table.name} is empty: it has no header row. Export it again.")
         wanted = " or ".join(f'"{name}"' for name in missing[0])
         found = ", ".join(column[:40] for column in table.header if column) or "nothing"
         raise MissingColumnError(f"{table.name} has no column {wanted} (found: {found}).")
-    names = {"id": ("id",), **columns.names()}
-    keys = {target: list(map(column_key, names[target])) for target in names}
-    for key in chain(*keys.values()):
-        if len(same := [name for name in table.header if column_key(name) == key]) > 1:
+    for key in chain(*_field_keys(columns).values()):
+        same = [name for name in table.header if column_key(name) == key]
+        if len(same) > 1:
             raise InputError(f'{table.name} has {len(same)} columns called "{same[0]}". Rename all but one.')
-    number, place = 0, ""
+
+
+def _field_keys(columns: Columns) -> dict[str, list[str]]:
+    names = {"id": ("id",), **columns.names()}
+    return {target: list(map(column_key, names[target])) for target in names}
+
+
+def records(table: Table, columns: Columns, tell: Tell, rows_before: int = 0) -> Iterator[Record]:
+    """Yield a record for each data row, and tell of the rows that were skipped."""
+    check_header(table, columns)
+    keys = _field_keys(columns)
+    number, textless, place = rows_before, 0, ""
     skipped: Counter[str] = Counter()
     examples: dict[str, list[str]] = defaultdict(list)
     try:
@@ -115,10 +122,14 @@ def records(table: Table, columns: Columns, tell: Tell) -> Iterator[Record]:
                 place = row.place
                 if row.skipped:
                     skipped[row.skipped] += 1
-                    examples[row.skipped] += [place] * (skipped[row.skipped] <= _MOST_NAMED)
+                    if skipped[row.skipped] <= _MOST_NAMED:
+                        examples[row.skipped].append(place)
                 else:
                     number += 1
-                    yield _record(row, keys, str(number), table)
+                    record = _record(row, keys, str(number), table)
+                    if not record.problem and not record.text.strip():
+                        textless += 1
+                    yield record
     except InputError as error:
         if not place:
             raise
@@ -126,6 +137,13 @@ def records(table: Table, columns: Columns, tell: Tell) -> Iterator[Record]:
     else:
         if not number:
             tell(f"{Path(table.name).name} has no rows.")
+        titles = [name for name in table.header if column_key(name) in _TITLE_KEYS - named_keys(columns)]
+        if textless and titles:
+            tell(
+                f"{Path(table.name).name} has no text in {textless:,} of its rows, and its column "
+                f'"{titles[0]}" is not read. Join it to the text column or, if the task uses titles, '
+                "name it with --title-column."
+            )
     finally:
         for reason, count in skipped.items():
             places = some(examples[reason], count, _MOST_NAMED)
@@ -133,7 +151,7 @@ def records(table: Table, columns: Columns, tell: Tell) -> Iterator[Record]:
 
 
 def _record(row: TableRow, keys: Mapping[str, list[str]], number: str, table: Table) -> Record:
-    """A record with a problem keeps the fields that could be read, its id above all."""
+    """Make a row's record. One with a problem keeps the fields that could be read, such as its id."""
     fields: dict[str, Any] = {}
     problem = row.problem
     for target, choices in keys.items():  # `text` comes before `spans`, which index it.
@@ -166,7 +184,7 @@ def _checked_text(value: object, key: str) -> str:
 
 
 def cell_text(value: object) -> str:
-    """A typed cell as a CSV file would spell it."""
+    """Spell a typed cell as a CSV file would."""
     match value:
         case None:
             return ""
@@ -186,13 +204,14 @@ def cell_text(value: object) -> str:
 ONE_LABEL = "A task takes one label a row, and cannot be multi-label."
 _LABEL_KEYS = ("choices", "taxonomy", "label")
 _SPELT_LABELS = re.compile(r"""\s*(\[\s*(["'{\]]|\d+\s*,)|\{\s*["']|\(\s*["'].*,.*\)\s*$)""")
+_NUMPY_LIST = re.compile(r"\s*\[('[^']*'\s*)+\]\s*")
 _SPELT_SPANS = re.compile(
     r"""\s*[\[(]\s*(array\()?([\[(]\s*[^,]+,[^,]+,|\{.*["'](start|begin|text["']\s*:))""", re.DOTALL
 )
 
 
 def structure(cell: object) -> object:
-    """What a string spells, or the string itself if it spells nothing."""
+    """Parse a string of JSON, or of a Python literal as pandas writes it. Return any other cell as it is."""
     if not isinstance(cell, str):
         return cell
     check_limit(len(cell), limits.MAX_LIST_CHARS, "characters", "The list")
@@ -206,7 +225,7 @@ def structure(cell: object) -> object:
 
 
 def holds_spans(cell: object) -> bool:
-    """By its shape alone, so that spans with a fault are not taken for the name of a class."""
+    """Say whether a cell has the shape of spans, so that faulty spans are not taken for a class."""
     match cell:
         case str():
             return bool(_SPELT_SPANS.match(cell[:1000]))
@@ -218,14 +237,14 @@ def holds_spans(cell: object) -> bool:
 
 
 def one_label(cell: object) -> object:
-    """Labelling tools wrap a label in a list, or in an object that says which control chose it."""
+    """Return a cell's one label, without the list or the object that a labelling tool wraps it in."""
     if holds_spans(cell):
         raise InputError("The label is a list of spans. For a tag task, name its column with --spans-column.")
     if isinstance(cell, str) and _SPELT_LABELS.match(cell[:1000]):
-        if isinstance(spelt := structure(cell), str) or "' '" in cell:  # NumPy writes no commas.
-            names = re.fullmatch(r"\s*\[('[^']*'\s*)+\]\s*", cell) and re.findall(r"'([^']*)'", cell)
-            spelt = names or cell
-        cell = spelt
+        if _NUMPY_LIST.fullmatch(cell) and ("' '" in cell or isinstance(structure(cell), str)):
+            cell = re.findall(r"'([^']*)'", cell)
+        elif "' '" not in cell:  # Python would join the two strings.
+            cell = structure(cell)
     labels = _labels(cell)
     if len(labels) > 1:
         raise InputError(f"The row has {len(labels)} labels. {ONE_LABEL} Keep one.")
@@ -251,7 +270,7 @@ SHAPE = 'Spans must be a list of {"label", "start", "end"} objects or of [start,
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 
 
-class _Mark(NamedTuple):
+class _RawSpan(NamedTuple):
     start: int
     end: int
     label: str
@@ -259,31 +278,34 @@ class _Mark(NamedTuple):
 
 
 def parse_spans(cell: object, text: str, maybe_utf16: bool = False) -> tuple[Span, ...] | None:
-    """Spans in reading order. An empty cell gives None (not labelled); `[]` says there is nothing to tag.
+    """Return a cell's spans in reading order, or None if it is empty. `[]` says there is nothing to tag.
 
-    A tool that runs in a browser may count an emoji as two. Spans are read so if that alone makes them fit:
-    their quoted text or, with `maybe_utf16`, the edges of words.
+    A tool that runs in a browser may count an emoji as two. Offsets are recounted if that makes the spans
+    match the text that they quote or, with `maybe_utf16`, the edges of words.
     """
     if cell is None or (isinstance(cell, str) and not cell.strip()):
         return None
-    if isinstance(cell := structure(cell), str):
+    cell = structure(cell)
+    if isinstance(cell, str):
         raise InputError(f"The spans are not JSON, nor a Python list. {SHAPE}")
     if cell is None:
         return None
     if not isinstance(cell, list | tuple):
         raise InputError(SHAPE)
-    marks = sorted(map(_mark, cell), key=lambda mark: mark.start)
-    if (maybe_utf16 or all(mark.quoted for mark in marks)) and not all(_fits(mark, text) for mark in marks):
-        recounted = _from_utf16(marks, text)
-        marks = recounted if all(_fits(mark, text) for mark in recounted) else marks
-    spans = [_span(mark, text) for mark in marks]
+    raw_spans = sorted(map(_raw_span, cell), key=lambda raw: raw.start)
+    if (maybe_utf16 or all(raw.quoted for raw in raw_spans)) and not all(
+        _fits(raw, text) for raw in raw_spans
+    ):
+        recounted = _from_utf16(raw_spans, text)
+        raw_spans = recounted if all(_fits(raw, text) for raw in recounted) else raw_spans
+    spans = [_span(raw, text) for raw in raw_spans]
     for first, second in pairwise(spans):
         if second.start < first.end:
             raise InputError(f"Spans {first.start}-{first.end} and {second.start}-{second.end} overlap.")
     return tuple(spans)
 
 
-def _mark(item: object) -> _Mark:
+def _raw_span(item: object) -> _RawSpan:
     match item:
         case {"start": start, "end": end, **rest} | {"start_offset": start, "end_offset": end, **rest}:
             label, quoted = rest.get("label", rest.get("labels")), rest.get("text")
@@ -298,14 +320,14 @@ def _mark(item: object) -> _Mark:
         [label] = label
     if type(label) not in (str, int) or not str(label).strip():
         raise InputError(f"Span {start}-{end} has no label.")
-    return _Mark(start, end, str(label).strip(), quoted)
+    return _RawSpan(start, end, str(label).strip(), quoted)
 
 
-def _span(mark: _Mark, text: str) -> Span:
-    start, end, label, quoted = mark
+def _span(raw: _RawSpan, text: str) -> Span:
+    start, end, label, quoted = raw
     if not 0 <= start < end <= len(text):
         raise InputError(f"Span {start}-{end} is empty or lies outside the text's {len(text)} characters.")
-    if quoted is not None and not _fits(mark, text):
+    if quoted is not None and not _fits(raw, text):
         raise InputError(
             f'The "text" of span {start}-{end} is not what those offsets select. '
             "Offsets count Unicode code points from 0, and the end is exclusive."
@@ -313,19 +335,19 @@ def _span(mark: _Mark, text: str) -> Span:
     return Span(label, start, end, text[start:end])
 
 
-def _fits(mark: _Mark, text: str) -> bool:
-    selected = text[mark.start : mark.end]
-    if mark.quoted is not None:  # Label Studio spells out the line breaks in what it quotes.
-        return mark.quoted in (selected, re.sub(r"[\r\n]", r"\\n", selected))
-    cuts = (at > 0 and text[at - 1 : at + 1].isalnum() and at < len(text) for at in (mark.start, mark.end))
-    return mark.end <= len(text) and selected == selected.strip() and not any(cuts)
+def _fits(raw: _RawSpan, text: str) -> bool:
+    selected = text[raw.start : raw.end]
+    if raw.quoted is not None:  # Label Studio spells out the line breaks in what it quotes.
+        return raw.quoted in (selected, re.sub(r"[\r\n]", r"\\n", selected))
+    cuts = (at > 0 and text[at - 1 : at + 1].isalnum() and at < len(text) for at in (raw.start, raw.end))
+    return raw.end <= len(text) and selected == selected.strip() and not any(cuts)
 
 
-def _from_utf16(marks: list[_Mark], text: str) -> list[_Mark]:
+def _from_utf16(raw_spans: list[_RawSpan], text: str) -> list[_RawSpan]:
     pairs = [match.start() + before for before, match in enumerate(_ASTRAL.finditer(text))]
     return [
         m._replace(start=m.start - bisect_left(pairs, m.start), end=m.end - bisect_left(pairs, m.end))
-        for m in marks
+        for m in raw_spans
     ]
 
 

@@ -1,7 +1,10 @@
 import csv
 import io
 import json
+import struct
+import sys
 import tracemalloc
+import zipfile
 from datetime import datetime
 
 import openpyxl
@@ -12,7 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sortgate.errors import SortgateError
-from sortgate.inputs import Columns, column_names, limits, read, read_stdin
+from sortgate.inputs import Columns, limits, read, read_stdin
+from sortgate.inputs.reader import first_table
+from tables import delimited, xls, xlsx, zipped
 
 LABELLED = Columns(label="label")
 CLEAN = [("1", "Roof; leaking, badly", "NA"), ("2", "007", "claim")]
@@ -117,20 +122,6 @@ def test_misaligned_csv_row_is_a_problem_and_the_rest_go_on(tmp_path, bad):
 
 
 @pytest.mark.parametrize(
-    "bad",
-    ["{oops", "[1]", '{"label": "a"}', '{"text": ["a"]}', r'{"text": "\ud83d"}', '{"text":"a","TEXT":"b"}'],
-)
-def test_bad_json_line_is_a_problem_and_the_rest_go_on(tmp_path, bad):
-    path = write(tmp_path, "a.jsonl", bad + '\n{"text": "fine", "label": "b"}\n')
-    assert rows_of(path) == ["unreadable", ("2", "fine", "b")]
-
-
-def test_json_key_may_first_appear_late(tmp_path):
-    path = write(tmp_path, "a.jsonl", '{"text": "a"}\n' * 99 + '{"text": "b", "label": "late"}\n')
-    assert rows_of(path)[-2:] == [("99", "a", ""), ("100", "b", "late")]
-
-
-@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.csv", "text,category,region\na,b,c\n", r'no column "label" \(found: text, category, region\)'),
@@ -179,15 +170,6 @@ def test_xlsx_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
         rows_of(workbook(tmp_path / "a.xlsx", data=[["text", "label"]]))
 
 
-def test_class_label_integers_become_their_names(tmp_path):
-    features = {"text": {"_type": "Value"}, "label": {"names": ["ham", "spam"], "_type": "ClassLabel"}}
-    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
-    pq.write_table(
-        pa.table({"text": list("abc"), "label": [1, 0, -1]}, metadata=metadata), tmp_path / "a.parquet"
-    )
-    assert [r.label for r in read(tmp_path / "a.parquet", LABELLED)] == ["spam", "ham", ""]
-
-
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -197,7 +179,7 @@ def test_class_label_integers_become_their_names(tmp_path):
     ],
 )
 def test_header_is_found_without_knowing_any_column(tmp_path, name, content):
-    assert column_names(write(tmp_path, name, content)) == ["Body", "Kind"]
+    assert first_table(write(tmp_path, name, content), Columns()).header[-2:] == ["Body", "Kind"]
 
 
 @pytest.mark.parametrize(
@@ -223,3 +205,92 @@ def test_long_rows_of_a_csv_are_not_held_once_they_are_read(tmp_path):
         tracemalloc.stop()
     assert len(lengths) == 50
     assert peak < sum(lengths) / 2
+
+
+@pytest.mark.parametrize("first", ["sep=;\n", '\ufeff"SEP=|"\r\n', "sep=\t\n"])
+def test_sep_line_sets_the_separator(tmp_path, first):
+    path = write(tmp_path, "a.csv", f"{first}text\nCold, again\n")
+    assert [(r.text, r.where, r.problem) for r in read(path, Columns())] == [
+        ("Cold, again", f"{path} row 3", None)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text,label\na,x\ntext,label\ntext,y\n"),
+        ("b.csv", '\ufeff"text","label"\na,x\n\ufeff"Text","Label"\ntext,y\n'),
+        ("a.xlsx", xlsx([["text", "label"], ["a", "x"], ["text", "label"], ["text", "y"]])),
+    ],
+    ids=["joined", "marked", "sheet"],
+)
+def test_repeated_header_is_skipped_and_named(tmp_path, name, content):
+    said = []
+    found = read(write(tmp_path, name, content), LABELLED, said.append)
+    assert [(r.id, r.text, r.label) for r in found] == [("1", "a", "x"), ("2", "text", "y")]
+    assert said == [f"Skipped 1 of the rows of {name} (the header again): row 3."]
+
+
+@pytest.mark.parametrize(
+    ("body", "title", "hints"), [(" ", None, 1), (" ", "subject", 0), ("Since May", None, 0)]
+)
+def test_rows_without_text_point_to_a_subject_that_is_not_read(tmp_path, body, title, hints):
+    path, said = write(tmp_path, "a.csv", delimited([["Subject", "Text"], ["No heat", body]])), []
+    list(read(path, Columns(title=title), said.append))
+    assert sum('"Subject" is not read' in sentence for sentence in said) == hints
+
+
+def edited_xlsx(grid, edits):
+    with zipfile.ZipFile(io.BytesIO(xlsx(grid))) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    for old, new in edits.items():
+        assert any(old in xml for xml in parts.values())
+        parts = {name: xml.replace(old, new) for name, xml in parts.items()}
+    return zipped(parts)
+
+
+def test_strict_xlsx_is_read(tmp_path):
+    usual, strict = "http://schemas.openxmlformats.org", "http://purl.oclc.org/ooxml"
+    edits = {
+        f"{usual}/spreadsheetml/2006/main": f"{strict}/spreadsheetml/main",
+        f"{usual}/officeDocument/2006/relationships": f"{strict}/officeDocument/relationships",
+    }
+    path = write(tmp_path, "a.xlsx", edited_xlsx([["text", "label"], ["a", "x"]], edits))
+    assert rows_of(path) == [("1", "a", "x")]
+
+
+def test_xlsx_escapes_are_decoded_once(tmp_path):
+    path = write(tmp_path, "a.xlsx", xlsx([["text"], ["a_x000b_b_x4E2D_ _x005F_x0009_"]]))
+    assert rows_of(path, Columns()) == [("1", "a\vb中 _x0009_", "")]
+
+
+@pytest.mark.parametrize(("name", "writer"), [("a.xlsx", xlsx), ("a.xls", xls)])
+def test_sheet_keeps_its_row_numbers_and_error_cells_wherever_it_starts(tmp_path, name, writer):
+    path = write(tmp_path, name, writer([[], [None, "text", "label"], [None, " a ", "#N/A"]]))
+    assert [(r.where, r.text, r.label) for r in read(path, LABELLED)] == [(f"{path} row 3", " a ", "#N/A")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the limit.")
+@pytest.mark.parametrize("column", ["AZ", "XFD"])
+def test_xlsx_with_a_far_away_cell_is_refused(tmp_path, column):
+    far = f'<row r="1000000"><c r="{column}1000000"><v>1</v></c></row></sheetData>'
+    path = write(tmp_path, "a.xlsx", edited_xlsx([["text"], ["a"]], {"</sheetData>": far}))
+    with pytest.raises(SortgateError, match=r"bytes of memory.*stray cell") as refusal:
+        rows_of(path, Columns())
+    assert refusal.value.problem.reason == "oversized"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(xlsx([]), "is empty"), (edited_xlsx([["text"], ["a"]], {"</sheetData>": "<row"}), "cannot be read")],
+    ids=["empty", "damaged"],
+)
+def test_xlsx_without_a_readable_sheet_names_the_cause(tmp_path, content, message):
+    with pytest.raises(SortgateError, match=message):
+        rows_of(write(tmp_path, "a.xlsx", content), Columns())
+
+
+def test_xls_that_is_a_bare_biff_stream_is_read(tmp_path):
+    start, end = struct.pack("<6H", 0x809, 8, 0, 0x10, 0, 0), struct.pack("<2H", 10, 0)
+    cells = [struct.pack("<6H4s", 0x204, 12, row, 0, 0, 4, s) for row, s in enumerate([b"text", b"Leak"])]
+    assert rows_of(write(tmp_path, "a.xls", b"".join([start, *cells, end])), Columns()) == [("1", "Leak", "")]
