@@ -259,6 +259,13 @@ def test_strict_xlsx_is_read(tmp_path):
     assert rows_of(path) == [("1", "a", "x")]
 
 
+def test_xlsx_keeps_every_digit_of_a_long_id(tmp_path):
+    ids = [str(1234567890123456789 + n) for n in range(2)]
+    edits = {"<v>1</v>": f"<v>{ids[0]}</v>", "<v>2</v>": f"<v>{ids[1]}</v>"}
+    path = write(tmp_path, "a.xlsx", edited_xlsx([["id", "text"], [1, "a"], [2, "b"]], edits))
+    assert [r.id for r in read(path, Columns())] == ids
+
+
 def test_xlsx_escapes_are_decoded_once(tmp_path):
     path = write(tmp_path, "a.xlsx", xlsx([["text"], ["a_x000b_b_x4E2D_ _x005F_x0009_"]]))
     assert rows_of(path, Columns()) == [("1", "a\vb中 _x0009_", "")]

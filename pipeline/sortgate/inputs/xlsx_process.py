@@ -10,12 +10,43 @@ For each row that is not blank, it writes a pickle of the sheet's title, the row
 
 import io
 import pickle
+import re
 import sys
+import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
+
+_LONG_INTEGER = re.compile(rb'<c((?: [rs]="\w+")*)(?: t="n")?((?: [rs]="\w+")*)>(?=<v>-?\d{16,}</v>)')
+
+
+def with_exact_integers(workbook: io.BytesIO) -> io.BytesIO:
+    """Mark long integers, such as ids, as text. calamine would round them to floats."""
+    with zipfile.ZipFile(workbook) as source:
+        sheets = [name for name in source.namelist() if "sheet" in name.lower()]
+        if any(_LONG_INTEGER.search(block) for name in sheets for block in blocks(source, name)):
+            workbook = io.BytesIO()
+            with zipfile.ZipFile(workbook, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as copy:
+                for name in source.namelist():
+                    with copy.open(name, "w") as part:
+                        for block in blocks(source, name):
+                            part.write(_LONG_INTEGER.sub(rb'<c\1\2 t="str">', block))
+    workbook.seek(0)
+    return workbook
+
+
+def blocks(source: zipfile.ZipFile, name: str) -> Iterator[bytes]:
+    """Yield a part's bytes in blocks that do not cut a cell in two."""
+    rest = b""
+    with source.open(name) as part:
+        while chunk := part.read(1 << 20):
+            block, end, rest = (rest + chunk).rpartition(b"</c>")
+            if not end:  # There is no cell here, as in the shared strings.
+                block, rest = rest[:-1000], rest[-1000:]
+            yield block + end
+    yield rest
 
 
 def sheet_rows(book: Any, title: str) -> Iterator[tuple[str, int, list[Any]]]:
@@ -40,7 +71,7 @@ def main(max_bytes: int, max_rows: int, titles: list[str]) -> None:
         if inherited == resource.RLIM_INFINITY or inherited > max_bytes:
             resource.setrlimit(resource.RLIMIT_DATA, (max_bytes, max_bytes))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    book = CalamineWorkbook.from_filelike(io.BytesIO(sys.stdin.buffer.read()))
+    book = CalamineWorkbook.from_filelike(with_exact_integers(io.BytesIO(sys.stdin.buffer.read())))
     worksheets = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     for title in titles or worksheets:
         for row in islice(sheet_rows(book, title), max_rows):
