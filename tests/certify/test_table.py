@@ -34,8 +34,8 @@ def test_a_test_that_stops_too_late_fails_more_often():
     assert failures(TableTest(test.allowed, test.rate, test.limit + 3), 3000, "every guess") > 0.05
 
 
-def test_tiny_table_allows_the_model_nothing():
-    assert TableTest.of(20, 0.05).cut_off([0] * 20, [False] * 20) == 0
+def test_tiny_table_is_audited_whole():
+    assert TableTest.of(20, 0.05).rate == 1
 
 
 def test_each_copy_of_a_text_has_its_own_coin():
@@ -44,8 +44,8 @@ def test_each_copy_of_a_text_has_its_own_coin():
 
 
 def test_repeated_guarded_and_rare_texts_are_asked_about_before_equally_sure_ones():
-    plain, rare = Score(0.99, "a", {"b": 0.01}), Score(0.9, "a", {"b": 0.1})
-    scores = [*[plain] * 300, plain, plain._replace(eligible=False), *[rare] * 50]
+    plain, rare = Score(0.99, "a", {"b": 0.001}), Score(0.9, "a", {"b": 0.1})
+    scores = [*[plain] * 300, Score(0.99, "a"), plain._replace(eligible=False), *[rare] * 50]
     copies = np.array([*[1] * 300, 5000, *[1] * 51])
     checked = [Checked(rare, n < 10, "b" if n < 10 else "a") for n in range(100)]
     sure, unsure = rank(scores, copies, checked, TableTest.of(1000, 0.05), 0.05, lambda _: 0.15, {"b": 10})

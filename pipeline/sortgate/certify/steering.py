@@ -31,7 +31,7 @@ _PRICES = np.geomspace(0.05, 300, 60)
 OWN_AIM, _MISSED_AIM = 0.9, 0.7
 """The part of the budget, and of a class's limit, to aim at. The rest is for errors of estimation."""
 _LEAST_HORIZON, _LEAST_REQUESTS, _SAMPLED_REQUESTS = 1000, 50, 200
-_SMOOTHING_ROWS = 31
+_SMOOTHING_ROWS, _LEAST_ERROR = 31, 0.002
 
 
 class Score(NamedTuple):
@@ -147,7 +147,11 @@ def error_curve(checked: Sequence[Checked]) -> ErrorCurve:
     def curve(confidences: NDArray) -> NDArray:
         doubt = _log_odds(1 - confidences)
         line = expit(shift + slope * doubt)
-        return 0.002 + (line if steps is None else (line + np.interp(doubt, doubts[order], steps)) / 2)
+        if steps is None:
+            return _LEAST_ERROR + line
+        # Beyond the surest answer that was checked, the steps fall as the line does.
+        fall = np.minimum(line / expit(shift + slope * doubts.min()), 1)
+        return _LEAST_ERROR + (line + fall * np.interp(doubt, doubts[order], steps)) / 2
 
     return curve
 

@@ -25,7 +25,7 @@ class TableTest:
     rate: float
     """Each row's chance of an audit."""
     limit: int
-    """The disagreement at which the model stops answering. At 0, the table is too small."""
+    """The disagreement at which the model stops answering."""
 
     @classmethod
     def of(cls, rows: int, budget: float) -> "TableTest":

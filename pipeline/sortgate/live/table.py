@@ -105,7 +105,7 @@ def why_not(router: "Router", inputs: Sequence[Input]) -> str | None:
         return TOO_LARGE
     readable = [item.digest for item in inputs if not item.fault]
     test, least = TableTest.of(len(readable), settings.risk_budget), 1.5 * settings.learn.first_rows
-    if not test.limit or test.rate > _HIGHEST_RATE or (not deployment.serving and len(set(readable)) < least):
+    if test.rate > _HIGHEST_RATE or (not deployment.serving and len(set(readable)) < least):
         return (
             f"A table of {plural(len(set(readable)), 'distinct text')} is too small to gain by its own model"
         )
