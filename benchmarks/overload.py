@@ -25,12 +25,12 @@ from threading import Event
 
 import numpy as np
 import psutil
-from sortgate.live.classes import classes_from
 
 from benchmarks.load import server
 from benchmarks.workload import parser, texts
 from sortgate.live.start import task_files
 from sortgate.runtime.bundle import read_schema
+from sortgate.schema.file import classes_from
 
 JSON = {"content-type": "application/json"}
 FLOODS = {

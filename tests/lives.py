@@ -29,6 +29,16 @@ def truth(text):
     return f"contract / {name}" if name in ("lease", "supply") else name
 
 
+class Coin:
+    """A router's coin that falls as a test says."""
+
+    def __init__(self, audits=False):
+        self.audits = audits
+
+    def random(self):
+        return 0.0 if self.audits else 0.999
+
+
 def make_task(folder: Path, classes=TYPES, model="none", **settings) -> LiveTask:
     """`settings` are those of live.yaml; the keys under `teacher` and `learn` are added to the usual ones."""
     for name, text in task_files("t", classes_from(classes), model, None, 0.05).items():

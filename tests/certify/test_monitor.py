@@ -5,9 +5,10 @@ from sortgate.certify.monitor import FIRST_AUDITS, Monitor
 
 
 def audits_to_alarm(verdicts, budget=0.1):
-    monitor = Monitor(budget=budget, usual_share=0.8, share=0.8)
+    monitor = Monitor(budget=budget)
     for number, disagrees in enumerate(verdicts, 1):
-        if (monitor := monitor.after_audit(number, bool(disagrees))).alarmed:
+        monitor.observe(number, bool(disagrees))
+        if monitor.alarmed:
             return number
     return None
 
@@ -15,10 +16,11 @@ def audits_to_alarm(verdicts, budget=0.1):
 @pytest.mark.parametrize("budget", [0.02, 0.1, 0.3])
 def test_evidence_is_the_sum_of_a_bet_from_every_audit_on(budget):
     verdicts = np.random.default_rng(0).random(60) < 1.5 * budget
-    monitor = Monitor(budget=budget, usual_share=0.8, share=0.8)
+    monitor = Monitor(budget=budget)
     for number, disagrees in enumerate(verdicts):
-        monitor = monitor.after_audit(number, bool(disagrees))
-    rates = np.array([[m * budget] for m in (1.5, 2, 3, 5, 10) if m * budget < 1])
+        monitor.observe(number, bool(disagrees))
+    odds = np.array([[1.5], [2], [3], [5], [10]]) * budget / (1 - budget)
+    rates = odds / (1 + odds)
     factors = np.where(verdicts, rates / budget, (1 - rates) / (1 - budget))
     assert monitor.evidence == pytest.approx(factors[:, ::-1].cumprod(axis=1).sum(axis=1).mean())
 
@@ -36,7 +38,18 @@ def test_gate_that_people_certified_alarms_only_on_a_change():
     assert all(audits_to_alarm([*steady[:FIRST_AUDITS], *[True] * 30], budget=None) for steady in lives)
 
 
-def test_shift_in_the_accepted_share_asks_for_audits():
-    monitor = Monitor(budget=0.1, usual_share=0.8, share=0.8)
-    assert not monitor.after_requests(400, 315).wants_audits
-    assert monitor.after_requests(400, 200).wants_audits
+@pytest.mark.parametrize("first", [0.7, 0.9])
+def test_it_can_alarm_however_high_the_first_disagreement_was(first):
+    steady = np.random.default_rng(0).random(FIRST_AUDITS) < first
+    assert audits_to_alarm([*steady, *[True] * 300], budget=None)
+
+
+def test_it_asks_for_audits_until_it_has_a_budget_and_while_evidence_mounts():
+    assert Monitor(budget=None).wants_audits
+    monitor = Monitor(budget=0.05)
+    for number in range(100):
+        monitor.observe(number, False)
+    assert not monitor.wants_audits
+    for number in range(100, 104):
+        monitor.observe(number, True)
+    assert (monitor.wants_audits, monitor.alarmed, monitor.calm_at in (99, 100)) == (True, False, True)

@@ -3,18 +3,18 @@
 import os
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
 
 import httpx
 import pytest
 from fastapi.testclient import TestClient
-from sortgate.live.tending import Tender
 from typer.testing import CliRunner
 
-from lives import make_home
+from lives import make_task
 from sortgate import SortgateError
 from sortgate.cli import app
-from sortgate.live import due
+from sortgate.live import maintenance, requests, schedule
 from sortgate.web import server
 
 
@@ -36,7 +36,7 @@ def refusal(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "gate.example"])
 def test_routing_off_loopback_needs_a_token_and_a_bundle_does_not(refusal, tmp_path, host):
-    make_home(tmp_path)
+    make_task(tmp_path)
     assert "Set SORTGATE_TOKEN" in refusal("--host", host)
     assert (
         refusal("--host", host, token="SECRET") == refusal("b", "--host", host) == f"Would listen on {host}"
@@ -44,7 +44,7 @@ def test_routing_off_loopback_needs_a_token_and_a_bundle_does_not(refusal, tmp_p
 
 
 def test_routing_on_loopback_needs_no_token(refusal, tmp_path):
-    make_home(tmp_path)
+    make_task(tmp_path)
     assert [refusal("--host", host)[:12] for host in ("localhost", "::1")] == ["Would listen"] * 2
 
 
@@ -56,19 +56,20 @@ def test_bundle_or_workspace_is_needed_and_their_options_do_not_mix(refusal):
 
 @pytest.mark.parametrize("learn", [False, True])
 def test_server_learns_only_if_asked(tmp_path, monkeypatch, learn):
-    tenders, looks = [], []
-    monkeypatch.setattr(Tender, "start", lambda self: tenders.append(self))
-    monkeypatch.setattr(due, "has_work", lambda *_: looks.append(True))
+    asked, rounds = [], threading.Semaphore(0)
+    monkeypatch.setattr(maintenance, "_ROUND_SECONDS", 0.01)
+    monkeypatch.setattr(requests, "claim_retries", lambda *_: rounds.release() or [])
+    monkeypatch.setattr(schedule, "is_due", asked.append)
     monkeypatch.setattr(server, "run_process", lambda app, *_: stack.enter_context(TestClient(app)))
-    monkeypatch.chdir(make_home(tmp_path).workspace)
+    monkeypatch.chdir(make_task(tmp_path, model="python:lives:truth").workspace)
     with ExitStack() as stack:
         assert CliRunner().invoke(app, ["serve", "--port", "0", *["--learn"] * learn]).exit_code == 0
-        tenders[0].tend()
-    assert bool(looks) == learn
+        assert all(rounds.acquire(timeout=60) for _ in range(2))
+    assert bool(asked) == learn
 
 
 def test_command_routes_and_ends_quietly(tmp_path):
-    make_home(tmp_path, model="python:mine:label")
+    make_task(tmp_path, model="python:mine:label")
     (tmp_path / "mine.py").write_text("def label(text): return 'letter'")
     command = [sys.executable, "-m", "sortgate", "serve", "--task", "t", "--port", "0"]
     environment = {name: value for name, value in os.environ.items() if name != "SORTGATE_TOKEN"}

@@ -1,77 +1,67 @@
-"""A process dies in the middle of each transaction that leads from one version to the next."""
+"""A process dies in the middle of each transaction that changes the account or the version in service."""
 
 import os
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
-from statistics import median
 
 import pytest
-from sortgate.live.dispatch import Arrival, Dispatcher
-from sortgate.live.handback import hand_back
-from sortgate.live.home import open_home
-from sortgate.live.trials import conclude
 
 import sortgate
 from bundles import make_rows
-from lives import make_home, put_on_trial, service, truth
-from sortgate.live import shelf
-from sortgate.live.log import totals, versions
-from sortgate.text import Document
+from lives import Coin, add_version, deployment, logged, truth
+from sortgate.certify.account import FIRST_DEBTS, charges
+from sortgate.live import lifecycle, totals
+from sortgate.live.status import read_status
+from sortgate.live.store import BundleStore
+from sortgate.live.task import open_task
 
-TEXTS = [row.text for row in make_rows(700, 4)]
-POINTS = {  # The function after which it dies, the calls that it lets pass, and the trials counted by then.
-    "as the trial begins": (versions, "create", 0, 1),
-    "as audits join it": (totals, "add", 0, 2),
-    "between the old version and the new": (versions, "move", 0, 2),
-    "as the new one is about to serve": (versions, "move", 1, 2),
+TEXT = make_rows(1, 4)[0].text
+POINTS = {  # The function after which it dies, the calls that it lets pass, and the audits then owed.
+    "as an audit is drawn": (totals, "add", 0, 0),
+    "as its answer is logged": (totals, "add", 1, 1),
+    "once the new bundle is copied": (BundleStore, "add", 0, 0),
+    "between the old version and the new": (lifecycle, "_move", 1, 0),
 }
 
 
-def advance(folder, bundle, number, threshold):
-    """From wherever the log stands, until that version has had its trial."""
-    with closing(Dispatcher(home := open_home(folder), seed=0)) as dispatcher:
-        if service(home, log := dispatcher.log).next_number == number:
-            put_on_trial(home, log, bundle, rows=300, thresholds=[threshold])
-        if service(home, log).enrolling:
-            answers = dispatcher.submit([Arrival(Document(text)) for text in TEXTS])
-            for text, answer in zip(TEXTS, answers, strict=True):
-                if answer.ask_teacher:
-                    hand_back(home, log, answer.request_id, truth(text))
-        conclude(home, log)
+def audit_and_learn(workspace, bundle):
+    with sortgate.Router(workspace, teacher=truth) as router:
+        router.coin = Coin(audits=True)
+        router.route([TEXT])
+        add_version(router.task, bundle)
 
 
-def standing(home):
-    with closing(home.open_log()) as log:
-        now = service(home, log)
-    assert sortgate.load(shelf.certified(home, now.gate)).predict(TEXTS[:1])
-    return [version.number for version in now.versions if version.state == "serving"], now.trials
+def in_service(task):
+    [number] = [version.number for version in read_status(task).versions if version.state == "serving"]
+    assert sortgate.load(task.folder / "versions" / str(number)).predict([TEXT])
+    return number
 
 
 @pytest.mark.parametrize("point", POINTS)
-def test_one_version_serves_and_no_trial_is_lost_or_given_back(tmp_path, bundle, point):
-    home = make_home(tmp_path)
-    decisions = sortgate.load(bundle).predict(TEXTS)
-    advance(tmp_path, bundle, 1, median(d.guess.sublabel_confidence or d.confidence for d in decisions))
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
-    assert (
-        subprocess.run([sys.executable, __file__, tmp_path, bundle, point], env=environment).returncode == 9
-    )
+def test_one_version_serves_and_the_account_matches_the_rows(served, bundle, point):
+    path = os.pathsep.join([str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH", "")])
+    command = [sys.executable, __file__, served.workspace, bundle, point]
+    assert subprocess.run(command, env=os.environ | {"PYTHONPATH": path}).returncode == 9
 
-    assert standing(home) == ([1], POINTS[point][-1])
-    advance(tmp_path, bundle, 2, 0.0)
-    assert standing(home) == ([2], 2)
+    owed = [row for row in logged(served) if row.call == "pending"]
+    assert (in_service(served), len(owed)) == (1, POINTS[point][-1])
+    debt = FIRST_DEBTS[-1] + sum(charges(row.audit_rate)[-1] for row in owed)
+    assert deployment(served).account(0.05).debts[-1] == pytest.approx(debt)
+    assert read_status(served).requests == len(logged(served))
+    audit_and_learn(open_task(served.workspace), bundle)
+    assert in_service(served) == 2
 
 
 if __name__ == "__main__":
-    module, name, spared, _ = POINTS[sys.argv[3]]
-    real, calls = getattr(module, name), []
+    owner, name, spared, _ = POINTS[sys.argv[3]]
+    real, calls = getattr(owner, name), []
 
-    def fatal(*arguments, **options):
-        calls.append(real(*arguments, **options))
+    def fatal(*arguments):
+        calls.append(real(*arguments))
         if len(calls) > spared:
             os._exit(9)
+        return calls[-1]
 
-    setattr(module, name, fatal)
-    advance(Path(sys.argv[1]), Path(sys.argv[2]), 2, 0.0)
+    setattr(owner, name, fatal)
+    audit_and_learn(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -10,7 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 from bundles import make_rows, write_table
-from lives import logged, make_home, put_in_service, status_of, truth
+from lives import logged, make_task, put_in_service, truth
+from sortgate.live.status import read_status
 
 CONCURRENCY = 4
 TEACHER = """
@@ -27,10 +28,10 @@ def teach(text):
 
 def workspace(folder, teacher=(), **settings):
     teacher = {"concurrency": CONCURRENCY} | dict(teacher)
-    home = make_home(folder, model="python:counted:teach", teacher=teacher, **settings)
+    task = make_task(folder, model="python:counted:teach", teacher=teacher, **settings)
     (folder / "counted.py").write_text(TEACHER)
     (folder / "calls.jsonl").touch()
-    return home
+    return task
 
 
 def start(folder, name):
@@ -47,8 +48,8 @@ def lines(path):
 def test_twenty_kills_lose_no_answer_and_repeat_only_calls_in_flight(tmp_path, bundle, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.chdir(tmp_path)
-    home, rows = workspace(tmp_path, audit_rate=0.3), make_rows(10_000, 4)
-    put_in_service(home, bundle, [row.text for row in make_rows(120, 5)])
+    task, rows = workspace(tmp_path, audit_rate=0.3), make_rows(10_000, 4)
+    put_in_service(task, bundle, [row.text for row in make_rows(120, 5)])
     write_table(tmp_path / "in.csv", rows, id="id", text="text")
     calls, rng, kept, in_flight = tmp_path / "calls.jsonl", random.Random(0), {}, Counter()
 
@@ -60,7 +61,7 @@ def test_twenty_kills_lose_no_answer_and_repeat_only_calls_in_flight(tmp_path, b
             time.sleep(0.002)
         process.kill()
         process.wait()
-        answered = {row.text: (row.id, row.answer) for row in logged(home) if row.answer}
+        answered = {row.text: (row.id, row.answer) for row in logged(task) if row.answer}
         assert kept.items() <= answered.items()
         lost = {json.loads(line) for line in calls.read_bytes()[before:].splitlines()} - answered.keys()
         assert len(lost) <= CONCURRENCY
@@ -70,17 +71,17 @@ def test_twenty_kills_lose_no_answer_and_repeat_only_calls_in_flight(tmp_path, b
     answers, paid = lines(tmp_path / "in.csv.out.jsonl"), Counter(lines(calls))
     assert [(a["id"], a["label"]) for a in answers] == [(r.id, truth(r.text).split()[0]) for r in rows]
     assert paid - Counter(set(paid)) == in_flight
-    assert len(logged(home)) == status_of(home).requests == 120 + len(rows)
+    assert len(logged(task)) == read_status(task).requests == 120 + len(rows)
     assert Counter(a["source"] for a in answers) == {"teacher": len(paid), "gate": len(rows) - len(paid)}
 
 
 def test_four_processes_lose_no_row_and_keep_the_cap(tmp_path, database):
-    home = workspace(tmp_path, {"prices": {"per_call": 0.01}, "daily_usd": 3}, log=database)
+    task = workspace(tmp_path, {"prices": {"per_call": 0.01}, "daily_usd": 3}, log=database)
     names = [write_table(tmp_path / f"{n}.csv", make_rows(200, n), text="text").name for n in range(4, 8)]
     processes = [start(tmp_path, name) for name in names]
 
     assert 1 in [process.wait() for process in processes]
     answers = [answer for name in names for answer in lines(tmp_path / f"{name}.out.jsonl")]
-    assert sorted(a["request_id"] for a in answers) == [row.id for row in logged(home)] == [*range(1, 801)]
+    assert sorted(a["request_id"] for a in answers) == [row.id for row in logged(task)] == [*range(1, 801)]
     assert Counter(a["reasons"][-1] for a in answers) == {"no_gate": 300, "daily_cap": 500}
-    assert len(lines(tmp_path / "calls.jsonl")) == status_of(home).spending.calls == 300
+    assert len(lines(tmp_path / "calls.jsonl")) == read_status(task).spending.calls == 300

@@ -3,13 +3,13 @@
 import asyncio
 import json
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
-from sortgate.live.log.versions import last_request
 
 from bundles import make_rows
-from sortgate.live import dispatch
+from lives import deployment
+from sortgate.live.router import SMALL_BATCH
 from sortgate.live.status import read_status
 from sortgate.web import route, server
 from sortgate.web.admission import LEAST_BYTES, SIZE_CLASSES
@@ -24,11 +24,10 @@ def odd(count, start=0):
 
 
 class Routed(Loopback):
-    def __init__(self, home, stack, monkeypatch):
-        self.home, self.asked, self.reply = home, [], threading.Event()
-        self.log = stack.enter_context(closing(home.open_log()))
+    def __init__(self, task, stack, monkeypatch):
+        self.task, self.asked, self.reply = task, [], threading.Event()
         monkeypatch.setattr("lives.truth", self.teacher)
-        super().__init__(create_workspace_app(home), stack)
+        super().__init__(create_workspace_app(task), stack)
         stack.callback(self.reply.set)
 
     async def teacher(self, text):
@@ -41,9 +40,7 @@ class Routed(Loopback):
         return self.send("/route", json.dumps({"texts": texts}))
 
     def routed(self):
-        """Since the trial."""
-        with self.log.read() as connection:
-            return last_request(connection) - 120
+        return deployment(self.task).last_request - 120
 
 
 def answers(connection):
@@ -65,7 +62,7 @@ def test_accepted_request_does_not_wait_for_the_calls_of_others(start):
     assert {answers(connection)[0]["source"] for connection in waiting} == {"teacher"}
 
 
-def test_gate_still_answers_when_no_more_may_wait_and_an_audit_stays_owed(start, monkeypatch):
+def test_gate_still_answers_when_no_more_may_wait_and_an_audit_stays_owed(start, coin, monkeypatch):
     monkeypatch.setattr(route, "WAITING_SHARE", 1.5 * LEAST_BYTES / SIZE_CLASSES[0].room_bytes)
     served = start()
     waiting = [served.route([text]) for text in odd(2)]
@@ -74,18 +71,16 @@ def test_gate_still_answers_when_no_more_may_wait_and_an_audit_stays_owed(start,
     easy, turned_away = answers(served.route([EASY, *odd(1, 2)]))
     assert (easy["source"], turned_away["source"]) == ("gate", "none")
     assert (turned_away["reasons"][-1], turned_away["detail"][:8]) == ("teacher_failed", "Too many")
-    with monkeypatch.context() as patch:
-        patch.setattr(dispatch, "audit_rate", lambda *_: 1.0)
-        assert answers(served.route([EASY]))[0]["reasons"] == ["audit", "teacher_failed"]
-    assert read_status(served.home, served.log).unanswered_audits == 1
+    coin.audits = True
+    assert answers(served.route([EASY]))[0]["reasons"] == ["audit", "teacher_failed"]
+    assert read_status(served.task).unanswered_audits == 1
 
     served.reply.set()
     assert {answers(connection)[0]["source"] for connection in waiting} == {"teacher"}
     assert answers(served.route(odd(1, 2)))[0]["source"] == "teacher"
 
 
-def test_client_that_leaves_pays_for_one_step_and_its_answers_are_kept(start, monkeypatch):
-    monkeypatch.setattr(route, "STEP_TEXTS", 5)
+def test_client_that_leaves_pays_for_one_step_and_its_answers_are_kept(start):
     served = start()
     leaving = served.route(odd(1000))
     until(lambda: served.asked)
@@ -93,8 +88,8 @@ def test_client_that_leaves_pays_for_one_step_and_its_answers_are_kept(start, mo
     assert served.status("/health") == 200
     served.reply.set()
     served.await_count(499)
-    assert len(served.asked) == served.routed() == route.STEP_TEXTS
-    assert {answer["reasons"][-1] for answer in answers(served.route(odd(route.STEP_TEXTS)))} == {"cached"}
+    assert len(served.asked) == served.routed() == SMALL_BATCH
+    assert {answer["reasons"][-1] for answer in answers(served.route(odd(SMALL_BATCH)))} == {"cached"}
 
 
 def test_stopping_refuses_a_request_whose_teacher_has_not_answered(start, monkeypatch, capfd, caplog):

@@ -1,5 +1,6 @@
+import shutil
 import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 from fastapi.testclient import TestClient
@@ -8,20 +9,19 @@ from sqlalchemy import Engine, event
 
 import sortgate
 from bundles import make_rows
-from lives import SPANS, configure, make_home, put_on_trial, truth
-from sortgate.live import controls, tending
+from lives import SPANS, add_version, configure, make_task, truth
+from sortgate.live import lifecycle
 from sortgate.live.status import read_status
 from sortgate.web.route import create_workspace_app
 from sortgate.web.schema import MAX_TEXTS
-from web.loopback import until
 
 EASY, ODD = make_rows(1, 9)[0].text, "Pay this invoice, or zebras will juggle"
 
 
 @pytest.fixture
 def serve(monkeypatch):
-    def serve(home, **options):
-        app = create_workspace_app(home, **options)
+    def serve(task, **options):
+        app = create_workspace_app(task, **options)
         return stack.enter_context(TestClient(app, base_url="http://127.0.0.1:8000"))
 
     monkeypatch.setattr("sortgate.web.route.STATUS_SECONDS", 0)
@@ -46,11 +46,6 @@ def figures(client):
     }
 
 
-def status_of(home):
-    with closing(home.open_log()) as log:
-        return read_status(home, log)
-
-
 def test_each_text_is_answered_in_order_by_the_gate_the_teacher_or_neither(serve, gated):
     answers = route(serve(gated), *[EASY] * 70, {"text": ODD, "id": "odd"}, "")
     assert [a["id"] for a in answers] == [*map(str, range(70)), "odd", "71"]
@@ -66,20 +61,24 @@ def test_route_has_the_limits_of_predict(serve, gated):
     client = serve(gated)
     assert client.post("/route", json={"texts": [""] * (MAX_TEXTS + 1)}).status_code == 413
     assert client.post("/route", json={"texts": "a"}).status_code == 422
-    assert (route(client), status_of(gated).requests) == ([], 120)
+    assert (route(client), read_status(gated).requests) == ([], 120)
 
 
 def test_predict_uses_the_version_in_service_and_logs_nothing(serve, gated):
     client, gate = serve(gated), sortgate.load(gated.folder / "versions/1")
     decisions = client.post("/predict", json={"texts": [EASY, ODD]}).json()["decisions"]
     assert decisions == [decision.to_dict() for decision in gate.predict([EASY, ODD])]
-    assert status_of(gated).requests == 120
+    assert read_status(gated).requests == 120
 
-    with closing(gated.open_log()) as log:
-        controls.stop(gated, log)
+    lifecycle.stop(gated)
     refusal = client.post("/predict", json={"texts": [EASY]})
     assert (refusal.status_code, client.get("/ready").status_code) == (503, 200)
     assert refusal.json()["detail"].startswith("No version is in service (gate_stopped)")
+
+
+def test_predict_has_the_pipelines_bundle_before_anything_is_routed(serve, tmp_path, untitled_bundle):
+    shutil.copytree(untitled_bundle, (task := make_task(tmp_path)).pipeline_bundle)
+    assert serve(task).post("/predict", json={"texts": [EASY]}).json()["decisions"][0]["route"] == "accept"
 
 
 def test_version_that_does_not_open_leaves_all_to_the_teacher(serve, gated):
@@ -90,20 +89,17 @@ def test_version_that_does_not_open_leaves_all_to_the_teacher(serve, gated):
     assert (decision["reasons"], route(client, EASY)[0]["source"]) == (["bundle_unavailable"], "teacher")
 
 
-def test_version_goes_into_service_while_requests_are_answered(serve, tmp_path, untitled_bundle, monkeypatch):
-    monkeypatch.setattr(tending, "_ROUND_SECONDS", 0.1)
-    client = serve(home := make_home(tmp_path, model="python:lives:truth"))
-    with closing(home.open_log()) as log:
-        put_on_trial(home, log, untitled_bundle)
-    answers = route(client, *(row.text for row in make_rows(120, 20)))
-    until(lambda: answers.extend(route(client, EASY)) or answers[-1]["source"] == "gate")
-    assert {answer["source"] for answer in answers[:-1]} == {"teacher"}
-    assert (answers[0]["version"], answers[-1]["version"]) == (None, 1)
+def test_version_goes_into_service_with_no_restart(serve, tmp_path, untitled_bundle):
+    client = serve(task := make_task(tmp_path, model="python:lives:truth", risk_budget=0.3))
+    texts = [row.text for row in make_rows(600, 20)]
+    assert {(a["source"], a["version"]) for a in route(client, *texts[:200])} == {("teacher", None)}
+    add_version(task, untitled_bundle)
+    assert ("gate", 1) in {(a["source"], a["version"]) for a in route(client, *texts[200:])}
     assert client.post("/predict", json={"texts": [EASY]}).json()["decisions"][0]["route"] == "accept"
 
 
 def test_first_answer_that_is_handed_back_counts_and_an_invalid_one_is_no_guess(serve, tmp_path):
-    client = serve(home := make_home(tmp_path))
+    client = serve(task := make_task(tmp_path))
     assert {answer["reasons"][-1] for answer in route(client, "a", "b", "c")} == {"ask_teacher"}
     given = (1, ["contract", "lease"]), (1, "letter"), (2, "poem"), (3, None)
     answers = hand_back(client, *given).json()["answers"]
@@ -111,11 +107,11 @@ def test_first_answer_that_is_handed_back_counts_and_an_invalid_one_is_no_guess(
         (1, "lease", "teacher")
     ] * 2
     assert [(a["label"], a["reasons"][-1]) for a in answers[2:]] == [("unknown", "teacher_invalid")] * 2
-    assert status_of(home).answered == {"gate": 0, "teacher": 1, "none": 2}
+    assert read_status(task).answered == {"gate": 0, "teacher": 1, "none": 2}
 
 
 def test_spans_that_are_handed_back_are_placed_in_the_text(serve, tmp_path):
-    client = serve(make_home(tmp_path, SPANS))
+    client = serve(make_task(tmp_path, SPANS))
     [asked] = route(client, text := "7 Elm St, Dover")
     [answer] = hand_back(client, (asked["request_id"], truth(text))).json()["answers"]
     assert [(span["start"], span["end"]) for span in answer["spans"]] == [(0, 1), (2, 8), (10, 15)]
@@ -124,15 +120,15 @@ def test_spans_that_are_handed_back_are_placed_in_the_text(serve, tmp_path):
 @pytest.mark.parametrize(
     ("second", "why"),
     [
-        ({"request_id": 2, "answer": "letter"}, "body.answers.1: Request 2 was not for the teacher"),
-        ({"request_id": 10**30, "answer": "letter"}, "body.answers.1: The log has no request"),
+        ({"request_id": 2, "answer": "letter"}, "body.answers: Request 2 was not for the teacher"),
+        ({"request_id": 10**30, "answer": "letter"}, "body.answers: The log has no request"),
         ({"request_id": 1}, 'body.answers.1.answer is missing. Send {"answers"'),
     ],
 )
 def test_one_wrong_item_refuses_all_the_answers(serve, tmp_path, second, why):
-    route(client := serve(home := make_home(tmp_path)), "a", "")
+    route(client := serve(task := make_task(tmp_path)), "a", "")
     refusal = client.post("/answers", json={"answers": [{"request_id": 1, "answer": "letter"}, second]})
-    assert (refusal.status_code, status_of(home).answered["teacher"]) == (422, 0)
+    assert (refusal.status_code, read_status(task).answered["teacher"]) == (422, 0)
     assert refusal.json()["detail"].startswith(why)
 
 
@@ -140,10 +136,10 @@ def test_server_with_a_teacher_of_its_own_takes_no_answers(serve, gated):
     assert hand_back(serve(gated), (1, "letter")).status_code == 409
 
 
-def test_metrics_have_the_figures_of_status(serve, gated, monkeypatch):
-    client = serve(home := configure(gated.workspace, teacher={"prices": {"per_call": 0.5}}))
+def test_metrics_have_the_figures_of_status(serve, gated, coin):
+    client = serve(task := configure(gated.workspace, teacher={"prices": {"per_call": 0.5}}))
     route(client, EASY, EASY, ODD, "")
-    monkeypatch.setattr("sortgate.live.dispatch.audit_rate", lambda *_: 1.0)
+    coin.audits = True
     route(client, EASY)
     expected = {
         "ready": 1,
@@ -156,35 +152,38 @@ def test_metrics_have_the_figures_of_status(serve, gated, monkeypatch):
         "escalations empty": 1,
         "spent_usd_total": 1,
         "saved_calls": 2,
+        "saved_by_cache": 0,
+        "account_answers": 100_004,
+        "account_debt": read_status(task).account.debt,
         "audits": 1,
         "disagreement": 0,
-        "disagreement_high": status_of(home).disagreement.high,
+        "disagreement_high": read_status(task).disagreement.high,
         "route_seconds_count": 2,
     }
     assert figures(client).items() >= expected.items()
 
 
-def test_alarm_shows_in_the_gauge_and_unknown_figures_are_absent(serve, gated, monkeypatch):
-    monkeypatch.setattr("sortgate.live.dispatch.audit_rate", lambda *_: 1.0)
+def test_alarm_shows_in_the_gauge_and_unknown_figures_are_absent(serve, gated, coin, monkeypatch):
+    coin.audits = True
     monkeypatch.setattr("lives.truth", lambda _: "letter")
-    route(client := serve(gated), *[EASY] * 10)
+    route(client := serve(gated), *(row.text for row in make_rows(20, 9)))
     found = figures(client)
     assert (found["alarm"], found["versions alarm"]) == (1, 1)
-    assert not found.keys() & {"version", "disagreement", "spent_usd_total"}
+    assert not found.keys() & {"version", "risk_bound", "spent_usd_total"}
 
 
 def test_one_reading_of_the_log_answers_for_a_while(serve, gated, monkeypatch):
     monkeypatch.setattr("sortgate.web.route.STATUS_SECONDS", 1000)
     before = figures(client := serve(gated))["inputs_total"]
     route(client, EASY)
-    assert (before, figures(client)["inputs_total"], status_of(gated).requests) == (120, 120, 121)
+    assert (before, figures(client)["inputs_total"], read_status(gated).requests) == (120, 120, 121)
 
 
 def test_unusable_log_gives_503_with_the_cause_until_it_is_back(serve, tmp_path):
     def fail(cursor, *_):
         raise sqlite3.OperationalError("disk I/O error")
 
-    route(client := serve(make_home(tmp_path)), "a")
+    route(client := serve(make_task(tmp_path)), "a")
     with ExitStack() as outage:
         event.listen(Engine, "do_execute", fail)
         outage.callback(event.remove, Engine, "do_execute", fail)
@@ -202,7 +201,7 @@ def test_without_a_token_a_web_page_cannot_route(serve, gated):
     client = serve(gated)
     assert statuses("origin", "https://shop.example", "null") == {403}
     assert statuses("host", "shop.example:8000", "127.0.0.1.example", "[::1") == {403}
-    assert status_of(gated).requests == 120
+    assert read_status(gated).requests == 120
     assert statuses("host", "LOCALHOST:8000", "[::1]:8000") == {200}
     assert client.get("/ready", headers={"host": "shop.example"}).status_code == 200
 

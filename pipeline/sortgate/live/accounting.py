@@ -208,7 +208,7 @@ class Admission:
         deployment = self._deployment
         if item.fault:
             row.reasons = item.fault
-        elif known and (known.corrected or known.request > deployment.known_since):
+        elif known and known.stands(deployment.known_since):
             self._repeat(row, item, known)
         elif self.flying is not None and (item.digest in self.flying or item.digest in self._asked):
             self._ask(row, item, audited=False)
@@ -357,12 +357,12 @@ def settle(
         before = {row.id: row for row in requests.find_among(connection, "id", [id for id, _ in replies])}
         rows = dict(before)
         for request_id, reply in replies:
-            if request_id not in rows:  # It was pruned during the call, which the caller may still use.
-                before[request_id] = rows[request_id] = Request(id=request_id, time=0, fingerprint="")
-            if rows[request_id].call in OPEN:
-                rows[request_id] = _replied(rows[request_id], reply)
-                _enter(task, connection, deployment, rows[request_id])
-        requests.update(connection, task.schema, [(before[id], row) for id, row in rows.items() if row.call])
+            if not (row := rows.get(request_id)):  # It was pruned during the call, which its caller awaits.
+                rows[request_id] = _replied(Request(id=request_id, time=0, fingerprint=""), reply)
+            elif row.call in OPEN:
+                rows[request_id] = _replied(row, reply)
+                _enter(task, connection, deployment, row, rows[request_id])
+        requests.update(connection, task.schema, [(row, rows[id]) for id, row in before.items()])
         if hold:
             hold.release(connection)
         paid = [reply for _, reply in replies if reply.call not in OPEN and not reply.shared]
@@ -385,15 +385,20 @@ def _replied(row: Request, reply: Reply) -> Request:
     return replace(row, input_tokens=reply.input_tokens, output_tokens=reply.output_tokens, usd=reply.usd)
 
 
-def _enter(task: LiveTask, connection: Connection, deployment: Deployment, row: Request) -> None:
+def _enter(
+    task: LiveTask, connection: Connection, deployment: Deployment, before: Request, row: Request
+) -> None:
     """Give a reply to the account and to its monitor."""
     if (differs := row.disagrees(task.schema)) is None:
         return
     if row.budget and row.call == Call.ANSWERED:
-        deployment.account(row.budget).answers += 1
+        account = deployment.account(row.budget)
+        if before.call == Call.PENDING or not row.accepted:  # Nobody waits for an audit's second try.
+            account.answers += 1
         if row.charged and not differs:
-            deployment.account(row.budget).refund(row.audit_rate)
-    if not row.monitor or row.monitor not in deployment.monitors or row.id <= deployment.alarm_at:
+            account.refund(row.audit_rate)
+    since = deployment.alarm_at if row.accepted else deployment.known_since
+    if not row.monitor or row.monitor not in deployment.monitors or row.id <= since:
         return
     monitor = deployment.monitors[row.monitor]
     monitor.observe(row.id, differs)

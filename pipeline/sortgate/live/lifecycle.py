@@ -80,6 +80,7 @@ class Deployment:
 
     last_request: int = 0
     serving: Version | None = None
+    last_served: int = 0
     stopped: bool = False
     """By a person, so that nothing goes into service until a person says so."""
     alarm: bool = False
@@ -258,8 +259,9 @@ def stop(task: LiveTask, number: int | None = None) -> Version | None:
 
 def previous(deployment: Deployment, known: list[Version]) -> Version | None:
     """Return the version that served before the one in service or, if none is, the last that served."""
-    current = _number(deployment.serving) or len(known) + 1
-    return latest([version for version in known if version.number < current], *SERVED)
+    if deployment.serving:
+        return latest(known[: deployment.serving.number - 1], *SERVED)
+    return latest(known[: deployment.last_served], *SERVED)
 
 
 def roll_back(task: LiveTask, number: int | None = None) -> Version:
@@ -287,7 +289,7 @@ def roll_back(task: LiveTask, number: int | None = None) -> Version:
 def raise_alarm(connection: Connection, deployment: Deployment, name: str) -> None:
     """Take the gate out of service on the evidence of this monitor, inside the caller's `changing`."""
     monitor, known = deployment.monitors.pop(name), read_versions(connection)
-    if not (version := deployment.serving):
+    if not (version := deployment.serving or previous(deployment, known)):  # A late audit of a stopped gate.
         return
     note = f"Since about request {monitor.calm_at:,}, it has differed from the teacher too often."
     _move(connection, deployment, version, State.ALARM, note)
@@ -318,7 +320,7 @@ def _serve(connection: Connection, deployment: Deployment, version: Version, not
     if old := deployment.serving:
         _move(connection, deployment, old, State.REPLACED, f"By version {version.number}.")
     deployment.serving = _move(connection, deployment, version, State.SERVING, note)
-    deployment.stopped = deployment.alarm = False
+    deployment.last_served, deployment.stopped, deployment.alarm = version.number, False, False
     claim = version.claims and version.claims.answer
     deployment.usual_share = claim.accepted / claim.rows if claim else None
     deployment.accepted_share = deployment.usual_share or deployment.accepted_share

@@ -106,6 +106,10 @@ class Known(NamedTuple):
     truncated: bool | None
     corrected: bool
 
+    def stands(self, since: int) -> bool:
+        """Say whether it is still the answer, if the teacher may have changed up to that request."""
+        return self.corrected or self.request > since
+
 
 _BY_ID = select(requests).where(requests.c.id == bindparam("which"))
 _UPDATE = requests.update().where(requests.c.id == bindparam("which"))

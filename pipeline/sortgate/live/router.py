@@ -189,10 +189,9 @@ class Router:
             for item in inputs:
                 if id(item) not in logged and not admitted:
                     break
-                row = (
-                    self._resume(logged[id(item)], item, known) if id(item) in logged else admitted.popleft()
-                )
-                dues.append(self._answer(row, item, may_call))
+                if row := logged.get(id(item)):
+                    row = self._resume(row, item, known.get(item.digest), deployment.known_since)
+                dues.append(self._answer(row or admitted.popleft(), item, may_call))
             return dues, set(self._audits) if admission.deferred else set()
 
     def _logged(
@@ -228,10 +227,10 @@ class Router:
         for item, assessment in zip(inputs, assessments, strict=True):
             item.assessed_by, item.assessment = version.number, assessment
 
-    def _resume(self, row: Request, item: Input, known: dict[str, Known]) -> Request:
+    def _resume(self, row: Request, item: Input, known: Known | None, known_since: int) -> Request:
         """Take up a logged request again, keeping its audit draw."""
-        if row.call in OPEN and not row.accepted and (earlier := known.get(item.digest)) and not row.monitor:
-            reply = Reply(call=Call.CACHED, values=json.loads(earlier.answer), shared=True)
+        if row.call in OPEN and not (row.accepted or row.monitor) and known and known.stands(known_since):
+            reply = Reply(call=Call.CACHED, values=json.loads(known.answer), shared=True)
             return settle(self.task, [(row.id, reply)])[0]
         if row.call in OPEN and row.text is None:
             row.title, row.text = item.title, item.text

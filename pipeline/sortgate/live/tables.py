@@ -169,6 +169,7 @@ def _add_the_account(connection: Connection) -> None:
     turns = [event.state for event in history if event.state in ("serving", "stopped", "alarm")]
     firsts = select(requests.c.fingerprint, func.min(requests.c.id)).group_by(requests.c.fingerprint)
     deployment: dict[str, Any] = {
+        "last_served": next((event.version for event in reversed(history) if event.state == "serving"), 0),
         "stopped": turns[-1:] == ["stopped"],
         "alarm": turns[-1:] == ["alarm"],
         "teachers": {fingerprint: first - 1 for fingerprint, first in connection.execute(firsts)},

@@ -102,6 +102,7 @@ class _InService:
 def create_workspace_app(task: LiveTask, *, learn: bool = False, token: str | None = None) -> FastAPI:
     """Open the log at once, so that a mistake stops the start, and close it when the server ends."""
     router = Router(task, learn=learn)
+    lifecycle.adopt(task)  # /predict may be the first to need the pipeline's bundle.
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

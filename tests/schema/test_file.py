@@ -1,7 +1,7 @@
 import pytest
-from sortgate.live.classes import read_classes
 
 from sortgate.errors import SortgateError
+from sortgate.schema.file import read_classes, to_yaml
 
 
 def read(tmp_path, text):
@@ -19,7 +19,7 @@ def read(tmp_path, text):
     ],
 )
 def test_each_usual_form_gives_the_names_as_text(tmp_path, text):
-    assert [choice.name for choice in read(tmp_path, text).choices] == ["no", "007"]
+    assert [choice.name for choice in read(tmp_path, text).fields[0].choices] == ["no", "007"]
 
 
 @pytest.mark.parametrize(
@@ -31,8 +31,8 @@ def test_each_usual_form_gives_the_names_as_text(tmp_path, text):
 )
 def test_subclasses_and_spans_survive_the_workspaces_copy(tmp_path, text, kind, names):
     classes = read(tmp_path, text)
-    assert (classes.kind, [choice.name for choice in classes.choices]) == (kind, names)
-    assert read(tmp_path, classes.to_yaml()) == classes
+    assert (classes.kind, [choice.name for choice in classes.fields[0].choices]) == (kind, names)
+    assert read(tmp_path, to_yaml(classes)) == classes
 
 
 @pytest.mark.parametrize(
