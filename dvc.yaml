@@ -111,6 +111,7 @@ stages:
         - pipeline/sortgate/train/${item.kind}/baseline.py
         - pipeline/sortgate/train/${item.kind}/settings.py
         - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/ridge.py
         - pipeline/sortgate/train/steps.py
       params:
         - tasks.${key}.inputs
@@ -128,6 +129,7 @@ stages:
         - data/${key}/encoder
         - data/${key}/tokenizer
         - stages/pretrain.py
+        - pipeline/sortgate/certify/calibration.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/runtime/${item.kind}/__init__.py
         - pipeline/sortgate/runtime/${item.kind}/inputs.py
@@ -140,14 +142,17 @@ stages:
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
-        - pipeline/sortgate/train/${item.kind}/corpus.py
+        - pipeline/sortgate/train/${item.kind}/network.py
         - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/${item.kind}/targets.py
         - pipeline/sortgate/train/batches.py
+        - pipeline/sortgate/train/bert.py
         - pipeline/sortgate/train/encoder.py
+        - pipeline/sortgate/train/finetune.py
+        - pipeline/sortgate/train/kinds.py
         - pipeline/sortgate/train/loop.py
-        - pipeline/sortgate/train/masking.py
         - pipeline/sortgate/train/objectives.py
-        - pipeline/sortgate/train/pretrain.py
+        - pipeline/sortgate/train/ridge.py
         - pipeline/sortgate/train/settings.py
         - pipeline/sortgate/train/steps.py
       params:
@@ -171,23 +176,33 @@ stages:
         - data/${key}/pretrain
         - stages/finetune.py
         - pipeline/sortgate/certify/calibration.py
+        - pipeline/sortgate/certify/outcomes.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/runtime/${item.kind}
+        - pipeline/sortgate/runtime/decision.py
         - pipeline/sortgate/runtime/encoder.py
         - pipeline/sortgate/runtime/files.py
         - pipeline/sortgate/runtime/index.py
+        - pipeline/sortgate/runtime/model.py
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
-        - pipeline/sortgate/train/${item.kind}
+        - pipeline/sortgate/train/${item.kind}/finetune.py
+        - pipeline/sortgate/train/${item.kind}/network.py
+        - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/${item.kind}/targets.py
         - pipeline/sortgate/train/batches.py
+        - pipeline/sortgate/train/bert.py
         - pipeline/sortgate/train/encoder.py
+        - pipeline/sortgate/train/export.py
         - pipeline/sortgate/train/finetune.py
+        - pipeline/sortgate/train/int8.py
+        - pipeline/sortgate/train/kinds.py
         - pipeline/sortgate/train/loop.py
-        - pipeline/sortgate/train/masking.py
         - pipeline/sortgate/train/objectives.py
+        - pipeline/sortgate/train/ridge.py
         - pipeline/sortgate/train/settings.py
         - pipeline/sortgate/train/steps.py
       params:
@@ -208,8 +223,10 @@ stages:
         - data/${key}/dataset
         - data/${key}/tokenizer
         - data/${key}/baseline
+        - data/${key}/pretrain
         - data/${key}/finetune
         - stages/graph.py
+        - pipeline/sortgate/certify/calibration.py
         - pipeline/sortgate/certify/outcomes.py
         - pipeline/sortgate/data/rows.py
         - pipeline/sortgate/runtime/${item.kind}
@@ -224,12 +241,22 @@ stages:
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/network.py
+        - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/batches.py
+        - pipeline/sortgate/train/bert.py
         - pipeline/sortgate/train/encoder.py
         - pipeline/sortgate/train/export.py
+        - pipeline/sortgate/train/finetune.py
         - pipeline/sortgate/train/int8.py
+        - pipeline/sortgate/train/kinds.py
+        - pipeline/sortgate/train/loop.py
+        - pipeline/sortgate/train/objectives.py
+        - pipeline/sortgate/train/ridge.py
         - pipeline/sortgate/train/settings.py
         - pipeline/sortgate/train/steps.py
       params:
+        - tasks.${key}.inputs
         - tasks.${key}.graph
       outs:
         - data/${key}/graph
@@ -265,6 +292,7 @@ stages:
         - pipeline/sortgate/train/${item.kind}/calibrate.py
         - pipeline/sortgate/train/${item.kind}/settings.py
         - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/ridge.py
         - pipeline/sortgate/train/steps.py
       params:
         - tasks.${key}.calibrate
@@ -345,8 +373,17 @@ stages:
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/network.py
+        - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/batches.py
+        - pipeline/sortgate/train/bert.py
         - pipeline/sortgate/train/encoder.py
         - pipeline/sortgate/train/export.py
+        - pipeline/sortgate/train/finetune.py
+        - pipeline/sortgate/train/kinds.py
+        - pipeline/sortgate/train/loop.py
+        - pipeline/sortgate/train/objectives.py
+        - pipeline/sortgate/train/ridge.py
         - pipeline/sortgate/train/settings.py
         - pipeline/sortgate/train/steps.py
       params:
@@ -402,6 +439,7 @@ stages:
         - pipeline/sortgate/train/${item.kind}/measures.py
         - pipeline/sortgate/train/${item.kind}/settings.py
         - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/ridge.py
       params:
         - tasks.${key}.sources
         - tasks.${key}.dataset

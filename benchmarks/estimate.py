@@ -9,10 +9,9 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from benchmarks.peers.modernbert import MODEL
-from sortgate.train.batches import chunks, in_memory
-from sortgate.train.loop import Course
-from sortgate.train.masking import Tokens
-from sortgate.train.objectives import Objective, encoder_flops
+from sortgate.train.batches import Tokens, chunks, in_memory
+from sortgate.train.loop import Objective, TrainingPlan
+from sortgate.train.objectives import encoder_flops
 from sortgate.train.runners.remote import estimate
 from sortgate.train.settings import LoopSettings, ModalSettings
 
@@ -37,7 +36,7 @@ def main() -> None:
         epoch = chunks([Tokens([0] * tokens, [])] * WINDOWS, RECIPE.batch_size)
         settings = RECIPE.model_copy(update={"gradient_checkpointing": checkpointing})
         cost = estimate(
-            Course(Counted(), in_memory([epoch] * RECIPE.epochs), settings), ModalSettings(gpu="L4")
+            TrainingPlan(Counted(), in_memory([epoch] * RECIPE.epochs), settings), ModalSettings(gpu="L4")
         )
         print(f"Windows of {tokens:,} tokens, gradient_checkpointing: {checkpointing}. {cost}\n")
 

@@ -8,6 +8,7 @@ from sortgate.train.runners import Job
 
 
 def main(task: Task) -> None:
+    steps.freeze(task)
     steps.finetune(task, Job(Path(__file__), task).launch)
 
 

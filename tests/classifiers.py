@@ -8,10 +8,9 @@ from transformers import PreTrainedModel
 from bundles import make_rows
 from sortgate.runtime.encoder import FrozenTokenizer
 from sortgate.train.classify.dataset import label_set
-from sortgate.train.classify.finetune import ClassifierSupervision
-from sortgate.train.classify.network import Classifier
+from sortgate.train.classify.network import ClassifierTrainer
 from sortgate.train.classify.settings import ClassifierParams
-from sortgate.train.loop import Curve
+from sortgate.train.kinds import Curve, TrainingData
 from sortgate.train.settings import TokenizerSettings
 from sortgate.train.tokenizer import train_tokenizer
 from toy import MAX_TOKENS, finetune
@@ -41,9 +40,9 @@ def make_params(**finetune: Any) -> ClassifierParams:
 
 def fit(
     encoder: PreTrainedModel, tokenizer: FrozenTokenizer, **settings: Any
-) -> tuple[ClassifierSupervision, Curve]:
+) -> tuple[ClassifierTrainer, Curve]:
     params = make_params(**settings)
-    supervision = ClassifierSupervision(
-        Classifier(encoder, HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params, {}
+    trainer = ClassifierTrainer(
+        encoder, TrainingData(HEADS, tokenizer, TRAIN, VALIDATION), params.inputs, params.finetune
     )
-    return supervision, finetune(supervision, params.finetune)
+    return trainer, finetune(trainer, params.finetune)

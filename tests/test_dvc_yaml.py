@@ -118,7 +118,7 @@ def test_import_of_a_package_is_followed(source):
 def test_stage_lists_all_the_params_that_it_reads(stage, kind):
     code = "".join(source for path, source in sources_of(stage, kind).items() if path.suffix == ".py")
     read = re.findall(
-        r"(?<![\w/])(?<!sortgate\.)params\.(?!yaml|kind)([\w.]+)",
+        r"(?<![\w/])(?<!sortgate\.)params\.(?!yaml|kind|has_probe)([\w.]+)",
         code.replace("task.sources", "params.sources"),
     )
     keys = tuple(f"{key.removeprefix('tasks.${key}.')}." for key in STAGES[stage]["do"].get("params", ()))

@@ -11,12 +11,11 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
-from sortgate.train.batches import batches_by_length, in_memory
+from sortgate.train.batches import NO_WORD, Tokens, batches_by_length, in_memory
 from sortgate.train.encoder import new_bert
 from sortgate.train.finetune import finetuning, keep_selected
-from sortgate.train.loop import Checkpoints, Course, train
-from sortgate.train.masking import NO_WORD, Tokens
-from sortgate.train.pretrain import pretraining
+from sortgate.train.loop import Checkpoints, TrainingPlan, train
+from sortgate.train.objectives import pretraining
 
 OPENING, CLOSING, MASK = 2, 3, 4
 TOPICS = [[5, 6, 7], [8, 9, 10], [11, 12, 13], [14, 15, 16]]
@@ -58,20 +57,20 @@ def foreign(architecture: str, vocabulary_size: int = VOCABULARY_SIZE, **overrid
     return AutoModel.from_config(AutoConfig.for_model(architecture, vocab_size=vocabulary_size, **config))
 
 
-def run(course: Course) -> list[float]:
+def run(plan: TrainingPlan) -> list[float]:
     """Each epoch's loss."""
     with TemporaryDirectory() as scratch:
-        return [epoch["train_loss"] for epoch in train(course, Checkpoints(Path(scratch))).curve]
+        return [epoch["train_loss"] for epoch in train(plan, Checkpoints(Path(scratch))).curve]
 
 
 def pretrain(encoder, corpus, settings):
     rng = np.random.default_rng(settings.seed)
-    feed = in_memory([batches_by_length(corpus, settings, rng) for _ in range(settings.epochs)])
-    return run(pretraining(encoder, feed, settings, MASK, MAX_TOKENS))
+    stream = in_memory([batches_by_length(corpus, settings, rng) for _ in range(settings.epochs)])
+    return run(pretraining(encoder, stream, settings, MASK, MAX_TOKENS))
 
 
-def finetune(supervision, settings):
+def finetune(trainer, settings):
     with TemporaryDirectory() as scratch:
         checkpoints = Checkpoints(Path(scratch))
-        history = train(finetuning(supervision, settings, MASK), checkpoints)
-        return keep_selected(supervision, history.curve, checkpoints)
+        history = train(finetuning(trainer, settings, MASK), checkpoints)
+        return keep_selected(trainer, history.curve, checkpoints)

@@ -14,19 +14,19 @@ from sortgate.data.rows import read_split
 from sortgate.runtime.encoder import FrozenTokenizer
 from sortgate.runtime.files import read_json
 from sortgate.task import load_tasks
-from sortgate.train.classify.finetune import ClassifierSupervision, Window
-from sortgate.train.classify.network import Classifier
+from sortgate.train.classify.network import ClassifierTrainer, Window
 from sortgate.train.encoder import load_encoder
 from sortgate.train.finetune import finetuning
+from sortgate.train.kinds import TrainingData
 from sortgate.train.loop import Checkpoints, train
 
 ROWS = 384
 
 
 class Wrapped(torch.nn.Module):
-    def __init__(self, supervision: ClassifierSupervision) -> None:
+    def __init__(self, ours: ClassifierTrainer) -> None:
         super().__init__()
-        self.network, self.loss = supervision.network, supervision.loss
+        self.network, self.loss = ours.network, ours.loss
 
     def forward(self, batch: Sequence[Window]) -> dict[str, torch.Tensor]:
         return {"loss": self.loss(batch)}
@@ -38,23 +38,21 @@ def tokens_a_second(changes: dict[str, Any] | None) -> float:
     paths, labels, tokenizer = task.paths, read_json(task.paths.labels), FrozenTokenizer(task.paths.tokenizer)
     groups = list({row.group: row for row in read_split(paths.dataset, "train")}.values())
     rows = [groups[i] for i in rng.permutation(len(groups))[:ROWS]]
-    network = Classifier(load_encoder(paths.pretrain, tokenizer), labels)
-    supervision = ClassifierSupervision(
-        network, labels, tokenizer, rows, rows[:1], task.params, np.load(paths.lexical)
+    data = TrainingData(labels, tokenizer, rows, rows[:1], np.load(paths.lexical))
+    ours = ClassifierTrainer(
+        load_encoder(paths.pretrain, tokenizer), data, task.params.inputs, task.params.finetune
     )
-    windows = supervision.examples(rng)
+    windows = ours.examples(rng)
     with TemporaryDirectory() as scratch:
         if changes is None:
             arguments = TrainingArguments(scratch, num_train_epochs=1, save_strategy="no", disable_tqdm=True)
             arguments.remove_unused_columns = False
-            trainer = Trainer(Wrapped(supervision), arguments, lambda batch: {"batch": batch}, windows)
+            trainer = Trainer(Wrapped(ours), arguments, lambda batch: {"batch": batch}, windows)
             trainer.remove_callback(PrinterCallback)
             taken = seconds(trainer.train)
         else:
-            course = finetuning(
-                supervision, task.params.finetune.model_copy(update=changes | {"epochs": 1}), None
-            )
-            taken = seconds(lambda: train(course, Checkpoints(Path(scratch))))
+            plan = finetuning(ours, task.params.finetune.model_copy(update=changes | {"epochs": 1}), None)
+            taken = seconds(lambda: train(plan, Checkpoints(Path(scratch))))
     return sum(len(window.ids) for window in windows) / taken
 
 

@@ -57,8 +57,8 @@ class TaskParams(Settings):
     """The validation figures that `report.gates` may name, as globs. A kind adds its own."""
 
     @property
-    def cross_validates(self) -> bool:
-        """Whether it can do without a validation split."""
+    def has_probe(self) -> bool:
+        """Whether training starts from a model of the frozen encoder, which needs no validation split."""
         return False
 
     @model_validator(mode="after")
@@ -76,7 +76,7 @@ class TaskParams(Settings):
 
     @model_validator(mode="after")
     def _can_validate(self) -> Self:
-        if not self.dataset.split.validation and not self.cross_validates:
+        if not self.dataset.split.validation and not self.has_probe:
             raise ValueError("dataset.split.validation may be 0 only for a classifier with finetune.probe")
         return self
 

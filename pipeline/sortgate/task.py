@@ -42,6 +42,7 @@ class Paths:
         self.lexical = data / "baseline" / "lexical.npz"
         self.pretrain = data / "pretrain"
         self.finetune = data / "finetune"
+        self.frozen = self.finetune / "frozen.onnx"
         self.held_out = data / "baseline" / "held_out.npz", data / "finetune" / "held_out.npz"
         self.graph = data / "graph"
         self.calibrate = data / "calibrate"

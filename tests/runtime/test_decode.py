@@ -23,6 +23,10 @@ GUARDED = replace(
 FIRST, SECOND, THIRD, FOURTH = 5 * np.eye(4)
 
 
+def assess_one(scores, heads, calibration):
+    return assess([scores], heads, calibration)[0]
+
+
 def scores(*windows, subclass=FIRST, lexical=(0, 0, 0, 0), known_pairs=0.5):
     encoder = {"type": np.array(windows), "subclass.contract": np.array([subclass] * len(windows))}
     lexical = {"type": np.array(lexical), "subclass.contract": np.zeros(4)}
@@ -32,14 +36,14 @@ def scores(*windows, subclass=FIRST, lexical=(0, 0, 0, 0), known_pairs=0.5):
 def test_confidence_is_the_softmax_of_the_fused_mean_logits():
     weights = Fusion(encoder=0.5, lexical=2, prior=0.3, temperature=1.5)
     calibration = replace(GUARDED, heads=GUARDED.heads | {"type": weights})
-    assessment = assess(scores([1, 0, 0, 0], [3, 2, 0, 0], lexical=[0, 2, 0, -1]), HEADS, calibration)
+    assessment = assess_one(scores([1, 0, 0, 0], [3, 2, 0, 0], lexical=[0, 2, 0, -1]), HEADS, calibration)
     logits = 0.5 * np.array([2, 1, 0, 0]) + 2 * np.array([0, 2, 0, -1]) + 0.3 * np.log([100, 50, 30, 20])
     assert assessment.guess == Guess("memo")
     assert assessment.confidence == pytest.approx(softmax(logits / 1.5)[1])
 
 
 def test_subclass_confidence_is_that_of_type_and_subclass_together():
-    guess = assess(scores([2, 0, 0, 0], subclass=[0, 1, 0, 0]), HEADS, GUARDED).guess
+    guess = assess_one(scores([2, 0, 0, 0], subclass=[0, 1, 0, 0]), HEADS, GUARDED).guess
     assert (guess.label, guess.sublabel) == ("contract", "lease")
     assert guess.sublabel_confidence == pytest.approx(softmax([2, 0, 0, 0])[0] * softmax([1, 0, 0, 0])[0])
 
@@ -58,35 +62,35 @@ def test_subclass_confidence_is_that_of_type_and_subclass_together():
     ],
 )
 def test_each_guard_trips_on_its_own_condition(document, guards):
-    assert assess(document, HEADS, GUARDED).guards == guards
-    assert assess(document, HEADS, encoder_alone(HEADS)).guards == ()
+    assert assess_one(document, HEADS, GUARDED).guards == guards
+    assert assess_one(document, HEADS, encoder_alone(HEADS)).guards == ()
 
 
 def test_type_named_unknown_always_escalates():
-    assert assess(scores(FOURTH), HEADS, encoder_alone(HEADS)).guards == ("catch_all",)
+    assert assess_one(scores(FOURTH), HEADS, encoder_alone(HEADS)).guards == ("catch_all",)
 
 
 @pytest.mark.parametrize(
     ("subclass", "guards"), [(SECOND, ()), (THIRD, ("too_few_examples",)), (FOURTH, ("catch_all",))]
 )
 def test_rare_or_catch_all_subclass_trips_only_the_subclass_gate(subclass, guards):
-    assessment = assess(scores(FIRST, subclass=subclass), HEADS, GUARDED)
+    assessment = assess_one(scores(FIRST, subclass=subclass), HEADS, GUARDED)
     assert (assessment.guards, assessment.sublabel_guards) == ((), guards)
 
 
 def test_prior_shift_changes_the_choice_but_does_not_inflate_its_probability():
     document = scores(100 * FIRST, subclass=np.log([0.6, 0.3, 0.05, 0.05]))
-    assert assess(document, HEADS, GUARDED).guess.sublabel == "supply"
-    shifted = assess(document, HEADS, replace(GUARDED, prior_shift=-0.5)).guess
+    assert assess_one(document, HEADS, GUARDED).guess.sublabel == "supply"
+    shifted = assess_one(document, HEADS, replace(GUARDED, prior_shift=-0.5)).guess
     assert (shifted.sublabel, shifted.sublabel_confidence) == ("lease", pytest.approx(0.3))
 
 
 def test_huge_logits_do_not_overflow():
-    assert assess(scores(1e4 * FIRST), HEADS, GUARDED).confidence == 1
+    assert assess_one(scores(1e4 * FIRST), HEADS, GUARDED).confidence == 1
 
 
 def test_nan_from_the_graph_escalates():
-    assessment = assess(scores([np.nan, 0, 0, 0]), HEADS, GUARDED)
+    assessment = assess_one(scores([np.nan, 0, 0, 0]), HEADS, GUARDED)
     assert decide("a", assessment, Thresholds(0, 0)).route == "escalate"
 
 
@@ -105,4 +109,19 @@ def test_guards_on_length_nearness_and_passages(signs, guards):
         GUARDED, min_characters=10, min_nearest=0.3, max_passage_leads=[[-1, 1, 0.5, 0]] * 4
     )
     document = replace(scores(FIRST), **{"characters": 10, "nearest": 0.3} | signs)
-    assert assess(document, HEADS, calibration).guards == guards
+    assert assess_one(document, HEADS, calibration).guards == guards
+
+
+def test_margin_curve_gives_the_confidence_and_the_rivals_share_the_rest():
+    calibration = replace(GUARDED, margin_curve=[0.5, -0.25])
+    assessment = assess_one(scores([1, 4, 2, 0]), HEADS, calibration)
+    assert assessment.confidence == pytest.approx(1 / (1 + np.exp(0.25 - 0.5 * 2)))
+    assert list(assessment.rivals) == ["Other", "contract", "unknown"]
+    assert list(assessment.rivals.values()) == pytest.approx((1 - assessment.confidence) * softmax([2, 1, 0]))
+
+
+@pytest.mark.parametrize("curve", [None, [0.5, -0.25]])
+def test_assessment_does_not_depend_on_the_batch(curve):
+    calibration, rng = replace(GUARDED, margin_curve=curve), np.random.default_rng(0)
+    batch = [scores(*rng.normal(size=(1 + i % 3, 4))) for i in range(37)]
+    assert assess(batch, HEADS, calibration) == [assess_one(item, HEADS, calibration) for item in batch]

@@ -14,6 +14,10 @@ HEADS = {"type": {"mail": 9, "deed": 9}, "subclass.mail": {"a": 9, "b": 9}, "sub
 ENCODER_SKILL = {"type": 0, "subclass.mail": 2, "subclass.deed": 0}
 
 
+def assess_one(scores, heads, calibration):
+    return assess([scores], heads, calibration)[0]
+
+
 def validation():
     """The lexical model knows a little of every head, and the encoder only the subclass of mail."""
     rng, rows, scores = np.random.default_rng(0), [], []
@@ -51,7 +55,7 @@ def test_cascade_spares_the_encoder_and_loses_at_most_one_answer(least):
     assert cascade.heads["subclass.mail"].cascade.min_confidence >= least
     spared = lost = 0
     for row, scores in zip(*validation(), strict=True):
-        fast, slow = (assess(scores, HEADS, replace(c, prior_shift=0)) for c in (cascade, always))
+        fast, slow = (assess_one(scores, HEADS, replace(c, prior_shift=0)) for c in (cascade, always))
         for sign, calibration in ((1, always), (-1, cascade)):
             answer, _ = choose_subclass(scores, "subclass.mail", HEADS, replace(calibration, prior_shift=0))
             lost += sign * ((row.label, row.sublabel) == ("mail", answer))
@@ -64,6 +68,17 @@ def test_cascade_spares_the_encoder_and_loses_at_most_one_answer(least):
 def test_decision_is_the_same_whether_or_not_an_unneeded_encoder_ran():
     calibration = fit()["model"]
     for scores in validation()[1]:
-        unread, full = replace(scores, encoder={}, read=None), assess(scores, HEADS, calibration)
+        unread, full = replace(scores, encoder={}, read=None), assess_one(scores, HEADS, calibration)
         assert needs_encoder(unread, HEADS, calibration) == (full.read is not None)
-        assert full.read or assess(unread, HEADS, calibration) == full
+        assert full.read or assess_one(unread, HEADS, calibration) == full
+
+
+def test_confidence_by_margin_matches_how_often_the_type_is_right():
+    (rows, scores), calibration = validation(), fit(confidence="margin")["model"]
+    assessed = assess(scores, HEADS, calibration)
+    right = np.array([a.guess.label == row.label for a, row in zip(assessed, rows, strict=True)])
+    confidence = np.array([a.confidence for a in assessed])
+    sure = confidence > np.median(confidence)
+    assert calibration.margin_curve
+    assert confidence[sure].mean() == pytest.approx(right[sure].mean(), abs=0.04)
+    assert confidence[~sure].mean() == pytest.approx(right[~sure].mean(), abs=0.04)

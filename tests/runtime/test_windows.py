@@ -50,7 +50,7 @@ def numbers(*bounds):
 def cut(tokenizer, document, **changes):
     fields = {"window_tokens": 16, "overlap_tokens": 4, "max_windows": None, "titles": True} | changes
     windower = Windower(max_characters=10**6, **fields)
-    return windower.cut(windower.prepare(document), tokenizer, windower.excerpter(LEXICAL, HEADS))
+    return windower.cut([windower.prepare(document)], tokenizer, windower.excerpter(LEXICAL, HEADS))[0]
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -6,8 +6,7 @@ import pytest
 from sortgate.data import rows
 from sortgate.data.rows import TrainingText, write_shards
 from sortgate.train import batches
-from sortgate.train.batches import batches_by_length, streamed
-from sortgate.train.masking import Tokens
+from sortgate.train.batches import Tokens, batches_by_length, streamed
 from sortgate.train.settings import LoopSettings
 
 LENGTHS = list(range(1, 1004))

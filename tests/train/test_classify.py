@@ -8,10 +8,10 @@ from scipy.special import log_softmax
 
 from classifiers import HEADS, TRAIN, VALIDATION, fit, make_params
 from sortgate.runtime.classify import TYPE_HEAD, subclass_head
-from sortgate.train.classify.finetune import ClassifierSupervision, head_loss, select_epoch
-from sortgate.train.classify.network import Classifier
+from sortgate.train.classify.network import ClassifierTrainer, head_loss, select_epoch
 from sortgate.train.classify.settings import ClassifierFinetuneSettings, SelectionSettings
 from sortgate.train.classify.targets import IGNORED
+from sortgate.train.kinds import TrainingData
 from toy import bert
 
 SUBCLASS_HEAD = subclass_head("contract")
@@ -34,8 +34,11 @@ def encoder(tokenizer):
 
 
 def supervise(encoder, tokenizer, train, **settings):
-    network = Classifier(encoder, HEADS).eval()
-    return ClassifierSupervision(network, HEADS, tokenizer, train, VALIDATION, make_params(**settings), {})
+    data = TrainingData(HEADS, tokenizer, train, VALIDATION)
+    params = make_params(**settings)
+    trainer = ClassifierTrainer(encoder, data, params.inputs, params.finetune)
+    trainer.network.eval()
+    return trainer
 
 
 @pytest.mark.parametrize("head", [TYPE_HEAD, SUBCLASS_HEAD])
@@ -72,25 +75,25 @@ def test_ignored_rows_cost_nothing_even_with_smoothing():
 @pytest.mark.parametrize(("label", "trained"), [("contract", True), ("invoice", False)])
 def test_subclass_head_learns_only_from_rows_of_its_type(encoder, tokenizer, label, trained):
     rows = [replace(TRAIN[0], label=label, sublabel="lease")]
-    supervision = supervise(encoder, tokenizer, rows)
-    supervision.loss(supervision.examples(np.random.default_rng(0))).backward()
-    moved = (supervision.network.top.bias.grad != 0).tolist()
+    trainer = supervise(encoder, tokenizer, rows)
+    trainer.loss(trainer.examples(np.random.default_rng(0))).backward()
+    moved = (trainer.network.top.bias.grad != 0).tolist()
     assert moved == [True] * len(HEADS[TYPE_HEAD]) + [trained] * len(HEADS[SUBCLASS_HEAD])
 
 
 def test_batch_loss_is_the_mean_of_its_windows_however_they_are_padded(encoder, tokenizer):
     rows = [replace(row, text=row.text[: 10 + 20 * i]) for i, row in enumerate(TRAIN[:4])]
-    supervision = supervise(encoder, tokenizer, rows, class_weights="sqrt")
-    windows = supervision.examples(np.random.default_rng(0))
-    alone = torch.stack([supervision.loss([window]) for window in windows])
-    torch.testing.assert_close(supervision.loss(windows), alone.mean())
+    trainer = supervise(encoder, tokenizer, rows, class_weights="sqrt")
+    windows = trainer.examples(np.random.default_rng(0))
+    alone = torch.stack([trainer.loss([window]) for window in windows])
+    torch.testing.assert_close(trainer.loss(windows), alone.mean())
 
 
 def test_each_epoch_draws_rows_afresh_from_every_group_and_keeps_their_opening(encoder, tokenizer):
     rows = [replace(row, text=row.text * 4, group=str(i % 3)) for i, row in enumerate(TRAIN[:12])]
-    supervision = supervise(encoder, tokenizer, rows, rows_per_group=2, windows_per_row=1)
+    trainer = supervise(encoder, tokenizer, rows, rows_per_group=2, windows_per_row=1)
     rng = np.random.default_rng(0)
-    epochs = [supervision.examples(rng) for _ in range(10)]
+    epochs = [trainer.examples(rng) for _ in range(10)]
     assert all(Counter(window.row % 3 for window in epoch) == {0: 2, 1: 2, 2: 2} for epoch in epochs)
     openings = {i: ids[:5] for i, ids in enumerate(tokenizer.encode([row.text for row in rows]))}
     assert {window.row: window.ids[1:6] for epoch in epochs for window in epoch} == openings
@@ -121,10 +124,10 @@ def test_classifier_learns_both_levels(encoder, tokenizer, settings):
 
 
 def test_network_is_left_with_the_weights_of_the_selected_epoch(encoder, tokenizer, monkeypatch):
-    monkeypatch.setattr(ClassifierSupervision, "select", lambda self, curve: 0)
-    supervision, (first, last) = fit(encoder, tokenizer, epochs=2)
+    monkeypatch.setattr(ClassifierTrainer, "select", lambda self, curve: 0)
+    trainer, (first, last) = fit(encoder, tokenizer, epochs=2)
     with torch.no_grad():
-        assert supervision.validate()["ece"] == first["ece"] != last["ece"]
+        assert trainer.validate()["ece"] == first["ece"] != last["ece"]
     assert (first["selected"], last["selected"]) == (1, 0)
 
 
@@ -136,6 +139,6 @@ def test_embeddings_train_unless_frozen(encoder, tokenizer, frozen):
 
 
 def test_each_epoch_draws_at_most_so_many_groups_afresh(encoder, tokenizer):
-    supervision, rng = supervise(encoder, tokenizer, TRAIN, groups_per_epoch=10), np.random.default_rng(0)
-    first, second = ({window.row for window in supervision.examples(rng)} for _ in range(2))
+    trainer, rng = supervise(encoder, tokenizer, TRAIN, groups_per_epoch=10), np.random.default_rng(0)
+    first, second = ({window.row for window in trainer.examples(rng)} for _ in range(2))
     assert (len(first), len(second), first == second) == (10, 10, False)

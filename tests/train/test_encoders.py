@@ -3,8 +3,8 @@ import torch
 
 from classifiers import HEADS, TRAIN, fit, make_params, make_tokenizer
 from sortgate.errors import SortgateError
-from sortgate.train.classify.corpus import tokenise
-from sortgate.train.classify.network import Classifier
+from sortgate.runtime.files import write_json
+from sortgate.train.classify.network import Classifier, tokenise
 from sortgate.train.encoder import initial_encoder, load_checkpoint, load_encoder, save_checkpoint
 from sortgate.train.settings import EncoderSettings, PretrainSettings
 from toy import ARCHITECTURES, MAX_TOKENS, foreign, pretrain
@@ -40,12 +40,13 @@ def test_checkpoint_that_lacks_weights_is_refused_not_filled_at_random(tokenizer
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_encoder_fine_tunes_and_comes_back_from_its_checkpoint(pinned, tokenizer, tmp_path, architecture):
-    supervision, curve = fit(pinned(architecture), tokenizer, learning_rate=2e-3)
+    trainer, curve = fit(pinned(architecture), tokenizer, learning_rate=2e-3)
     assert curve[-1]["accuracy"] >= 0.9
-    save_checkpoint(supervision.network, {"labels": HEADS}, tmp_path / "checkpoint")
+    save_checkpoint(trainer.network, tmp_path / "checkpoint")
+    write_json(tmp_path / "checkpoint/model.json", {"labels": HEADS})
     ids = torch.arange(5, 5 + MAX_TOKENS)[None]
     loaded = load_checkpoint(tmp_path / "checkpoint", tokenizer, Classifier)
-    torch.testing.assert_close(loaded(ids), supervision.network(ids))
+    torch.testing.assert_close(loaded(ids), trainer.network(ids))
 
 
 @pytest.mark.parametrize("objective", ["mlm", "rtd", "clm_mlm"])
@@ -69,7 +70,7 @@ def test_more_layers_than_the_encoder_has_are_refused(pinned):
 
 
 def test_checkpoint_made_with_another_tokenizer_is_refused(pinned, tokenizer, tmp_path):
-    save_checkpoint(Classifier(pinned("bert"), HEADS), {"labels": HEADS}, tmp_path / "checkpoint")
+    save_checkpoint(Classifier(pinned("bert"), HEADS), tmp_path / "checkpoint")
     other = make_tokenizer(tmp_path / "other", fold_digits=True)
     with pytest.raises(SortgateError, match=f"tokenizer {tokenizer.sha256[:12]}, not {other.sha256[:12]}"):
         load_checkpoint(tmp_path / "checkpoint", other, Classifier)

@@ -1,35 +1,62 @@
 """`fit` with the live recipe: nothing certifies, and the rows that were drawn at random validate."""
 
+import os
 import random
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from transformers import PreTrainedTokenizerFast
 
 from bundles import make_rows
+from imports import run_without
+from sortgate.certify.outcomes import assess_rows
+from sortgate.data.fetch import digest
 from sortgate.data.rows import AUDITED, TRAIN_ONLY, Row
 from sortgate.errors import SortgateError
 from sortgate.runtime.bundle import open_bundle
+from sortgate.runtime.encoder import Embeddings, Graph
 from sortgate.train.classify.settings import ClassifierParams
 from sortgate.train.fit import fit
+from toy import foreign
 
 
-@pytest.fixture(scope="module")
-def params():
-    return ClassifierParams.model_validate(
-        {
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("SORTGATE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def make_params(tokenizer, tmp_path_factory):
+    """The default recipe, on a small random encoder that is pinned in a folder."""
+
+    def make(architecture="bert", epochs=0, **sections):
+        folder = tmp_path_factory.mktemp("encoder")
+        foreign(architecture, tokenizer.backend.get_vocab_size()).save_pretrained(folder)
+        special = {"mask_token": "[MASK]", "unk_token": "[UNK]"}
+        PreTrainedTokenizerFast(tokenizer_object=tokenizer.backend, **special).save_pretrained(folder)
+        section = {
             "kind": "classify",
             "sources": {"log": {"path": "never-read.parquet"}},
             "dataset": {
                 "columns": {"label": "label"},
                 "split": {"train": 1, "validation": 0, "certification": 0, "test": 0},
             },
-            "encoder": {"layers": 1, "width": 32},
-            "inputs": {"window_tokens": 32, "overlap_tokens": 4},
-            "baseline": {"c_values": [0.25], "opening_weights": [0.7], "min_rows": 1, "class_names": True},
-            "finetune": {"probe": True, "epochs": 0},
+            "encoder": {"pin": {"path": str(folder), "sha256": digest(folder)}, "layers": 2},
+            "inputs": {"window_tokens": 16, "overlap_tokens": 4},
+            "baseline": {"learner": "ridge", "min_rows": 1, "characters": 500, "class_names": True},
+            "finetune": {"probe": True, "epochs": epochs},
+            "calibrate": {"confidence": "margin", "nearest_percentile": 1, "cascade_confidence": None},
         }
-    )
+        return ClassifierParams.model_validate(section | sections)
+
+    return make
+
+
+@pytest.fixture
+def params(make_params):
+    return make_params()
 
 
 def rows_of(labels):
@@ -38,10 +65,14 @@ def rows_of(labels):
     return [Row(id=str(i), text=text, label=labels[i], split=AUDITED) for i, text in enumerate(texts)]
 
 
+def assessments(bundle, rows, embeddings=None):
+    opened = open_bundle(bundle, embeddings=embeddings)
+    return assess_rows(opened.model, rows, None)
+
+
 def guesses(bundle, rows):
     opened = open_bundle(bundle)
-    scores = opened.model.score([row.document for row in rows], opened.calibration)
-    return [assessment.guess.label for assessment in opened.model.assess(scores, opened.calibration)]
+    return [assessment.guess.label for assessment in assess_rows(opened.model, rows, opened.calibration)]
 
 
 def test_only_random_rows_are_held_out_and_nothing_but_the_bundle_is_left(
@@ -84,3 +115,85 @@ def test_a_folder_that_is_no_bundle_is_left_alone(params, tmp_path):
     with pytest.raises(SortgateError, match="is not a bundle"):
         fit(make_rows(40, seed=1), params, tmp_path)
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_held_out_rows_do_not_flatter_a_model_of_random_labels_that_repeat(params, tmp_path):
+    rng = random.Random(0)
+    rows = [replace(row, label=rng.choice("ab"), sublabel=None, group="") for row in make_rows(200, seed=1)]
+    copies = [replace(row, id=f"again-{row.id}", text=row.text.upper()) for row in rows]
+    held_out = fit(rows + copies, params, tmp_path / "bundle").held_out
+    assert np.mean([outcome.correct for outcome in held_out]) < 0.62
+    assert np.mean([outcome.assessment.confidence for outcome in held_out]) < 0.62
+
+
+def test_each_text_is_embedded_once_over_fits_and_predictions(params, tmp_path, monkeypatch):
+    rows, fresh, memo = make_rows(80, seed=1), make_rows(10, seed=2), Embeddings()
+    first = fit(rows, params, tmp_path / "first", embeddings=memo).bundle
+    expected = assessments(first, fresh)
+    assert assessments(first, fresh, memo) == expected
+
+    run, embedded = Graph.run, []
+    monkeypatch.setattr(Graph, "run", lambda graph, new: embedded.extend(new) or run(graph, new))
+    second = fit(rows + fresh, params, tmp_path / "second", embeddings=memo).bundle
+    assert assessments(first, fresh, memo) == expected
+    assert embedded == []
+    assert digest(first / "model.onnx") == digest(second / "model.onnx")
+
+
+def test_memo_of_another_encoder_changes_nothing(params, tmp_path):
+    rows, memo = make_rows(60, seed=1), Embeddings()
+    shallow = params.model_copy(update={"encoder": params.encoder.model_copy(update={"layers": 1})})
+    fit(rows, shallow, tmp_path / "shallow", embeddings=memo)
+    shared, alone = fit(rows, params, tmp_path / "a", embeddings=memo), fit(rows, params, tmp_path / "b")
+    assert digest(shared.bundle) == digest(alone.bundle)
+
+
+def test_decision_does_not_depend_on_the_batch(params, tmp_path):
+    bundle, fresh = fit(make_rows(80, seed=1), params, tmp_path / "bundle").bundle, make_rows(30, seed=2)
+    fresh += [replace(row, text=row.text[:20]) for row in fresh]
+    opened = open_bundle(bundle)
+    together = assess_rows(opened.model, fresh, None)
+    assert {assessment.read.windows for assessment in together} == {1, 2}
+    assert together == [assess_rows(opened.model, [row], None)[0] for row in fresh]
+
+
+def test_damaged_or_unwritable_cache_gives_the_same_bundle(params, tmp_path, monkeypatch):
+    rows = make_rows(40, seed=1)
+    expected = digest(fit(rows, params, tmp_path / "bundle").bundle)
+    [graph] = Path(os.environ["SORTGATE_CACHE"]).rglob("*.onnx")
+    graph.write_bytes(graph.read_bytes()[:-1])
+    assert digest(fit(rows, params, tmp_path / "bundle").bundle) == expected
+    monkeypatch.setenv("SORTGATE_CACHE", str(graph))
+    assert digest(fit(rows, params, tmp_path / "bundle").bundle) == expected
+
+
+@pytest.mark.parametrize(
+    "changes", [{"architecture": "roberta"}, {"epochs": 1}, {"graph": {"try_int8": False}}], ids=str
+)
+def test_other_recipes_on_a_pin_learn_too(make_params, tmp_path, changes):
+    bundle, fresh = fit(make_rows(80, 1), make_params(**changes), tmp_path / "b").bundle, make_rows(20, 2)
+    assert guesses(bundle, fresh) == [row.label for row in fresh]
+
+
+WITHOUT_TORCH = """
+from pathlib import Path
+from sortgate.data.rows import Row
+from sortgate.train.classify.settings import ClassifierParams
+from sortgate.train.fit import fit
+
+rows = [Row(id=str(i), text=f"invoice{{i % 2}} word{{i}}", label=str(i % 2)) for i in range(40)]
+print(len(fit(rows, ClassifierParams.model_validate_json({params!r}), Path({bundle!r})).held_out))
+"""
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [({}, "40"), ({"epochs": 1}, "sortgate[train]"), ({"architecture": "roberta"}, "is not a BERT")],
+    ids=str,
+)
+def test_without_pytorch_a_frozen_bert_trains_and_other_recipes_name_the_extra(
+    make_params, tmp_path, changes, said
+):
+    script = WITHOUT_TORCH.format(params=make_params(**changes).model_dump_json(), bundle=str(tmp_path / "b"))
+    result = run_without(("torch", "transformers", "accelerate", "sentencepiece", "dvc"), script)
+    assert said in (result.stdout or result.stderr).splitlines()[-1], result.stderr

@@ -5,7 +5,7 @@ from torch import nn
 
 from sortgate.errors import SortgateError
 from sortgate.train.batches import in_memory
-from sortgate.train.loop import Checkpoints, Course, OutOfTimeError, train
+from sortgate.train.loop import Checkpoints, OutOfTimeError, TrainingPlan, train
 from sortgate.train.settings import LoopSettings
 from toy import run
 
@@ -49,7 +49,7 @@ def settings(**fields):
 
 
 def losses(objective, epochs, settings, *rates):
-    return run(Course(objective, in_memory(epochs), settings, *rates))
+    return run(TrainingPlan(objective, in_memory(epochs), settings, *rates))
 
 
 def test_accumulated_batches_of_uneven_size_equal_one_large_batch():
@@ -95,10 +95,10 @@ def test_weight_decay_spares_biases():
 def test_objective_trains_in_training_mode_and_is_handed_back_in_eval_mode():
     slope = Slope()
     modes = []
-    course = Course(
+    plan = TrainingPlan(
         slope, in_memory([[[1]]] * 2), settings(), {}, lambda *_: modes.append(slope.training) or {}
     )
-    run(course)
+    run(plan)
     assert [*modes, slope.training] == [False] * 3
     assert slope.seen("training") == [True, True]
 
@@ -124,9 +124,9 @@ def test_run_that_stops_at_its_deadline_after_every_step_ends_as_an_unbroken_one
     def attempt(folder, deadline):
         objective = Regression()
         objective.layers.insert(2, nn.Dropout(0.3))
-        feed = in_memory([[rows[:4], rows[4:8], rows[8:]], [rows[6:], rows[:6]]])
+        stream = in_memory([[rows[:4], rows[4:8], rows[8:]], [rows[6:], rows[:6]]])
         history = train(
-            Course(objective, feed, settings()), Checkpoints(tmp_path / folder, deadline=deadline)
+            TrainingPlan(objective, stream, settings()), Checkpoints(tmp_path / folder, deadline=deadline)
         )
         return history, [weights.tolist() for weights in objective.parameters()]
 
@@ -139,4 +139,4 @@ def test_run_that_stops_at_its_deadline_after_every_step_ends_as_an_unbroken_one
 def test_damaged_checkpoint_is_named(tmp_path):
     (tmp_path / "state.pt").write_bytes(b"PK")
     with pytest.raises(SortgateError, match=r"state\.pt is damaged"):
-        train(Course(Slope(), in_memory([[[1]]]), settings()), Checkpoints(tmp_path))
+        train(TrainingPlan(Slope(), in_memory([[[1]]]), settings()), Checkpoints(tmp_path))

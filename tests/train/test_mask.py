@@ -5,10 +5,9 @@ import sortgate
 from bundles import build_bundle, make_rows
 from classifiers import HEADS, TRAIN, VALIDATION, make_params
 from sortgate.text import hash_ngrams, hash_strings
-from sortgate.train.classify.corpus import tokenise
-from sortgate.train.classify.finetune import ClassifierSupervision
-from sortgate.train.classify.network import Classifier
+from sortgate.train.classify.network import ClassifierTrainer, tokenise
 from sortgate.train.classify.settings import ClassifierInputSettings
+from sortgate.train.kinds import TrainingData
 from toy import bert
 
 MASK = (r"\bLEASE\d\b",)
@@ -29,13 +28,13 @@ def test_masked_words_reach_neither_the_lexical_model_nor_a_decision(tmp_path):
 def test_masked_words_reach_neither_pre_training_nor_fine_tuning(tokenizer, mask, is_hidden):
     inputs = ClassifierInputSettings(mask=mask)
     params = make_params().model_copy(update={"inputs": inputs})
-    supervision = ClassifierSupervision(
-        Classifier(bert(), HEADS), HEADS, tokenizer, TRAIN, VALIDATION, params, {}
+    trainer = ClassifierTrainer(
+        bert(), TrainingData(HEADS, tokenizer, TRAIN, VALIDATION), params.inputs, params.finetune
     )
     pretraining = tokenise([row.text for row in TRAIN], tokenizer, inputs)
-    for examples in (pretraining, supervision.examples(np.random.default_rng(0))):
+    for examples in (pretraining, trainer.examples(np.random.default_rng(0))):
         assert all("lease" not in tokenizer.backend.decode(e.ids) for e in examples) == is_hidden
-    assert supervision.inputs["mask"] == mask
+    assert trainer.inputs["mask"] == mask
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from sortgate.errors import SortgateError
-from sortgate.train.classify.corpus import tokenise
+from sortgate.train.batches import NO_WORD
+from sortgate.train.classify.network import tokenise
 from sortgate.train.classify.settings import ClassifierInputSettings
-from sortgate.train.masking import NO_WORD, Masker
+from sortgate.train.objectives import Masker
 from sortgate.train.settings import MaskingSettings
 from toy import CLOSING, MASK, OPENING, sentences
 

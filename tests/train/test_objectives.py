@@ -3,11 +3,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from sortgate.errors import SortgateError
-from sortgate.train.batches import in_memory
+from sortgate.train.batches import NO_WORD, Tokens, in_memory
 from sortgate.train.encoder import prepare_for_training
-from sortgate.train.loop import Course
-from sortgate.train.masking import NO_WORD, MaskedBatch, Tokens
-from sortgate.train.pretrain import build_objective
+from sortgate.train.loop import TrainingPlan
+from sortgate.train.objectives import MaskedBatch, build_objective
 from sortgate.train.settings import LoopSettings, PretrainSettings
 from toy import (
     ARCHITECTURES,
@@ -35,7 +34,11 @@ def build(encoder, objective, **fields):
 
 def learn(objective, steps, learning_rate=5e-3):
     batches = [sentences(32, seed=100 + step) for step in range(steps)]
-    run(Course(objective, in_memory([batches]), LoopSettings(learning_rate=learning_rate, precision="fp32")))
+    run(
+        TrainingPlan(
+            objective, in_memory([batches]), LoopSettings(learning_rate=learning_rate, precision="fp32")
+        )
+    )
 
 
 def on_topic(logits):

@@ -104,6 +104,8 @@ def _across_splits(buckets: list[list[Row]]) -> list[str]:
 
 def _near(rows: Sequence[Row], settings: DuplicateSettings) -> list[str]:
     """Pair each row with its first near-duplicate in each later split, leaving out exact copies."""
+    if len({row.split for row in rows}) < 2:
+        return []
     index = DuplicateIndex([row.text for row in rows], settings)
     mixed = (part for part in index.clusters().subsets() if len({rows[i].split for i in part}) > 1)
     suspects = sorted(position for part in mixed for position in part)

@@ -53,6 +53,10 @@ def fetch(pin: Pin, into: Path, *, key: str, root: Path, repo_type: RepoType = "
         shutil.copyfile(file, into / name)
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("SORTGATE_CACHE") or user_cache_path("sortgate"))
+
+
 def digest(path: Path) -> str:
     """A file's sha256; for a folder, the sha256 of its `sha256sum`-style listing."""
     if path.is_file():
@@ -87,7 +91,6 @@ def _local(root: Path, pin: Pin, key: str) -> Path:
 
 
 def _download(pin: Pin, key: str) -> Path:
-    cache = Path(os.environ.get("SORTGATE_CACHE") or user_cache_path("sortgate"))
     name = pin.pypi or PurePosixPath(unquote(urlsplit(pin.url or "").path)).name or "download"
 
     def save(_: str, partial: str, __: object) -> None:  # Pooch calls it only if its cache lacks the file.
@@ -95,7 +98,7 @@ def _download(pin: Pin, key: str) -> Path:
         _verify(pin, sha256_file(Path(partial)), key)
 
     sha256 = (pin.sha256 or "").lower()
-    return Path(pooch.retrieve(name, sha256, name, cache / sha256, downloader=save))
+    return Path(pooch.retrieve(name, sha256, name, cache_folder() / sha256, downloader=save))
 
 
 def _save(url: str, path: Path, key: str) -> None:

@@ -6,7 +6,7 @@ Only a bounded pool of text is in memory at a time, however many shards there ar
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
 
@@ -58,7 +58,8 @@ _SCHEMA = pa.schema(
 
 def write_rows(path: Path, rows: Iterable[Row]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.Table.from_pylist([asdict(row) for row in rows], _SCHEMA), path, compression="zstd")
+    records = [vars(row) | {"spans": row.spans and list(map(vars, row.spans))} for row in rows]
+    pq.write_table(pa.Table.from_pylist(records, _SCHEMA), path, compression="zstd")
 
 
 def read_split(dataset: Path, split: str, *, all_rows: bool = False) -> list[Row]:

@@ -77,7 +77,8 @@ def _checks(run: Run, task: str) -> Iterator[Result]:
     if run.is_smoke(task):
         yield Result(task, "full run", "smoke is false", "a smoke run", False)
     yield Result(task, "leak audit", "no leak", ", ".join(leaks) or "no leak", not leaks)
-    yield Result(task, "parity", f"≤ {PARITY_TOLERANCE:.0e}", f"{gap:.0e}", gap <= PARITY_TOLERANCE)
+    if gap is not None:  # A frozen encoder has no checkpoint.
+        yield Result(task, "parity", f"≤ {PARITY_TOLERANCE:.0e}", f"{gap:.0e}", gap <= PARITY_TOLERANCE)
     for each in run.json(paths.checks):
         yield Result(task, each["name"], each["needs"], each["found"], each["passed"])
 

@@ -316,7 +316,7 @@ def _expected_seconds(params: TaskParams, survey: Survey) -> float:
     once = tokens(train)
     trained = once * epochs * min((getattr(finetune, "groups_per_epoch", None) or math.inf) / len(train), 1)
     scored = finetune.epochs * tokens(survey.sampled("validation"))
-    if params.cross_validates:
+    if params.has_probe:
         scored += once
     scored += _HELD_OUT_PASSES * sum(tokens(survey.sampled(split)) for split in HELD_OUT)
     reading = _SECONDS_PER_CHARACTER * sum(len(row.text) for row in survey.rows)

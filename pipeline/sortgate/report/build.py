@@ -16,7 +16,7 @@ from sortgate.report.tables import ReportTable
 from sortgate.runtime.certificate import Certificate
 
 if TYPE_CHECKING:
-    from sortgate.train.kinds import MeasuresStep
+    from types import ModuleType
 
 _UNTESTED = (
     "There is no test split, so these figures are from validation, on which the model was tuned. Where the "
@@ -64,7 +64,7 @@ class Artefacts:
     manifest: dict[str, Any]
     provenance: dict[str, Any]
     certificate: Certificate
-    parity: dict[str, Any]
+    parity: dict[str, Any] | None
     learning: list[dict[str, float]]
     risk_coverage: dict[str, list[dict[str, Any]]]
     """One curve under "model", and one under "baseline"."""
@@ -90,7 +90,7 @@ class Report:
 
 
 def build_report(
-    measures: "MeasuresStep",
+    measures: "ModuleType",
     test: Evaluation,
     validation: Evaluation,
     checks: Sequence[Sequence[Check]],

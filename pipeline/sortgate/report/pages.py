@@ -159,7 +159,7 @@ def metrics(report: Report) -> dict[str, Any]:
         "accuracy_gain_low": round(gain.low, _DIGITS),
         "accuracy_gain_high": round(gain.high, _DIGITS),
         "test_rows": gain.rows,
-        "parity_max_diff": float(f"{artefacts.parity['max_diff']:.0e}"),
+        "parity_max_diff": float(f"{artefacts.parity['max_diff']:.0e}") if artefacts.parity else None,
         "bundle_mb": round(artefacts.bundle_bytes / 1e6, 1),
         "validation": {
             name: _rounded(figure.model)

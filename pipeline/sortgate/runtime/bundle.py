@@ -24,8 +24,8 @@ from sortgate.runtime.files import read_json, sha256_file, sha256_files, write_j
 from sortgate.runtime.model import C, Model, ModelFiles, S, open_model
 from sortgate.schema import CLASSES, Schema
 
-FORMAT_VERSION = 2
-"""Version 1 lacks only what is optional in 2."""
+FORMAT_VERSION = 3
+"""An earlier version lacks only what is optional in the later ones."""
 MANIFEST = "bundle.json"
 CALIBRATION = "calibration.json"
 CERTIFICATE = "certificate.json"
@@ -134,10 +134,13 @@ def read_certificate(folder: Path) -> Certificate:
 
 
 def open_bundle(folder: Path, *, lazily: bool = False, embeddings: Embeddings | None = None) -> Bundle:
-    """`lazily` suits one short run: the encoder is loaded only if an input needs it, and may fail then."""
+    """Verify a bundle and load it. A frozen encoder reads and fills `embeddings`.
+
+    `lazily` suits one short run: the encoder is loaded only if an input needs it, and may fail then.
+    """
     try:
         hashes, files = verify(folder)["files"], model_files(folder)
-        model = open_model(files, hashes[files.graph.name] if lazily else None)
+        model = open_model(files, hashes[files.graph.name], lazily=lazily, embeddings=embeddings)
         calibration = model.calibration_from(read_json(folder / CALIBRATION))
         return Bundle(model, calibration, read_certificate(folder).thresholds)
     except SortgateError:

@@ -1,9 +1,7 @@
-"""The one frozen tokenizer of a task.
+"""Turn text into token ids, and run the encoder's ONNX graph on them.
 
-Run the ONNX graph.
-
-Only sequences of equal length share a batch. There is no padding to pay for and no attention mask,
-and nothing that a sequence's neighbours could change about its scores.
+Only sequences of equal length share a batch. So there is no padding and no attention mask, and a sequence's
+scores do not depend on the others.
 """
 
 import hashlib
@@ -77,6 +75,9 @@ Inputs = Mapping[str, Sequence[int]]
 """One sequence: `input_ids`, and whatever else the graph takes per token."""
 Outputs = dict[str, NDArray[np.float32]]
 
+EMBEDDING = "text_embedding"
+"""The output of a graph that embeds: a sequence's mean hidden state, at length one."""
+
 _KEY_BYTES = 16
 _BATCH_TOKENS = 2048
 _SLOWER_FUSED = ["SkipLayerNormFusion"]  # On a CPU, its kernel takes four times as long as its two parts.
@@ -134,11 +135,15 @@ class Embeddings:
 
 
 class Graph:
-    """The file is loaded on first use, unless `loaded` is called before."""
+    """An ONNX file, which is loaded on first use unless `loaded` is called before."""
 
-    def __init__(self, path: Path, labels: Any = None, sha256: str | None = None) -> None:
-        """Loading fails unless the file has these labels and this hash, where they are given."""
-        self._path, self._labels, self._sha256 = path, labels, sha256
+    def __init__(
+        self, path: Path, labels: Any = None, sha256: str | None = None, memo: Embeddings | None = None
+    ) -> None:
+        """Loading fails if the file has other labels or another hash than those that are given."""
+        self._path, self._labels, self._sha256, self._memo = path, labels, sha256, memo
+        if memo is not None and sha256 is None:
+            self._sha256 = sha256_file(path)
 
     @property
     def labels(self) -> Any:
@@ -170,7 +175,8 @@ class Graph:
             labels = _labels_of(session)
         except Exception as error:  # onnxruntime raises bare Exception subclasses.
             raise SortgateError(f"{self._path} cannot be opened: {error!r}") from error
-        check_labels(self._path, labels, self._labels or labels)
+        if labels and self._labels:  # A frozen encoder has none.
+            check_labels(self._path, labels, self._labels)
         return session
 
     def run(self, sequences: Sequence[Inputs]) -> list[Outputs]:
@@ -190,6 +196,16 @@ class Graph:
                     results[position] = dict(zip(outputs, values, strict=True))
         return results
 
+    def embed(self, sequences: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+        """Return each sequence's embedding. With a memo, only those that it lacks are computed."""
+        if self._memo is None:
+            return np.array([output[EMBEDDING] for output in self.run([{"input_ids": s} for s in sequences])])
+        known, keys = self._memo.vectors, [self._memo.key(str(self._sha256), ids) for ids in sequences]
+        new = {key: {"input_ids": ids} for key, ids in zip(keys, sequences, strict=True) if key not in known}
+        for key, output in zip(new, self.run(list(new.values())), strict=True):
+            known[key] = output[EMBEDDING]
+        return np.array([known[key] for key in keys])
+
 
 def check_labels(file: Path, found: Any, wanted: Any) -> None:
     if json.dumps(found) != json.dumps(wanted):  # As text, since their order matters too.
@@ -197,4 +213,4 @@ def check_labels(file: Path, found: Any, wanted: Any) -> None:
 
 
 def _labels_of(session: Any) -> Any:
-    return json.loads(session.get_modelmeta().custom_metadata_map["labels"])
+    return json.loads(session.get_modelmeta().custom_metadata_map.get("labels", "null"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from sortgate.errors import SortgateError
 from sortgate.runtime.decision import Assessment
-from sortgate.runtime.encoder import FrozenTokenizer, Graph, Inputs, check_labels
+from sortgate.runtime.encoder import Embeddings, FrozenTokenizer, Graph, Inputs, check_labels
 from sortgate.runtime.files import read_arrays, read_json
 from sortgate.schema import FIELDS
 from sortgate.text import Document
@@ -56,7 +56,7 @@ class Model(Protocol[S, C]):
 @dataclass(frozen=True)
 class ModelFiles:
     spec: Path
-    """The kind, the labels, how text becomes sequences, and the tokenizer's hash."""
+    """The kind, the labels, how text becomes sequences, the tokenizer's hash, and whether it is `frozen`."""
     tokenizer: Path
     graph: Path
     lexical: Path
@@ -66,15 +66,21 @@ class ModelFiles:
     """Only a distilled tagger has this one."""
 
 
-def open_model(files: ModelFiles, graph_sha256: str | None = None) -> Model:
-    """Given its hash, the encoder is loaded only once an input needs it."""
+def open_model(
+    files: ModelFiles,
+    graph_sha256: str | None = None,
+    *,
+    lazily: bool = False,
+    embeddings: Embeddings | None = None,
+) -> Model:
+    """With `lazily`, the encoder is loaded once an input needs it, and must still have that hash then."""
     spec = read_json(files.spec)
     if spec["kind"] not in KINDS:
         raise SortgateError(f'The model is of an unknown kind, "{spec["kind"]}". Upgrade sortgate.')
     tokenizer = FrozenTokenizer(files.tokenizer)
     tokenizer.check(spec["tokenizer_sha256"], "The model")
-    graph = Graph(files.graph, spec["labels"], graph_sha256)
-    if not graph_sha256:
+    graph = Graph(files.graph, spec["labels"], graph_sha256, embeddings if spec.get("frozen") else None)
+    if not lazily:
         graph, tokenizer = graph.loaded(), tokenizer.loaded()
     lexical = read_arrays(files.lexical)
     check_labels(files.lexical, json.loads(lexical.pop("labels").item()), spec["labels"])

@@ -1,4 +1,4 @@
-"""Examples into batches, and batches into a feed that can be read from any position."""
+"""Examples into batches, and batches into a stream that can be read from any position."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sortgate.data.rows import TrainingText
-from sortgate.train.masking import Tokens
 from sortgate.train.settings import LoopSettings
 
 T = TypeVar("T")
@@ -20,8 +19,18 @@ _POOL_BATCHES = 16
 _BLOCK_TEXTS = 4096
 
 
+NO_WORD = -1
+
+
 @dataclass(frozen=True)
-class Feed:
+class Tokens:
+    ids: Sequence[int]
+    words: Sequence[int]
+    """For each token, the word that it is part of; `NO_WORD` for special tokens."""
+
+
+@dataclass(frozen=True)
+class BatchStream:
     epochs: list[int]
     """How many batches each one takes."""
     blocks: Callable[[int], Iterator[list[Batch]]]
@@ -35,13 +44,13 @@ class Feed:
                 yield block[index], (number, index + 1)
 
 
-def in_memory(epochs: Sequence[list[Batch]]) -> Feed:
-    return Feed(list(map(len, epochs)), lambda start: iter(epochs[start:]))
+def in_memory(epochs: Sequence[list[Batch]]) -> BatchStream:
+    return BatchStream(list(map(len, epochs)), lambda start: iter(epochs[start:]))
 
 
 def streamed(
     text: TrainingText, tokenise: Callable[[list[str]], Sequence[Tokens]], settings: LoopSettings
-) -> Feed:
+) -> BatchStream:
     """Shuffled passes over the text, tokenised a block at a time.
 
     The schedule needs its length before the text is read, so the first block says how long a pass is.
@@ -57,7 +66,7 @@ def streamed(
             yield batches_by_length(tokenise(part.to_pylist()), settings, rng)
 
     per_pass = round(len(next(blocks(0))) * len(text) / len(next(parts())))
-    return Feed([per_pass] * settings.epochs, blocks)
+    return BatchStream([per_pass] * settings.epochs, blocks)
 
 
 def batches_by_length(

@@ -20,16 +20,15 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, BertConfig, PretrainedConfig, PreTrainedModel
 
 from sortgate.errors import SortgateError
-from sortgate.runtime.encoder import FrozenTokenizer
-from sortgate.runtime.files import read_json, write_json
+from sortgate.runtime.encoder import EMBEDDING, FrozenTokenizer
+from sortgate.runtime.files import read_json
+from sortgate.train.bert import MAX_WEIGHT_BYTES, kept_layers, require_reads
 from sortgate.train.settings import EncoderSettings
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 _EAGER_UP_TO_TOKENS = 512
-_MAX_WEIGHT_BYTES = 2**31 - 2**25
-"""The limit of an ONNX file, less room for the heads and the graph itself."""
 
 
 def initial_encoder(
@@ -105,12 +104,12 @@ def _require_exportable(config: PretrainedConfig) -> None:
         with torch.device("meta"):
             return 4 * AutoModel.from_config(shorter, trust_remote_code=False).num_parameters()
 
-    if (size := weight_bytes(depth := config.num_hidden_layers)) > _MAX_WEIGHT_BYTES:
-        most = bisect_right(range(1, depth), _MAX_WEIGHT_BYTES, key=weight_bytes)
+    if (size := weight_bytes(depth := config.num_hidden_layers)) > MAX_WEIGHT_BYTES:
+        most = bisect_right(range(1, depth), MAX_WEIGHT_BYTES, key=weight_bytes)
         fewer = f"Set encoder.layers to {most} or fewer, or choose" if most else "Choose"
         raise SortgateError(
             f"The encoder has {size / 1e9:.2f} GB of fp32 weights, and an ONNX file holds "
-            f"{_MAX_WEIGHT_BYTES / 1e9:.2f} GB. {fewer} a smaller encoder."
+            f"{MAX_WEIGHT_BYTES / 1e9:.2f} GB. {fewer} a smaller encoder."
         )
 
 
@@ -123,10 +122,33 @@ class Network(nn.Module):
     output_names: tuple[str, ...]
 
 
-def save_checkpoint(network: Network, spec: dict[str, Any], folder: Path) -> None:
+class Embedder(Network):
+    """A frozen encoder, which gives the mean hidden state at length one."""
+
+    output_names = (EMBEDDING,)
+
+    def __init__(self, encoder: PreTrainedModel) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, input_ids: torch.Tensor, attention: torch.Tensor | None = None) -> tuple[torch.Tensor]:
+        hidden = self.encoder(input_ids, attention_mask=attention).last_hidden_state
+        return (unit_length(mean_state(hidden, attention)),)
+
+
+def mean_state(hidden: torch.Tensor, attention: torch.Tensor | None) -> torch.Tensor:
+    if attention is None:
+        return hidden.mean(dim=1)
+    return (hidden * attention[..., None]).sum(dim=1) / attention.sum(dim=1, keepdim=True)
+
+
+def unit_length(vectors: torch.Tensor) -> torch.Tensor:
+    return vectors / vectors.square().sum(dim=1, keepdim=True).sqrt()
+
+
+def save_checkpoint(network: Network, folder: Path) -> None:
     network.encoder.save_pretrained(folder)
     save_file(network.top.state_dict(), folder / "top.safetensors")
-    write_json(folder / "model.json", spec)
 
 
 def load_checkpoint(
@@ -147,10 +169,7 @@ def pinned_config(folder: Path, layers: int | None) -> PretrainedConfig:
             "The pinned encoder has no config.json. Pin the folder that `save_pretrained` wrote it to."
         )
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    depth = config.num_hidden_layers
-    if layers and layers > depth:
-        raise SortgateError(f"encoder.layers is {layers}, but the encoder has {depth}.")
-    keep_layers(config, layers or depth)
+    keep_layers(config, kept_layers(layers, config.num_hidden_layers))
     return config
 
 
@@ -177,19 +196,11 @@ def pinned_encoder(
             f"The pinned encoder's weights lack {len(missing)} tensors that its config asks for, "
             f"such as {missing[0]}. Pin a complete checkpoint."
         )
-    tokens = tokenizer.backend.get_vocab_size(with_added_tokens=False)
-    if tokens > (known := getattr(config, "vocab_size", tokens)):
-        raise SortgateError(
-            f"The pinned encoder's tokenizer gives {tokens:,} different tokens, but its weights know "
-            f"{known:,}. Put the tokenizer that it was trained with in its folder."
-        )
     # RoBERTa and its kin number their positions from after the padding id.
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
     reserved = 0 if getattr(table, "padding_idx", None) is None else table.padding_idx + 1  # type: ignore[union-attr]
-    if max_tokens > (limit := getattr(config, "max_position_embeddings", max_tokens) - reserved):
-        raise SortgateError(
-            f"The task's `inputs` ask for {max_tokens} tokens, but the encoder reads {limit}."
-        )
+    positions = getattr(config, "max_position_embeddings", max_tokens) - reserved
+    require_reads(tokenizer, max_tokens, getattr(config, "vocab_size", None), positions)
     return encoder
 
 

@@ -22,15 +22,16 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 
 from sortgate.errors import SortgateError
 from sortgate.runtime.encoder import Graph, Inputs
-from sortgate.train.encoder import Network, attention_mask, pad
+from sortgate.train.encoder import Embedder, Network, attention_mask, pad
 from sortgate.train.settings import PARITY_TOLERANCE
 
 _PARITY_BATCH_SIZES = (1, 2, 5)
 _PARITY_LENGTHS = 8
+_SPECIAL_TOKENS = 5  # Among the first ids is the padding, which some encoders give no position.
 
 
 def export_graph(network: Network, labels: Any, path: Path) -> None:
-    """The graph takes batches of any size and length, without padding."""
+    """Write a graph that takes batches of any size and length, without padding."""
     use_plain_attention(network.encoder)
     example = {name: torch.ones(2, 5, dtype=torch.long) for name in network.input_names}
     axes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
@@ -46,9 +47,19 @@ def export_graph(network: Network, labels: Any, path: Path) -> None:
         )
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # Stack traces, with this machine's paths in them.
-    program.model.metadata_props["labels"] = json.dumps(labels)
+    if labels is not None:
+        program.model.metadata_props["labels"] = json.dumps(labels)
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx_ir.save(program.model, path)
+
+
+def export_frozen(encoder: PreTrainedModel, max_tokens: int, path: Path) -> None:
+    """Write a frozen encoder's graph, and check it on random tokens."""
+    network, rng = Embedder(encoder), np.random.default_rng(0)
+    export_graph(network, None, path)
+    lengths = np.linspace(3, max_tokens, _PARITY_LENGTHS).astype(int)
+    ordinary = range(_SPECIAL_TOKENS, encoder.config.vocab_size)
+    check_parity(network, Graph(path), [{"input_ids": rng.choice(ordinary, n).tolist()} for n in lengths])
 
 
 @torch.no_grad()

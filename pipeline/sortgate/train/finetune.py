@@ -2,31 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from sortgate.train.batches import batches_by_length, in_memory
+from sortgate.train.batches import Tokens, batches_by_length, in_memory
 from sortgate.train.encoder import Network, prepare_for_training
-from sortgate.train.loop import Checkpoints, Course, Curve
-from sortgate.train.masking import Masker, Tokens
-from sortgate.train.objectives import MaskedLanguageModel, Objective, encoder_flops
+from sortgate.train.kinds import Finetuned
+from sortgate.train.loop import Checkpoints, Curve, Objective, TrainingPlan
+from sortgate.train.objectives import MaskedLanguageModel, Masker, encoder_flops
 from sortgate.train.settings import FinetuneSettings, MaskingSettings
 
 Example = TypeVar("Example", bound=Tokens)
 
 
-@dataclass(frozen=True)
-class Conclusion:
-    curve: Curve
-    arrays: dict[str, dict[str, NDArray]] = field(default_factory=dict)
-    """More that the stage writes, by the file's stem."""
-
-
-class Supervision(ABC, Generic[Example]):
+class NetworkTrainer(ABC, Generic[Example]):
     """A kind's part in fine-tuning."""
 
     network: Network
@@ -47,16 +39,16 @@ class Supervision(ABC, Generic[Example]):
     def select(self, curve: Curve) -> int:
         """The position of the epoch to keep."""
 
-    def conclude(self, curve: Curve) -> Conclusion:
-        """Called last, with the selected epoch's weights in place. It may still prefer where it started."""
-        return Conclusion(curve)
+    def conclude(self, curve: Curve) -> Finetuned:
+        """Finish the model, once the network has the selected epoch's weights."""
+        return Finetuned(self.inputs, curve)
 
 
 class _Objective(Objective):
-    def __init__(self, supervision: Supervision, settings: FinetuneSettings, mask_id: int | None) -> None:
+    def __init__(self, trainer: NetworkTrainer, settings: FinetuneSettings, mask_id: int | None) -> None:
         super().__init__()
-        self.network = supervision.network
-        self.loss = supervision.loss
+        self.network = trainer.network
+        self.loss = trainer.loss
         self.mlm_weight = settings.mlm_weight
 
         def masker(masking: MaskingSettings) -> Masker:
@@ -82,26 +74,26 @@ class _Objective(Objective):
         return replace(example, ids=ids.tolist())
 
 
-def finetuning(supervision: Supervision, settings: FinetuneSettings, mask_id: int | None) -> Course:
-    network = supervision.network
+def finetuning(trainer: NetworkTrainer, settings: FinetuneSettings, mask_id: int | None) -> TrainingPlan:
+    network = trainer.network
     rng = np.random.default_rng(settings.seed)
-    epochs = [batches_by_length(supervision.examples(rng), settings, rng) for _ in range(settings.epochs)]
+    epochs = [batches_by_length(trainer.examples(rng), settings, rng) for _ in range(settings.epochs)]
     longest = max(len(example.ids) for batch in epochs[0] for example in batch)
     prepare_for_training(network.encoder, settings.dropout, longest, settings.gradient_checkpointing)
     network.encoder.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
 
     def after_epoch(epoch: int, checkpoints: Checkpoints) -> dict[str, float]:
         checkpoints.save(f"epoch-{epoch}", network.state_dict())
-        return supervision.validate()
+        return trainer.validate()
 
-    objective = _Objective(supervision, settings, mask_id)
-    return Course(
+    objective = _Objective(trainer, settings, mask_id)
+    return TrainingPlan(
         objective, in_memory(epochs), settings, {network.top: settings.head_learning_rate}, after_epoch
     )
 
 
-def keep_selected(supervision: Supervision, curve: Curve, checkpoints: Checkpoints) -> Curve:
+def keep_selected(trainer: NetworkTrainer, curve: Curve, checkpoints: Checkpoints) -> Curve:
     """Leaves the network on the CPU, with the selected epoch's weights, and marks that epoch."""
-    selected = supervision.select(curve)
-    supervision.network.cpu().load_state_dict(checkpoints.load(f"epoch-{selected + 1}"))
+    selected = trainer.select(curve)
+    trainer.network.cpu().load_state_dict(checkpoints.load(f"epoch-{selected + 1}"))
     return [epoch | {"selected": int(position == selected)} for position, epoch in enumerate(curve)]

@@ -1,6 +1,6 @@
 """The training loop, for pre-training and fine-tuning of every kind, and its checkpoints.
 
-Every process reads the same feed, and takes its own batches of each step. Each batch seeds torch with its
+Every process reads the same stream, and takes its own batches of each step. Each batch seeds torch with its
 own number, and the learning rate is a function of the step. So the counts in a checkpoint are its random
 state and its schedule too, and a batch gets the same masks and dropout in whichever process it falls.
 
@@ -11,6 +11,7 @@ import ctypes
 import os
 import platform
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -28,12 +29,23 @@ from torch import nn
 
 from sortgate.errors import SortgateError
 from sortgate.progress import progress
-from sortgate.train.batches import Batch, Feed, Position
-from sortgate.train.objectives import Objective
+from sortgate.train.batches import Batch, BatchStream, Position
 from sortgate.train.settings import LoopSettings
 
 Curve = list[dict[str, float]]
 """Per epoch: the training loss, and the validation figures."""
+
+
+class Objective(nn.Module, ABC):
+    """`done` is the share of training that is done. Random draws must come from torch's own generator."""
+
+    @abstractmethod
+    def forward(self, batch: Sequence[Any], done: float) -> torch.Tensor:
+        """The batch's mean loss."""
+
+    @abstractmethod
+    def flops(self, batch: Sequence[Any], done: float) -> float:
+        """Of the matrix products in a forward and a backward pass, without padding."""
 
 
 class OutOfTimeError(SortgateError):
@@ -75,11 +87,11 @@ class Checkpoints:
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingPlan:
     """What there is to train."""
 
     objective: Objective
-    feed: Feed
+    stream: BatchStream
     settings: LoopSettings
     learning_rates: Mapping[nn.Module, float] = field(default_factory=dict)
     """For the parts that do not take the settings' rate."""
@@ -90,7 +102,7 @@ class Course:
     def steps(self) -> list[list[int]]:
         """For each epoch, how many batches each of its optimiser steps takes."""
         size, left, plan = self.settings.batches_per_step, self.settings.max_steps, []
-        for batches in self.feed.epochs:
+        for batches in self.stream.epochs:
             if steps := [min(size, batches - start) for start in range(0, batches, size)][:left]:
                 plan.append(steps)
                 left = None if left is None else left - len(steps)
@@ -111,23 +123,23 @@ class History:
         return {"flops": self.flops, "losses": self.losses}
 
 
-def train(course: Course, checkpoints: Checkpoints) -> History:
+def train(plan: TrainingPlan, checkpoints: Checkpoints) -> History:
     """Goes on from the last checkpoint, if there is one. Leaves the objective in eval mode."""
-    accelerator, objective, settings = open_accelerator(), course.objective, course.settings
+    accelerator, objective, settings = open_accelerator(), plan.objective, plan.settings
     model = accelerator.prepare(objective)
-    optimiser = torch.optim.AdamW(_parameter_groups(course), fused=True)
+    optimiser = torch.optim.AdamW(_parameter_groups(plan), fused=True)
     wait_for_main = patient_barrier()
     history = _restore(checkpoints, objective, optimiser)
-    sizes = [size for epoch in course.steps for size in epoch]
-    ends = [0, *accumulate(map(len, course.steps))]
-    feed, saved, first = course.feed.read(history.position), time.monotonic(), len(history.losses)
+    sizes = [size for epoch in plan.steps for size in epoch]
+    ends = [0, *accumulate(map(len, plan.steps))]
+    stream, saved, first = plan.stream.read(history.position), time.monotonic(), len(history.losses)
     if first:
         accelerator.print(f"Resuming after step {first} of {len(sizes)}.", flush=True)
 
     with progress(None, "training", "step", len(sizes), first, show=accelerator.is_main_process) as bar:
         objective.train()
         for step in range(first, len(sizes)):
-            batches, positions = zip(*islice(feed, sizes[step]), strict=True)
+            batches, positions = zip(*islice(stream, sizes[step]), strict=True)
             loss = _accumulate(accelerator, model, batches, step / len(sizes), history.batches, settings)
             shared = torch.tensor([loss, checkpoints.expired], device=accelerator.device)
             loss, expired = accelerator.reduce(shared, "sum").tolist()  # So that all stop at one step.
@@ -144,7 +156,7 @@ def train(course: Course, checkpoints: Checkpoints) -> History:
             bar.update()
             if accelerator.is_main_process:
                 if step + 1 == ends[len(history.curve) + 1]:
-                    _end_epoch(course, checkpoints, history, ends[len(history.curve)])
+                    _end_epoch(plan, checkpoints, history, ends[len(history.curve)])
                 if expired or time.monotonic() - saved >= checkpoints.every_seconds:
                     state = {"objective": objective.state_dict(), "optimiser": optimiser.state_dict()}
                     checkpoints.save("state", state | {"history": vars(history)})
@@ -195,12 +207,12 @@ def _check(loss: float, norm: float, step: int) -> None:
         )
 
 
-def _end_epoch(course: Course, checkpoints: Checkpoints, history: History, first_step: int) -> None:
+def _end_epoch(plan: TrainingPlan, checkpoints: Checkpoints, history: History, first_step: int) -> None:
     epoch, loss = len(history.curve) + 1, float(np.mean(history.losses[first_step:]))
-    course.objective.eval()
-    with torch.no_grad(), autocast(course.settings):
-        history.curve.append({"epoch": epoch, "train_loss": loss, **course.after_epoch(epoch, checkpoints)})
-    course.objective.train()
+    plan.objective.eval()
+    with torch.no_grad(), autocast(plan.settings):
+        history.curve.append({"epoch": epoch, "train_loss": loss, **plan.after_epoch(epoch, checkpoints)})
+    plan.objective.train()
 
 
 def _restore(checkpoints: Checkpoints, objective: Objective, optimiser: torch.optim.Optimizer) -> History:
@@ -216,13 +228,13 @@ def _restore(checkpoints: Checkpoints, objective: Objective, optimiser: torch.op
     return History(**state["history"])
 
 
-def _parameter_groups(course: Course) -> list[dict[str, Any]]:
-    rates = {p: rate for module, rate in course.learning_rates.items() for p in module.parameters()}
+def _parameter_groups(plan: TrainingPlan) -> list[dict[str, Any]]:
+    rates = {p: rate for module, rate in plan.learning_rates.items() for p in module.parameters()}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for parameter in course.objective.parameters():
+    for parameter in plan.objective.parameters():
         if parameter.requires_grad:
-            decay = course.settings.weight_decay if parameter.ndim > 1 else 0.0  # Not on biases and norms.
-            rate = rates.get(parameter, course.settings.learning_rate)
+            decay = plan.settings.weight_decay if parameter.ndim > 1 else 0.0  # Not on biases and norms.
+            rate = rates.get(parameter, plan.settings.learning_rate)
             groups.setdefault((rate, decay), []).append(parameter)
     return [
         {"params": params, "peak": rate, "weight_decay": decay} for (rate, decay), params in groups.items()

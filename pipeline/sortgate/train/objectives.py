@@ -1,34 +1,65 @@
-"""All that the loop knows of an objective.
+"""Objectives that need no labels, for pre-training and as an auxiliary loss.
 
-Masked language modelling, from the start or after a share of next-token prediction.
-
-ELECTRA's replaced-token detection: a small generator fills the masks, and the encoder finds its work.
+There are three: masked words; next-token prediction and then masked words; and ELECTRA's replaced-token
+detection, in which a small generator fills the masks and the encoder finds what it changed.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 from transformers import ElectraConfig, ElectraModel, PreTrainedModel
 
 from sortgate.errors import SortgateError
+from sortgate.train.batches import NO_WORD, BatchStream, Tokens
 from sortgate.train.encoder import attention_mask, pad, prepare_for_training
-from sortgate.train.masking import MaskedBatch, Masker, Tokens
+from sortgate.train.loop import Objective, TrainingPlan
+from sortgate.train.settings import MaskingSettings, PretrainSettings
 
 
-class Objective(nn.Module, ABC):
-    """`done` is the share of training that is done. Random draws must come from torch's own generator."""
+@dataclass(frozen=True)
+class MaskedBatch:
+    original: torch.Tensor
+    corrupted: torch.Tensor
+    chosen: torch.Tensor
+    attention: torch.Tensor
 
-    @abstractmethod
-    def forward(self, batch: Sequence[Any], done: float) -> torch.Tensor:
-        """The batch's mean loss."""
 
-    @abstractmethod
-    def flops(self, batch: Sequence[Any], done: float) -> float:
-        """Of the matrix products in a forward and a backward pass, without padding."""
+class Masker:
+    def __init__(self, settings: MaskingSettings, mask_id: int | None, vocabulary_size: int) -> None:
+        if mask_id is None:
+            raise SortgateError("The tokenizer has no mask token, which masked objectives need.")
+        self.vocabulary_size = vocabulary_size
+        self.mask_id = mask_id
+        self.settings = settings
+
+    def choose(self, words: Sequence[int]) -> NDArray[np.bool_]:
+        """Which tokens to predict. Each word is chosen with probability `rate`, however short the text."""
+        rate, span = self.settings.rate, self.settings.mean_span_words
+        index = np.asarray(words)
+        index = np.where(index == NO_WORD, NO_WORD, index - index[index != NO_WORD].min(initial=index.max()))
+        draws = torch.rand(max(index.max() + 1, 1)).numpy()
+        hidden = draws < rate
+        if span > 1:  # A two-state chain with the same rate, whose hidden runs have that mean length.
+            leave = min(1 / span, 1 - rate)
+            enter = leave * rate / (1 - rate)
+            for word in range(1, len(draws)):
+                hidden[word] = draws[word] < (1 - leave if hidden[word - 1] else enter)
+        return hidden[index] & (index != NO_WORD)
+
+    def __call__(self, batch: Sequence[Tokens], device: torch.device) -> MaskedBatch:
+        """As in BERT: 80% of the chosen tokens become the mask, 10% a random token, and 10% stay."""
+        original = pad([tokens.ids for tokens in batch], device=device)
+        chosen = pad([self.choose(tokens.words).tolist() for tokens in batch], device=device).bool()
+        draws = torch.rand(original.shape).to(device)
+        random = torch.randint(self.vocabulary_size, original.shape).to(device)
+        hidden = torch.where(draws < 0.8, self.mask_id, torch.where(draws < 0.9, random, original))
+        attention = attention_mask([tokens.ids for tokens in batch], device)
+        return MaskedBatch(original, torch.where(chosen, hidden, original), chosen, attention)
 
 
 def encoder_flops(encoder: PreTrainedModel, batch: Sequence[Tokens]) -> float:
@@ -180,3 +211,27 @@ def _generator(encoder: PreTrainedModel, max_tokens: int) -> PreTrainedModel:
     generator.set_input_embeddings(encoder.get_input_embeddings())
     prepare_for_training(generator, 0.0, max_tokens)
     return generator
+
+
+def pretraining(
+    encoder: PreTrainedModel,
+    stream: BatchStream,
+    settings: PretrainSettings,
+    mask_id: int | None,
+    max_tokens: int,
+) -> TrainingPlan:
+    prepare_for_training(encoder, settings.dropout, max_tokens, settings.gradient_checkpointing)
+    return TrainingPlan(build_objective(encoder, settings, mask_id, max_tokens), stream, settings)
+
+
+def build_objective(
+    encoder: PreTrainedModel, settings: PretrainSettings, mask_id: int | None, max_tokens: int
+) -> Objective:
+    masker = Masker(settings.masking, mask_id, encoder.config.vocab_size)
+    match settings.objective:
+        case "rtd":
+            return ReplacedTokenDetection(encoder, masker, max_tokens)
+        case "clm_mlm":
+            return CausalThenMasked(encoder, masker, settings.causal_share)
+        case _:
+            return MaskedLanguageModel(encoder, masker)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from sortgate.certify.evidence import write_evidence
@@ -29,19 +30,22 @@ from sortgate.data.rows import (
 from sortgate.data.settings import DatasetSettings
 from sortgate.runtime import bundle
 from sortgate.runtime.certificate import Certificate
-from sortgate.runtime.encoder import FrozenTokenizer
+from sortgate.runtime.encoder import Embeddings, FrozenTokenizer, Graph
 from sortgate.runtime.files import read_arrays, read_json, sha256_file, sha256_files, write_arrays, write_json
 from sortgate.runtime.model import open_model
 from sortgate.task import Task
-from sortgate.train import int8
+from sortgate.train import bert, int8
+from sortgate.train.kinds import Finetuned, TrainingData
 from sortgate.train.tokenizer import copy_tokenizer, train_tokenizer
 
 if TYPE_CHECKING:
-    from sortgate.train.loop import Checkpoints, Course, History
+    from sortgate.train.encoder import Network
+    from sortgate.train.loop import Checkpoints, History, TrainingPlan
 
-Launch = Callable[["Course", Callable[["History", "Checkpoints"], None]], None]
+Launch = Callable[["TrainingPlan", Callable[["History", "Checkpoints"], None]], None]
 """Trains somewhere, and then calls its second argument to write the step's outputs."""
 
+_NO_WORK = {"flops": 0, "losses": []}
 _MAX_TOKENIZER_TEXTS = 1_000_000  # SentencePiece holds its sample in memory.
 
 
@@ -93,97 +97,161 @@ def baseline(task: Task) -> None:
 
 def pretrain(task: Task, launch: Launch) -> None:
     """Pre-train the encoder without labels. The objective `none` passes it on as it is."""
+    params, paths = task.params, task.paths
+    tokenizer = FrozenTokenizer(paths.tokenizer)
+    if params.pretrain.objective == "none" and (
+        plain := bert.read_bert(paths.encoder, params.encoder.layers)
+    ):
+        plain.require_reads(tokenizer, params.inputs.sequence_tokens)
+        plain.save(paths.pretrain, tokenizer)
+        write_json(paths.pretrain / "work.json", _NO_WORK)
+        return
+
     import torch
 
     from sortgate.train.batches import streamed
     from sortgate.train.encoder import initial_encoder
-    from sortgate.train.loop import History
-    from sortgate.train.pretrain import pretraining
+    from sortgate.train.objectives import pretraining
 
-    params, paths = task.params, task.paths
     torch.manual_seed(params.pretrain.seed)
-    tokenizer = FrozenTokenizer(paths.tokenizer)
     encoder = initial_encoder(params.encoder, paths.encoder, tokenizer, params.inputs.sequence_tokens)
 
-    def finish(history: History, _: object = None) -> None:
+    def finish(history: "History | None" = None, _: object = None) -> None:
         encoder.save_pretrained(paths.pretrain)
-        write_json(paths.pretrain / "work.json", history.work)
+        write_json(paths.pretrain / "work.json", history.work if history else _NO_WORK)
 
     if params.pretrain.objective == "none":
-        finish(History())
+        finish()
         return
-    tokenise = partial(task.kind.corpus.tokenise, tokenizer=tokenizer, settings=params.inputs)
-    feed = streamed(TrainingText(paths.dataset), tokenise, params.pretrain)
+    tokenise = partial(task.kind.network.tokenise, tokenizer=tokenizer, settings=params.inputs)
+    stream = streamed(TrainingText(paths.dataset), tokenise, params.pretrain)
     mask_id = read_json(paths.special_ids)["mask"]
-    launch(pretraining(encoder, feed, params.pretrain, mask_id, params.inputs.sequence_tokens), finish)
+    launch(pretraining(encoder, stream, params.pretrain, mask_id, params.inputs.sequence_tokens), finish)
 
 
-def finetune(task: Task, launch: Launch) -> None:
-    """Train the encoder and its heads, and keep the epoch that validation selects."""
+def freeze(task: Task) -> None:
+    """Write the frozen encoder's int8 graph, if there is a probe. The probe learns through this very file."""
+    if not task.params.has_probe:
+        return
+    task.paths.frozen.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=task.paths.frozen.parent) as scratch:
+        fp32, rounded = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")
+        _write_frozen_graph(task, fp32)
+        int8.quantise(fp32, rounded)
+        rounded.replace(task.paths.frozen)  # Another training process may be reading its own copy.
+
+
+def _write_frozen_graph(task: Task, path: Path) -> None:
+    if plain := bert.read_bert(task.paths.pretrain):
+        bert.write_graph(plain, path)
+        return
+
+    from sortgate.train.encoder import load_encoder
+    from sortgate.train.export import export_frozen
+
+    encoder = load_encoder(task.paths.pretrain, FrozenTokenizer(task.paths.tokenizer))
+    export_frozen(encoder, task.params.inputs.sequence_tokens, path)
+
+
+def finetune(task: Task, launch: Launch, embeddings: Embeddings | None = None) -> None:
+    """Fit the probe if there is one, train the network, and keep the epoch that validation selects."""
+    params, paths = task.params, task.paths
+    data = TrainingData(
+        labels=read_json(paths.labels),
+        tokenizer=FrozenTokenizer(paths.tokenizer),
+        train=read_training_rows(paths.dataset),
+        validation=read_validation(paths.dataset),
+        lexical=read_arrays(paths.lexical) | read_arrays(paths.held_out[0]),
+        unlabelled=unlabelled_text(paths.dataset),
+    )
+    probe = None
+    if params.has_probe:
+        probe = task.kind.finetune.Probe(Graph(paths.frozen, memo=embeddings), data, params)
+        if not params.finetune.epochs:
+            _write_finetuned(task, data, probe.alone([]), _NO_WORK)
+            return
+
     import torch
 
     from sortgate.train.encoder import load_encoder, save_checkpoint
     from sortgate.train.finetune import finetuning, keep_selected
-    from sortgate.train.loop import Checkpoints, History
 
-    params, paths = task.params, task.paths
     torch.manual_seed(params.finetune.seed)
-    tokenizer, labels = FrozenTokenizer(paths.tokenizer), read_json(paths.labels)
-    train, validation = read_training_rows(paths.dataset), read_validation(paths.dataset)
-    lexical = read_arrays(paths.lexical) | read_arrays(paths.held_out[0])
-    network = task.kind.network.build(load_encoder(paths.pretrain, tokenizer), labels)
-    supervision = task.kind.finetune.supervise(
-        network, labels, tokenizer, train, validation, params, lexical, unlabelled_text(paths.dataset)
-    )
+    trainer = task.kind.finetune.trainer(load_encoder(paths.pretrain, data.tokenizer), data, params, probe)
 
-    def finish(history: History, checkpoints: Checkpoints | None = None) -> None:
-        kept = supervision.conclude(
-            keep_selected(supervision, history.curve, checkpoints) if checkpoints else []
-        )
-        spec = {
-            "kind": params.kind,
-            "labels": labels,
-            "inputs": supervision.inputs,
-            "tokenizer_sha256": tokenizer.sha256,
-        }
-        save_checkpoint(supervision.network, spec, paths.finetune)
-        for name, arrays in kept.arrays.items():
-            write_arrays(paths.finetune / f"{name}.npz", arrays)
-        write_json(paths.finetune / "curve.json", kept.curve)
-        write_json(paths.finetune / "work.json", history.work)
+    def finish(history: "History", checkpoints: "Checkpoints") -> None:
+        result = trainer.conclude(keep_selected(trainer, history.curve, checkpoints))
+        if not result.frozen:
+            save_checkpoint(trainer.network, paths.finetune)
+        _write_finetuned(task, data, result, history.work)
 
-    if not params.finetune.epochs:
-        finish(History())
-        return
-    launch(finetuning(supervision, params.finetune, read_json(paths.special_ids)["mask"]), finish)
+    launch(finetuning(trainer, params.finetune, read_json(paths.special_ids)["mask"]), finish)
+
+
+def _write_finetuned(task: Task, data: TrainingData, result: Finetuned, work: dict[str, Any]) -> None:
+    spec = {
+        "kind": task.params.kind,
+        "labels": data.labels,
+        "inputs": result.inputs,
+        "tokenizer_sha256": data.tokenizer.sha256,
+    }
+    if result.frozen:
+        spec["frozen"] = True
+    write_json(task.paths.model_files().spec, spec)
+    for name, arrays in result.arrays.items():
+        write_arrays(task.paths.finetune / f"{name}.npz", arrays)
+    write_json(task.paths.finetune / "curve.json", result.curve)
+    write_json(task.paths.finetune / "work.json", work)
 
 
 def graph(task: Task) -> None:
-    """Export the ONNX graph that will ship: int8 if validation allows it, or else fp32."""
+    """Write the ONNX graph that will ship. A network is int8 only if validation allows it."""
+    paths, settings = task.paths, task.params.graph
+    fp32, shipped = paths.model_files("fp32.onnx"), paths.model_files()
+    paths.graph.mkdir(parents=True, exist_ok=True)
+    trial, is_int8 = None, settings.try_int8
+    if not _is_frozen(task):
+        _export_network(task, fp32.graph)
+        if settings.try_int8:
+            int8.quantise(fp32.graph, shipped.graph)
+            trial = int8.compare(
+                open_model(fp32), open_model(shipped), read_validation(paths.dataset), settings
+            )
+            trial |= {"fp32_bytes": fp32.graph.stat().st_size, "int8_bytes": shipped.graph.stat().st_size}
+            is_int8 = trial["allowed"]
+        if not is_int8:
+            shutil.copyfile(fp32.graph, shipped.graph)
+    elif settings.try_int8:
+        shutil.copyfile(paths.frozen, shipped.graph)
+    else:
+        _write_frozen_graph(task, shipped.graph)
+    write_json(
+        paths.graph / "precision.json", {"precision": "int8" if is_int8 else "fp32", "int8_trial": trial}
+    )
+
+
+def _is_frozen(task: Task) -> bool:
+    return read_json(task.paths.model_files().spec).get("frozen", False)
+
+
+def _load_network(task: Task) -> "Network":
     from sortgate.train.encoder import load_checkpoint
+
+    return load_checkpoint(
+        task.paths.finetune, FrozenTokenizer(task.paths.tokenizer), task.kind.network.build
+    )
+
+
+def _export_network(task: Task, path: Path) -> None:
     from sortgate.train.export import export_graph
 
-    paths = task.paths
-    fp32, shipped = paths.model_files("fp32.onnx"), paths.model_files()
-    network = load_checkpoint(paths.finetune, FrozenTokenizer(paths.tokenizer), task.kind.network.build)
-    export_graph(network, read_json(fp32.spec)["labels"], fp32.graph)
-
-    trial = None
-    if task.params.graph.try_int8:
-        int8.quantise(fp32.graph, shipped.graph)
-        validation = read_validation(paths.dataset)
-        trial = int8.compare(open_model(fp32), open_model(shipped), validation, task.params.graph)
-        trial |= {"fp32_bytes": fp32.graph.stat().st_size, "int8_bytes": shipped.graph.stat().st_size}
-    precision = "int8" if trial and trial["allowed"] else "fp32"
-    if precision == "fp32":
-        shutil.copyfile(fp32.graph, shipped.graph)
-    write_json(paths.graph / "precision.json", {"precision": precision, "int8_trial": trial})
+    export_graph(_load_network(task), read_json(task.paths.labels), path)
 
 
-def calibrate(task: Task) -> list[Outcome]:
+def calibrate(task: Task, embeddings: Embeddings | None = None) -> list[Outcome]:
     """Calibrate on validation, score the rows that certify, and return the model's validation outcomes."""
     paths, step = task.paths, task.kind.calibrate
-    model = open_model(paths.model_files())
+    model = open_model(paths.model_files(), lazily=True, embeddings=embeddings)
     certification = read_split(paths.dataset, "certification")
     validation, scores = step.validation_scores(model, read_validation(paths.dataset), paths.held_out)
     validated = {}
@@ -210,9 +278,9 @@ def sweep(task: Task) -> Certificate:
 
 
 def export(task: Task) -> None:
-    """Check the graph against its checkpoint, and pack what was certified into a bundle."""
+    """Check a trained network's graph against PyTorch, and pack what was certified into a bundle."""
     paths = task.paths
-    write_json(paths.parity, _parity(task))
+    write_json(paths.parity, None if _is_frozen(task) else _check_parity(task))
     paths.bundle.mkdir(parents=True, exist_ok=True)
     for file in (
         *filter(Path.exists, vars(paths.model_files()).values()),
@@ -241,12 +309,9 @@ def export(task: Task) -> None:
     bundle.seal(paths.bundle, provenance)
 
 
-def _parity(task: Task) -> dict[str, Any]:
-    from sortgate.train.encoder import load_checkpoint
+def _check_parity(task: Task) -> dict[str, Any]:
     from sortgate.train.export import check_parity
 
-    paths = task.paths
-    network = load_checkpoint(paths.finetune, FrozenTokenizer(paths.tokenizer), task.kind.network.build)
-    fp32 = open_model(paths.model_files("fp32.onnx"))
-    sequences = fp32.sequences([row.document for row in read_validation(paths.dataset)])
-    return check_parity(network, fp32.graph, sequences)
+    fp32 = open_model(task.paths.model_files("fp32.onnx"))
+    sequences = fp32.sequences([row.document for row in read_validation(task.paths.dataset)])
+    return check_parity(_load_network(task), fp32.graph, sequences)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from sortgate.errors import SortgateError
-from sortgate.runtime.files import write_json
+from sortgate.runtime.files import read_json, write_json
 from sortgate.train.settings import TokenizerSettings
 
 _SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -18,6 +18,28 @@ _NO_TOKENIZER = (
 
 
 def copy_tokenizer(encoder: Path, folder: Path) -> None:
+    if not copy_bert_tokenizer(encoder, folder):
+        _convert_tokenizer(encoder, folder)
+
+
+def copy_bert_tokenizer(encoder: Path, folder: Path) -> bool:
+    """Copy a BERT's tokenizer.json without transformers. Return False if the encoder has no such file."""
+    try:
+        if read_json(encoder / "config.json")["model_type"] != "bert":
+            return False
+        tokenizer = Tokenizer.from_file(str(encoder / "tokenizer.json"))
+        config = read_json(encoder / "tokenizer_config.json")
+        tokens = [config.get("mask_token") or "[MASK]", config.get("unk_token") or "[UNK]"]
+        mask, unknown = (tokenizer.token_to_id(t["content"] if isinstance(t, dict) else t) for t in tokens)
+    except Exception:  # `tokenizers` raises no narrower one. Transformers will say what is wrong.
+        return False
+    if tokenizer.get_vocab_size() <= len(tokenizer.get_added_tokens_decoder()) + 1:
+        return False
+    _save(tokenizer, folder, mask=mask, unknown=unknown)
+    return True
+
+
+def _convert_tokenizer(encoder: Path, folder: Path) -> None:
     from transformers import AutoTokenizer  # Slow to import, and only needed here.
 
     try:

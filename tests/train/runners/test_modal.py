@@ -68,8 +68,8 @@ def test_a_build_that_no_index_has_is_refused_before_any_upload(install_torch, v
 def test_ctrl_c_ends_the_stage_after_one_launch_though_the_client_swallows_it(monkeypatch):
     launches = []
 
-    def remote(order):
-        launches.append(order)
+    def remote(request):
+        launches.append(request)
         assert len(launches) == 1
         raise KeyboardInterrupt
 

@@ -41,9 +41,9 @@ class FolderCloud:
             shutil.copyfile(path, self.volume / name)
             self.uploads.append(path)
 
-    def call(self, order, job):
+    def call(self, request, job):
         self.calls += 1
-        arguments = map(json.dumps, (order, vars(self.limits)))
+        arguments = map(json.dumps, (request, vars(self.limits)))
         subprocess.run([sys.executable, "-c", CONTAINER, *arguments], cwd=self.volume, check=True)
         return (self.volume / "outcome").read_text()
 
@@ -136,11 +136,11 @@ def test_download_cannot_write_outside_the_stages_output(finished):
 
 
 @pytest.mark.parametrize(
-    ("ending", "message"),
+    ("status", "message"),
     [(None, "failed on the remote"), ("paused", "left no charge"), ("done", "No such file")],
 )
-def test_an_attempt_that_leaves_nothing_on_the_volume_is_not_launched_again(cloud, ending, message):
-    endings = iter([ending])
-    cloud.call = lambda order, job: next(endings)
+def test_an_attempt_that_leaves_nothing_on_the_volume_is_not_launched_again(cloud, status, message):
+    endings = iter([status])
+    cloud.call = lambda request, job: next(endings)
     with pytest.raises((SortgateError, FileNotFoundError), match=message):
         run_stage("pretrain")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sortgate.train.runners.worker import BLOBS, Limits, Order, work
+from sortgate.train.runners.worker import BLOBS, JobRequest, Limits, work
 
 LIMITS = Limits(start_seconds=10, stop_seconds=0.2, tick_seconds=0.05)
 
@@ -20,11 +20,13 @@ def volume(tmp_path):
     return tmp_path / "volume"
 
 
-def order(volume, script, budget_usd):
+def request(volume, script, budget_usd):
     sha256 = hashlib.sha256(script.encode()).hexdigest()
     (volume / BLOBS / sha256).write_text(script)
     files, command = {"stage.py": sha256}, ["stage.py"]
-    return Order(key="k", files=files, command=command, output="o", budget_usd=budget_usd, usd_per_hour=3600)
+    return JobRequest(
+        key="k", files=files, command=command, output="o", budget_usd=budget_usd, usd_per_hour=3600
+    )
 
 
 def ledger(volume):
@@ -32,7 +34,7 @@ def ledger(volume):
 
 
 def test_attempts_that_vanish_without_settling_still_use_up_the_budget(volume):
-    job, durable, attempts = order(volume, "import time; time.sleep(600)", 45), [], 0
+    job, durable, attempts = request(volume, "import time; time.sleep(600)", 45), [], 0
 
     def commit():
         if len(durable) == attempts:  # Each attempt lives to make one commit.
@@ -46,21 +48,23 @@ def test_attempts_that_vanish_without_settling_still_use_up_the_budget(volume):
             entry.write_text(text)
         attempts += 1
     assert attempts == 4
-    assert work(order(volume, "raise SystemExit(1)", 45), volume, lambda: None, LIMITS) == "paused"
+    assert work(request(volume, "raise SystemExit(1)", 45), volume, lambda: None, LIMITS) == "paused"
 
 
 def test_stage_that_ignores_its_deadline_is_killed(volume):
-    assert work(order(volume, "import time; time.sleep(600)", 10.5), volume, lambda: None, LIMITS) == "paused"
+    assert (
+        work(request(volume, "import time; time.sleep(600)", 10.5), volume, lambda: None, LIMITS) == "paused"
+    )
 
 
 def test_stage_that_fails_is_paid_for_and_leaves_no_result(volume):
-    assert work(order(volume, "raise SystemExit(1)", 999), volume, lambda: None, LIMITS) == "failed"
+    assert work(request(volume, "raise SystemExit(1)", 999), volume, lambda: None, LIMITS) == "failed"
     assert [path.name for path in volume.glob("runs/k/*")] == ["ledger"]
     assert sum(map(float, ledger(volume).values())) > LIMITS.start_seconds
 
 
 def test_damaged_upload_is_never_run_and_is_removed(volume, capsys):
-    job = order(volume, "pass", 999)
+    job = request(volume, "pass", 999)
     [blob] = (volume / BLOBS).iterdir()
     blob.write_text(f"open({str(Path('ran').absolute())!r}, 'w')")
     assert work(job, volume, lambda: None, LIMITS) == "failed"

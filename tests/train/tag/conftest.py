@@ -15,10 +15,10 @@ from sortgate.runtime.files import write_arrays, write_json
 from sortgate.runtime.model import open_model
 from sortgate.text import Span
 from sortgate.train.export import export_graph
+from sortgate.train.kinds import TrainingData
 from sortgate.train.tag import baseline, calibrate
 from sortgate.train.tag.dataset import label_set
-from sortgate.train.tag.finetune import TaggerSupervision
-from sortgate.train.tag.network import Tagger
+from sortgate.train.tag.finetune import TaggerTrainer
 from sortgate.train.tag.settings import TaggerParams
 from sortgate.train.tokenizer import train_tokenizer
 from toy import MAX_TOKENS, bert, finetune
@@ -63,21 +63,20 @@ def tagger(tmp_path_factory):
     labels = label_set(train)
     train_tokenizer([row.text for row in train], PARAMS.tokenizer, files.tokenizer.parent)
     tokenizer = FrozenTokenizer(files.tokenizer)
-    network = Tagger(bert(tokenizer.backend.get_vocab_size()), labels)
     lexical, _ = baseline.fit(train, validation, labels, PARAMS.baseline, PARAMS.inputs)
     unlabelled = [row.text for row in orders(50, 9)]
-    supervision = TaggerSupervision(
-        network, labels, tokenizer, train, validation, PARAMS, lexical, unlabelled
-    )
-    curve = finetune(supervision, PARAMS.finetune)
-    write_arrays(files.student, supervision.conclude(curve).arrays["student"])
+    data = TrainingData(labels, tokenizer, train, validation, lexical, unlabelled)
+    trainer = TaggerTrainer(bert(tokenizer.backend.get_vocab_size()), data, PARAMS)
+    network = trainer.network
+    curve = finetune(trainer, PARAMS.finetune)
+    write_arrays(files.student, trainer.conclude(curve).arrays["student"])
 
     export_graph(network, labels, files.graph)
     write_arrays(files.lexical, {"labels": json.dumps(labels), **lexical})
     spec = {
         "kind": "tag",
         "labels": labels,
-        "inputs": supervision.inputs,
+        "inputs": trainer.inputs,
         "tokenizer_sha256": tokenizer.sha256,
     }
     write_json(files.spec, spec)

@@ -3,7 +3,7 @@ import pytest
 
 from sortgate.runtime.tag import split_all
 from sortgate.runtime.tag.lexical import FeatureCrf, features, log_partition, marginals, valid
-from sortgate.train.tag.student import distil, expectations
+from sortgate.train.tag.finetune import distil, expectations
 
 TAGS = 5
 

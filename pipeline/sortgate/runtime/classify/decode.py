@@ -63,6 +63,11 @@ class ClassifierCalibration(Calibration):
     """By default, no guard trips."""
 
     heads: dict[str, Fusion]
+    margin_curve: Sequence[float] | None = None
+    """A slope and an intercept, from the lead of the best type's logit to the log-odds that it is right.
+
+    Without them, the confidence is that type's softmax probability.
+    """
     prior_shift: float = 0.0
     min_familiarity: float | None = None
     min_known_pairs: float | None = None
@@ -137,24 +142,71 @@ def choose_subclass(
     return list(heads[head])[choice], float(softmax(logits)[choice])
 
 
-def _passages_disagree(scores: ClassifierScores, choice: int, calibration: ClassifierCalibration) -> bool:
-    limits, leads = calibration.max_passage_leads, scores.passage_leads
-    if limits is None or leads is None or scores.lexical[TYPE_HEAD].argmax() != choice:
-        return False
-    return bool(np.delete(leads > limits[choice], choice).any())
+def margins(logits: NDArray) -> NDArray:
+    """Return how far each row's greatest logit is above its second."""
+    best = np.partition(logits, -2, axis=1)
+    return best[:, -1] - best[:, -2]
 
 
-def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibration) -> Assessment:
-    fusion = _fusion(scores, TYPE_HEAD, heads, calibration)
-    votes = _fuse(scores, TYPE_HEAD, heads, fusion)
-    probabilities = softmax(votes.mean(axis=0))
-    choice = int(probabilities.argmax())
-    types, ranked = list(heads[TYPE_HEAD]), np.argsort(-probabilities, kind="stable")[: 1 + _RIVALS].tolist()
-    label, confidence = types[choice], float(probabilities[choice])
-    rivals = {types[code]: float(probabilities[code]) for code in ranked[1:]}
+def assess(
+    scores: Sequence[ClassifierScores], heads: Heads, calibration: ClassifierCalibration
+) -> list[Assessment]:
+    if not scores:
+        return []
+    fusions = [_fusion(item, TYPE_HEAD, heads, calibration) for item in scores]
+    votes = [_fuse(item, TYPE_HEAD, heads, fusion) for item, fusion in zip(scores, fusions, strict=True)]
+    logits = np.array([own[0] if len(own) == 1 else own.mean(axis=0) for own in votes])
+    probabilities = softmax(logits)
+    ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, : 1 + _RIVALS]
+    best = np.take_along_axis(probabilities, ranked, axis=1)
+    thin = best[:, 0] - best[:, 1] < calibration.min_margin
+    chances = _by_margin(logits, ranked, *calibration.margin_curve) if calibration.margin_curve else best
+
+    types, assessments = list(heads[TYPE_HEAD]), []
     catch_all = {name.casefold() for name in (UNKNOWN, *calibration.catch_all)}
-    head = subclass_head(label)
-    encoded = bool(fusion.encoder or (head in heads and _fusion(scores, head, heads, calibration).encoder))
+    for i, (item, codes, own) in enumerate(zip(scores, ranked.tolist(), chances.tolist(), strict=True)):
+        choice, label, confidence = codes[0], types[codes[0]], own[0]
+        head = subclass_head(label)
+        encoded = fusions[i].encoder or (head in heads and _fusion(item, head, heads, calibration).encoder)
+        guards = {
+            "out_of_distribution": _is_unfamiliar(item, calibration, bool(encoded)),
+            "windows_disagree": _agreement(votes[i], choice) < calibration.min_agreement,
+            "passages_disagree": _passages_disagree(item, choice, calibration),
+            "thin_margin": thin[i],
+            "catch_all": label.casefold() in catch_all,
+        }
+        guess, sublabel_guards = Guess(label), {}
+        if head in heads:
+            sublabel, probability = choose_subclass(item, head, heads, calibration)
+            guess = Guess(label, sublabel, confidence * probability)  # That type and subclass are both right.
+            sublabel_guards = {
+                "catch_all": sublabel.casefold() in catch_all,
+                "too_few_examples": heads[head][sublabel] < calibration.min_sublabel_rows,
+            }
+        assessment = Assessment(
+            confidence=confidence,
+            guards=tuple(name for name, tripped in guards.items() if tripped),
+            guess=guess,
+            sublabel_guards=tuple(name for name, tripped in sublabel_guards.items() if tripped),
+            read=item.read if encoded else None,
+            rivals={types[code]: chance for code, chance in zip(codes[1:], own[1:], strict=True)},
+        )
+        assessments.append(assessment)
+    return assessments
+
+
+def _by_margin(logits: NDArray, ranked: NDArray, slope: float, intercept: float) -> NDArray:
+    """Return the chances of the ranked types. The rivals share what the first leaves, by their softmax."""
+    log_odds = slope * margins(logits) + intercept
+    right, wrong = softmax(np.stack([log_odds, np.zeros_like(log_odds)], axis=1)).T
+    others = logits.copy()
+    np.put_along_axis(others, ranked[:, :1], -np.inf, axis=1)
+    chances = wrong[:, None] * np.take_along_axis(softmax(others), ranked, axis=1)
+    chances[:, 0] = right
+    return chances
+
+
+def _is_unfamiliar(scores: ClassifierScores, calibration: ClassifierCalibration, encoded: bool) -> bool:
     signs = [
         (scores.familiarity, calibration.min_familiarity),
         (scores.known_pairs, calibration.min_known_pairs),
@@ -162,30 +214,16 @@ def assess(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibr
         (scores.characters, calibration.min_characters),
         (scores.nearest if encoded else None, calibration.min_nearest),
     ]
-    guards = {
-        "out_of_distribution": any(
-            sign < least for sign, least in signs if sign is not None and least is not None
-        ),
-        "windows_disagree": votes.argmax(axis=1).tolist().count(choice) / len(votes)
-        < calibration.min_agreement,
-        "passages_disagree": _passages_disagree(scores, choice, calibration),
-        "thin_margin": confidence - probabilities[ranked[1]] < calibration.min_margin,
-        "catch_all": label.casefold() in catch_all,
-    }
+    return any(sign < least for sign, least in signs if sign is not None and least is not None)
 
-    guess, sublabel_guards = Guess(label), {}
-    if head in heads:
-        sublabel, probability = choose_subclass(scores, head, heads, calibration)
-        guess = Guess(label, sublabel, confidence * probability)  # That type and subclass are both right.
-        sublabel_guards = {
-            "catch_all": sublabel.casefold() in catch_all,
-            "too_few_examples": heads[head][sublabel] < calibration.min_sublabel_rows,
-        }
-    return Assessment(
-        confidence=confidence,
-        guards=tuple(name for name, tripped in guards.items() if tripped),
-        guess=guess,
-        sublabel_guards=tuple(name for name, tripped in sublabel_guards.items() if tripped),
-        read=scores.read if encoded else None,
-        rivals=rivals,
-    )
+
+def _agreement(votes: NDArray, choice: int) -> float:
+    """Return the share of the windows that vote for the choice."""
+    return 1.0 if len(votes) == 1 else votes.argmax(axis=1).tolist().count(choice) / len(votes)
+
+
+def _passages_disagree(scores: ClassifierScores, choice: int, calibration: ClassifierCalibration) -> bool:
+    limits, leads = calibration.max_passage_leads, scores.passage_leads
+    if limits is None or leads is None or scores.lexical[TYPE_HEAD].argmax() != choice:
+        return False
+    return bool(np.delete(leads > limits[choice], choice).any())

@@ -60,6 +60,16 @@ class Windows:
     read: Reading
 
 
+def mean_by_document(values: NDArray, cuts: Sequence[Windows]) -> NDArray:
+    """Average the rows of `values`, one for each window, over each document's windows."""
+    counts = np.array([len(windows.ids) for windows in cuts])
+    starts = counts.cumsum() - counts
+    means = values[starts]
+    for position in np.flatnonzero(counts > 1):
+        means[position] = values[starts[position] : starts[position] + counts[position]].mean(axis=0)
+    return means
+
+
 @dataclass(frozen=True, kw_only=True)
 class Windower:
     """The fields are those of the `inputs` section of params.yaml, and whether training had titles."""
@@ -78,29 +88,28 @@ class Windower:
         return masked(Document(text, normalise(document.title) if self.titles else ""), self.mask)
 
     def cut(
-        self, document: Document, tokenizer: FrozenTokenizer, excerpter: Excerpter | None = None
-    ) -> Windows:
-        """Takes a prepared document."""
-        [title] = tokenizer.encode([f"{document.title}\n\n" if document.title else ""])
-        # Every window repeats the title. What does not fit in a quarter window is read once, as text.
-        title, spilt = title[: self.window_tokens // 4], title[self.window_tokens // 4 :]
-        width = self.window_tokens - len(tokenizer.opening + title + tokenizer.closing)
-        if excerpter and self.max_windows:
-            room = width + (self.max_windows - 1) * (width - self.overlap_tokens)
-            text, total = excerpter.excerpt(document.text, tokenizer, max(room - len(spilt), room // 2))
-        else:
-            [text] = tokenizer.encode([document.text])
-            total = len(text)
-        body = spilt + text
-        starts = window_starts(len(body), width, self.overlap_tokens, self.max_windows)
-        covered = min(width, len(body)) + sum(min(b - a, width) for a, b in pairwise(starts))
-        return Windows(
-            ids=[
-                tokenizer.opening + title + body[start : start + width] + tokenizer.closing
-                for start in starts
-            ],
-            read=Reading(len(starts), len(title) + covered, len(title + spilt) + total),
-        )
+        self, documents: Sequence[Document], tokenizer: FrozenTokenizer, excerpter: Excerpter | None = None
+    ) -> list[Windows]:
+        """Cut each prepared document into windows."""
+        excerpter = excerpter if self.max_windows else None
+        cuts, special = [], len(tokenizer.opening + tokenizer.closing)
+        texts = [] if excerpter else tokenizer.encode([document.text for document in documents])
+        for position, document in enumerate(documents):
+            [title] = tokenizer.encode([f"{document.title}\n\n"]) if document.title else [[]]
+            # Every window repeats the title. What does not fit in a quarter window is read once, as text.
+            title, rest = title[: self.window_tokens // 4], title[self.window_tokens // 4 :]
+            width = self.window_tokens - special - len(title)
+            if excerpter and self.max_windows:
+                room = width + (self.max_windows - 1) * (width - self.overlap_tokens)
+                text, total = excerpter.excerpt(document.text, tokenizer, max(room - len(rest), room // 2))
+            else:
+                text, total = texts[position], len(texts[position])
+            body = rest + text
+            starts = window_starts(len(body), width, self.overlap_tokens, self.max_windows)
+            covered = min(width, len(body)) + sum(min(b - a, width) for a, b in pairwise(starts))
+            ids = [tokenizer.opening + title + body[i : i + width] + tokenizer.closing for i in starts]
+            cuts.append(Windows(ids, Reading(len(starts), len(title) + covered, len(title + rest) + total)))
+        return cuts
 
     def excerpter(self, lexical: LexicalModel, heads: Heads) -> Excerpter | None:
         return Excerpter(lexical, len(heads[TYPE_HEAD])) if self.excerpts else None

@@ -87,6 +87,13 @@ def tf_idf(block: Block, index: Index, idf: NDArray) -> tuple[NDArray[np.intp], 
     return found, values / np.sqrt(np.bincount(block.owners, np.square(values)))[block.owners]
 
 
+def known_share(owners: NDArray, frequencies: NDArray, known: NDArray, documents: int) -> NDArray[np.float64]:
+    """Return the share of each document's n-grams that are known, or 1 if it has none."""
+    seen = np.bincount(owners, frequencies * known, documents)
+    total = np.bincount(owners, frequencies, documents)
+    return np.divide(seen, total, out=np.ones(documents), where=total > 0)
+
+
 class LexicalModel:
     def __init__(self, arrays: Mapping[str, NDArray]) -> None:
         """`weights` are floats, or bytes with one of `scales` for each row."""
@@ -99,11 +106,9 @@ class LexicalModel:
         blocks, count = count_ngrams(documents, *settings), len(documents)
         positions, values = zip(*(tf_idf(block, self.index, self.idf) for block in blocks), strict=True)
 
-        def known_share(kind: int) -> NDArray[np.float64]:
-            owners, _, frequencies = blocks[kind]
-            seen = np.bincount(owners, frequencies * (positions[kind] != self.index.missing), count)
-            total = np.bincount(owners, frequencies, count)
-            return np.divide(seen, total, out=np.ones(count), where=total > 0)
+        def known_in(number: int) -> NDArray[np.float64]:
+            owners, _, frequencies = blocks[number]
+            return known_share(owners, frequencies, positions[number] != self.index.missing, count)
 
         owners, rows = np.concatenate([block.owners for block in blocks]), np.concatenate(positions)
         known = np.flatnonzero(rows != self.index.missing)
@@ -116,7 +121,7 @@ class LexicalModel:
         ):
             weights = self._weights.take(rows[start:end], axis=0).astype(np.float32, copy=False)
             own += np.einsum("f,fc->c", scaled[start:end], weights)
-        return LexicalScores(logits, known_share(1), known_share(4) if len(blocks) > 4 else np.ones(count))
+        return LexicalScores(logits, known_in(1), known_in(4) if len(blocks) > 4 else np.ones(count))
 
     def pulls(self, positions: NDArray, types: int) -> NDArray:
         """[n-gram, type]: its weights times its IDF. Zero for one that is not in the table."""

@@ -16,11 +16,11 @@ from sortgate.runtime.classify.decode import (
     encoder_alone,
     needs_encoder,
 )
-from sortgate.runtime.classify.inputs import Windower, Windows
+from sortgate.runtime.classify.inputs import Windower, Windows, mean_by_document
 from sortgate.runtime.classify.lexical import LexicalModel
-from sortgate.runtime.classify.neighbours import EMBEDDING, Neighbours
+from sortgate.runtime.classify.neighbours import Neighbours
 from sortgate.runtime.decision import Assessment
-from sortgate.runtime.encoder import FrozenTokenizer, Graph, Inputs
+from sortgate.runtime.encoder import EMBEDDING, FrozenTokenizer, Graph, Inputs
 from sortgate.runtime.model import Model
 from sortgate.text import Document
 
@@ -31,6 +31,7 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
     ) -> None:
         self.heads: Heads = spec["labels"]
         self.graph = graph
+        self._frozen = spec.get("frozen", False)
         self._windower = Windower(**spec["inputs"])
         self._tokenizer = tokenizer
         self._lexical = LexicalModel(arrays)
@@ -42,42 +43,36 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
 
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
         readable = [item for item in map(self._prepare, documents) if isinstance(item, Document)]
-        return _sequences(list(map(self._cut, readable)))
+        return _sequences(self._cut(readable))
 
     def score(
         self, documents: Sequence[Document], calibration: ClassifierCalibration | None = None
     ) -> list[ClassifierScores | str]:
-        scores: list[ClassifierScores | str] = []
-        unclear: list[tuple[int, ClassifierScores, Windows]] = []
         prepared = list(map(self._prepare, documents))
-        votes = calibration is None or calibration.max_passage_leads is not None
-        lexical = self._lexical_scores([item for item in prepared if isinstance(item, Document)], votes)
-        for item in prepared:
-            if isinstance(item, str):
-                scores.append(item)
-                continue
-            scores.append(alone := next(lexical))
-            if calibration is None or needs_encoder(alone, self.heads, calibration):
-                unclear.append((len(scores) - 1, alone, self._cut(item)))
-
-        outputs = iter(self.graph.run(_sequences([windows for *_, windows in unclear])))
-        logits = [list(islice(outputs, len(windows.ids))) for *_, windows in unclear]
-        if self._neighbours and unclear:
-            vectors = np.array([np.mean([window[EMBEDDING] for window in own], axis=0) for own in logits])
-            similar, nearest = self._neighbours.read(vectors)
-        for i, (position, alone, windows) in enumerate(unclear):
-            encoder = {head: np.stack([window[head] for window in logits[i]]) for head in self.heads}
-            both = replace(alone, encoder=encoder, read=windows.read)
-            if self._neighbours:
-                both = replace(both, neighbours=by_head(similar[i], self.heads), nearest=float(nearest[i]))
-            scores[position] = both
-        return scores
+        readable = [item for item in prepared if isinstance(item, Document)]
+        passages = calibration is None or calibration.max_passage_leads is not None
+        scores = list(self._lexical_scores(readable, passages))
+        unclear = [
+            position
+            for position, alone in enumerate(scores)
+            if calibration is None or needs_encoder(alone, self.heads, calibration)
+        ]
+        if unclear:
+            cuts = self._cut([readable[position] for position in unclear])
+            read = self._frozen_scores if self._frozen else self._network_scores
+            for position, windows, own in zip(unclear, cuts, read(cuts), strict=True):
+                scores[position] = replace(scores[position], read=windows.read, **own)
+        scored = iter(scores)
+        return [item if isinstance(item, str) else next(scored) for item in prepared]
 
     def assess(
         self, scores: Sequence[ClassifierScores | str], calibration: ClassifierCalibration | None
     ) -> list[Assessment]:
         calibration = calibration or encoder_alone(self.heads)
-        return [self.unread(s) if isinstance(s, str) else assess(s, self.heads, calibration) for s in scores]
+        assessed = iter(
+            assess([item for item in scores if not isinstance(item, str)], self.heads, calibration)
+        )
+        return [self.unread(item) if isinstance(item, str) else next(assessed) for item in scores]
 
     def unread(self, reason: str) -> Assessment:
         return Assessment(guards=(reason,))
@@ -93,8 +88,38 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
                 {}, logits, float(pairs), None, len(document.text), leads, known_runs=float(runs)
             )
 
-    def _cut(self, document: Document) -> Windows:
-        return self._windower.cut(document, self._tokenizer, self._excerpter)
+    def _network_scores(self, cuts: list[Windows]) -> Iterator[dict[str, Any]]:
+        """Yield each document's logits from the graph's heads, and its neighbours' if it has a probe."""
+        outputs = self.graph.run(_sequences(cuts))
+        if self._neighbours:
+            vectors = np.array([output[EMBEDDING] for output in outputs])
+            similar, nearest = self._neighbours.read(mean_by_document(vectors, cuts))
+        remaining = iter(outputs)
+        for position, windows in enumerate(cuts):
+            own = list(islice(remaining, len(windows.ids)))
+            logits = {head: np.stack([window[head] for window in own]) for head in self.heads}
+            if self._neighbours:
+                neighbours = by_head(similar[position], self.heads)
+                yield {"encoder": logits, "neighbours": neighbours, "nearest": float(nearest[position])}
+            else:
+                yield {"encoder": logits}
+
+    def _frozen_scores(self, cuts: list[Windows]) -> Iterator[dict[str, Any]]:
+        """Yield each document's logits from the probe, which learned from the means of windows."""
+        assert self._neighbours
+        vectors = self.graph.embed([ids for windows in cuts for ids in windows.ids])
+        means, nearest = self._neighbours.read(mean_by_document(vectors, cuts))
+        start = 0
+        for windows, mean, similarity in zip(cuts, means, nearest.tolist(), strict=True):
+            logits = mean[None]
+            if len(windows.ids) > 1:  # Each window has a vote of its own, and they average to the document's.
+                votes, _ = self._neighbours.read(vectors[start : start + len(windows.ids)])
+                logits = votes - votes.mean(axis=0) + mean
+            start += len(windows.ids)
+            yield {"encoder": by_head(logits, self.heads), "nearest": similarity}
+
+    def _cut(self, documents: Sequence[Document]) -> list[Windows]:
+        return self._windower.cut(documents, self._tokenizer, self._excerpter)
 
     def _prepare(self, document: Document) -> Document | str:
         if max(len(document.text), len(document.title)) > self._windower.max_characters:

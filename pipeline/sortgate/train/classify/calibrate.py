@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax
 
 from sortgate.certify.calibration import cascade_cut_off, fit_scales
 from sortgate.certify.outcomes import score_rows
@@ -24,6 +25,7 @@ from sortgate.runtime.classify.decode import (
     ClassifierScores,
     Fusion,
     choose_subclass,
+    margins,
     window_logits,
 )
 from sortgate.runtime.classify.model import ClassifierModel
@@ -33,6 +35,7 @@ from sortgate.train.classify.settings import ClassifierCalibrateSettings
 from sortgate.train.classify.targets import IGNORED, Targets, subclass_f1, targets
 
 _MIN_SCALE = 1e-3
+_MIN_SLOPE = 0.05  # A greater lead is always the surer one.
 _MIN_PASSAGE_ROWS = 20
 _MIN_GAIN = 2.0  # In log-likelihood: about what one useless weight would gain by chance once in twenty.
 
@@ -63,7 +66,7 @@ def validation_scores(
             read=Reading(1, 0, 0),
             characters=len(rows[row].text),
             passage_leads=None if np.isnan(leads := lexical["passage_leads"][row]).any() else leads,
-            neighbours=by_head(probe["neighbours"][i], heads),
+            neighbours=by_head(probe["neighbours"][i], heads) if "neighbours" in probe else {},
             nearest=float(probe["nearest"][i]),
         )
         for i, row in enumerate(probe["rows"])
@@ -102,13 +105,9 @@ def fit(
 
 def _fuse(scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, lexical: Weights) -> Weights:
     weights = dict(lexical)
+    parts = ("encoder", "lexical", "neighbours") if scores[0].neighbours else ("encoder", "lexical")
     for head, classes in heads.items():
-        fused = _fit_weights(
-            scores,
-            truth,
-            {head: classes},
-            ("encoder", "lexical", *["neighbours"] * bool(scores[0].neighbours)),
-        )
+        fused = _fit_weights(scores, truth, {head: classes}, parts)
         before, after = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
         if (after.log_likelihood - before.log_likelihood).sum() > _MIN_GAIN:
             weights |= fused
@@ -165,15 +164,19 @@ def _calibrate(
     weights: Weights,
     settings: ClassifierCalibrateSettings,
 ) -> ClassifierCalibration:
+    shortest = int(np.percentile([item.characters for item in scores], 1) / 2)
     calibration = ClassifierCalibration(
         heads=weights,
+        margin_curve=_margin_curve(scores, truth, heads, weights)
+        if settings.confidence == "margin"
+        else None,
         min_familiarity=_cut_off([item.familiarity for item in scores], settings.ood_percentile),
         min_known_pairs=_cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
         min_known_runs=_cut_off([item.known_runs / 2 for item in scores], settings.ood_percentile),
         min_nearest=_cut_off(
             [s.nearest for s in scores if s.nearest is not None], settings.nearest_percentile
         ),
-        min_characters=int(np.percentile([s.characters for s in scores], 1) / 2) * settings.escalate_short,
+        min_characters=shortest if settings.escalate_short else 0,
         max_passage_leads=_passage_limits(scores, truth[TYPE_HEAD], settings.passage_percentile),
         **settings.model_dump(include={"min_agreement", "min_margin", "catch_all", "min_sublabel_rows"}),
     )
@@ -187,6 +190,25 @@ def _calibrate(
         return subclass_f1(truth, predicted)
 
     return replace(calibration, prior_shift=max(sorted(settings.prior_shifts, key=abs), key=f1_with))
+
+
+def _margin_curve(
+    scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, weights: Weights
+) -> list[float]:
+    """Fit a logistic curve from the best type's lead to whether it is right, and return its line."""
+    calibration = ClassifierCalibration(heads=weights)
+    logits = np.array([window_logits(item, TYPE_HEAD, heads, calibration).mean(axis=0) for item in scores])
+    right = logits.argmax(axis=1) == truth[TYPE_HEAD]
+    target = (right * len(right) + 0.5) / (len(right) + 1)  # As in Platt scaling, one row's worth of doubt.
+    features, start = np.stack([margins(logits), np.ones(len(right))], axis=1), np.array([1.0, 0.0])
+
+    def loss_and_gradient(line: NDArray) -> tuple[float, NDArray]:
+        """Add a weak pull towards the lead as it is, for when every row is right."""
+        log_odds = features @ line
+        loss = (np.logaddexp(0, log_odds) - target * log_odds).sum() + np.square(line - start).sum() / 2
+        return loss, features.T @ (expit(log_odds) - target) + line - start
+
+    return minimize(loss_and_gradient, start, jac=True, bounds=[(_MIN_SLOPE, None), (None, None)]).x.tolist()
 
 
 def _cut_off(values: list[float], percentile: float) -> float | None:

@@ -1,312 +1,287 @@
-"""Train a classifier on windows. A window's subclass loss goes to the head of its true type.
+"""Fit the probe, which is kernel ridge regression on the frozen encoder, and judge fine-tuning against it.
 
-Fine-tune a classifier from a probe on its frozen encoder, and keep the result only if it helps.
-
-The probe is epoch 0. The best later epoch replaces it only if, beside the lexical model, it explains the
-validation rows clearly better than the probe and its neighbours do.
-
-Without a validation split, the probe is cross-validated. Fine-tuning is tried on one fold, which is then all
-that validates it.
+The probe is epoch 0, and needs no PyTorch. The best later epoch replaces it only if, beside the lexical
+model, it explains the validation rows clearly better. Without a validation split, fine-tuning is tried on
+one fold, which is then all that validates it.
 """
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from copy import deepcopy
-from dataclasses import asdict, dataclass
-from functools import partial
-from itertools import accumulate, takewhile, tee
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from scipy.special import softmax
-from torch.nn import functional
+from scipy.special import log_softmax
+from sklearn.linear_model import LogisticRegression
 
-from sortgate.certify.calibration import ece
+from sortgate.certify.calibration import fit_scales
 from sortgate.data.rows import Row, folds
 from sortgate.progress import in_chunks
-from sortgate.runtime.classify import TYPE_HEAD, Heads, by_head, log_prior
-from sortgate.runtime.classify.inputs import Excerpter, Windower
-from sortgate.runtime.classify.lexical import LexicalModel
-from sortgate.runtime.encoder import FrozenTokenizer
-from sortgate.train import loop
-from sortgate.train.classify.network import Classifier
-from sortgate.train.classify.probe import (
-    Probe,
-    clearly_lower,
-    fit_probe,
-    fused_losses,
-    remember,
-    self_trained,
-    softening,
+from sortgate.runtime.classify import TYPE_HEAD, Heads, by_head
+from sortgate.runtime.classify.decode import margins
+from sortgate.runtime.classify.inputs import mean_by_document
+from sortgate.runtime.classify.neighbours import Neighbours, rounded, squared_length, to_kernel
+from sortgate.runtime.encoder import Graph
+from sortgate.train.classify.settings import ClassifierParams
+from sortgate.train.classify.targets import (
+    IGNORED,
+    RowReader,
+    Targets,
+    epoch_figures,
+    fit_ridge_heads,
+    held_out_positions,
+    name_rows,
+    number_groups,
+    per_class,
+    targets,
 )
-from sortgate.train.classify.settings import ClassifierFinetuneSettings, ClassifierParams, SelectionSettings
-from sortgate.train.classify.targets import IGNORED, Targets, head_f1, name_rows, subclass_f1, targets
-from sortgate.train.encoder import attention_mask, pad
-from sortgate.train.finetune import Conclusion, Supervision
-from sortgate.train.loop import Curve
-from sortgate.train.masking import NO_WORD, Tokens
+from sortgate.train.kinds import Curve, Finetuned, TrainingData
 
-_WEIGHT_POWERS = {"none": 0.0, "sqrt": 0.5, "inverse": 1.0}
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
+    from sortgate.train.classify.network import ClassifierTrainer
 
-@dataclass(frozen=True)
-class Window(Tokens):
-    row: int
+Arrays = dict[str, NDArray]
 
-
-class ClassifierSupervision(Supervision[Window]):
-    network: Classifier
-
-    def __init__(
-        self,
-        network: Classifier,
-        heads: Heads,
-        tokenizer: FrozenTokenizer,
-        train: Sequence[Row],
-        validation: Sequence[Row],
-        params: ClassifierParams,
-        lexical: Mapping[str, NDArray],
-        unlabelled: Iterable[str] = (),
-    ) -> None:
-        self.network = network
-        self._heads = heads
-        self._settings = params.finetune
-        windower = Windower(**params.inputs.model_dump(), titles=any(row.title for row in train))
-        self.inputs = asdict(windower)
-        excerpter = windower.excerpter(LexicalModel(lexical), heads) if windower.excerpts else None
-        self._cut = partial(_windows, windower, tokenizer, excerpter)
-        self._train, self._validation = self._cut(train), self._cut(validation)
-        self._known, self._truth = targets(train, heads), targets(validation, heads)
-        self._groups = defaultdict(list)
-        for position, row in enumerate(train):
-            self._groups[row.group].append(position)
-
-    def examples(self, rng: np.random.Generator) -> list[Window]:
-        examples, groups, most = [], list(self._groups.values()), self._settings.groups_per_epoch
-        for members in [groups[i] for i in rng.permutation(len(groups))[:most]] if most else groups:
-            for row in rng.permutation(members)[: self._settings.rows_per_group]:
-                first, *rest = self._train[row]
-                examples += [first, *(rest[i] for i in rng.permutation(len(rest)))][
-                    : self._settings.windows_per_row
-                ]
-        return examples
-
-    def loss(self, batch: Sequence[Window]) -> torch.Tensor:
-        rows = [window.row for window in batch]
-        losses = [
-            head_loss(
-                head, logits, torch.from_numpy(self._known[head][rows]), self._heads[head], self._settings
-            )
-            for head, logits in zip(self._heads, self._outputs(batch), strict=False)
-        ]
-        return torch.stack(losses).sum() / len(batch)
-
-    def validate(self) -> dict[str, float]:
-        return self._figures(self._read(self._validation)[0], self._truth)
-
-    def _figures(self, logits: NDArray, truth: Targets) -> dict[str, float]:
-        scores = by_head(logits, self._heads)
-        predicted = {head: own.argmax(axis=1) for head, own in scores.items()}
-        correct = predicted[TYPE_HEAD] == truth[TYPE_HEAD]
-        return {
-            "accuracy": float(correct.mean()),
-            "type_f1": head_f1(truth[TYPE_HEAD], predicted[TYPE_HEAD]),
-            "subclass_f1": subclass_f1(truth, predicted),
-            "ece": ece(softmax(scores[TYPE_HEAD], axis=1).max(axis=1), correct),
-        }
-
-    def _read(self, rows: Sequence[list[Window]]) -> list[NDArray]:
-        """Each row's logits, and its embedding if the network gives one, as means over its windows."""
-        windows = sorted(
-            ((w, i) for i, row in enumerate(rows) for w in row), key=lambda pair: len(pair[0].ids)
-        )
-        batches = in_chunks([window for window, _ in windows], "reading", self._settings.batch_size)
-        outputs = torch.cat([torch.cat(self._outputs(batch), 1).cpu() for batch in batches])
-        owners = torch.tensor([owner for _, owner in windows])
-        means = (
-            torch.zeros(len(rows), outputs.shape[1]).index_add(0, owners, outputs)
-            / owners.bincount()[:, None]
-        )
-        return np.hsplit(means.numpy(), [sum(self.network.sizes)])
-
-    def select(self, curve: Curve) -> int:
-        return select_epoch(curve, self._settings.selection)
-
-    def _outputs(self, batch: Sequence[Window]) -> tuple[torch.Tensor, ...]:
-        ids, device = [window.ids for window in batch], self.network.encoder.device
-        return self.network(pad(ids, device=device), attention_mask(ids, device))
-
-
-def head_loss(
-    head: str,
-    logits: torch.Tensor,
-    codes: torch.Tensor,
-    classes: dict[str, int],
-    settings: ClassifierFinetuneSettings,
-) -> torch.Tensor:
-    """Summed over the batch. Class weights average one over the training rows."""
-    prior = torch.from_numpy(log_prior(classes)).to(logits)
-    weights = torch.exp(-_WEIGHT_POWERS[settings.class_weights] * prior)
-    weights = weights / (weights * prior.exp()).sum()
-    if head == TYPE_HEAD:
-        smoothing = settings.label_smoothing
-    else:
-        smoothing, weights = settings.sublabel_smoothing, weights * settings.sublabel_weight
-        logits = logits + settings.logit_adjustment * prior
-    codes = codes.to(logits.device)
-    losses = functional.cross_entropy(
-        logits, codes, ignore_index=IGNORED, reduction="none", label_smoothing=smoothing
-    )
-    return (losses * weights[codes]).sum()
-
-
-def select_epoch(curve: Curve, settings: SelectionSettings) -> int:
-    """Of equals, the later epoch."""
-    least = max(epoch["type_f1"] for epoch in curve) - settings.type_f1_tolerance
-    contenders = [i for i, epoch in enumerate(curve) if epoch["type_f1"] >= least]
-    return max(contenders, key=lambda i: (curve[i]["ece"] < settings.max_ece, curve[i][settings.metric], i))
-
-
-def _windows(
-    windower: Windower, tokenizer: FrozenTokenizer, excerpter: Excerpter | None, rows: Sequence[Row]
-) -> list[list[Window]]:
-    """The auxiliary loss masks these token by token."""
-    cuts = (windower.cut(windower.prepare(row.document), tokenizer, excerpter) for row in rows)
-    opening, closing = [NO_WORD] * len(tokenizer.opening), [NO_WORD] * len(tokenizer.closing)
-    return [
-        [
-            Window(ids, [*opening, *range(len(ids) - len(opening + closing)), *closing], position)
-            for ids in windows.ids
-        ]
-        for position, windows in enumerate(cuts)
-    ]
-
-
+_MAX_NEIGHBOURS = 24_000
 _MAX_UNLABELLED_CHARACTERS = 400_000  # About half a minute of a small encoder on two cores.
+_SURE_SHARE = 0.6
+_LINEAR_C = 20  # For centred vectors of length one.
+_EMBEDDED_ROWS = 2048  # Enough that sequences of each length fill their batches.
 
 
-def supervise(
-    network: Classifier,
-    heads: Heads,
-    tokenizer: FrozenTokenizer,
-    train: Sequence[Row],
-    validation: Sequence[Row],
-    params: ClassifierParams,
-    lexical: Mapping[str, NDArray],
-    unlabelled: Iterable[str] = (),
-) -> ClassifierSupervision:
-    supervision = ProbeSupervision if params.finetune.probe else ClassifierSupervision
-    return supervision(network, heads, tokenizer, train, validation, params, lexical, unlabelled)
+def trainer(
+    encoder: "PreTrainedModel", data: TrainingData, params: ClassifierParams, probe: "Probe | None"
+) -> "ClassifierTrainer":
+    from sortgate.train.classify import network  # Here, since it imports PyTorch.
+
+    if probe:
+        return network.ProbeTrainer(encoder, probe, params.inputs, params.finetune)
+    return network.ClassifierTrainer(encoder, data, params.inputs, params.finetune)
 
 
-class ProbeSupervision(ClassifierSupervision):
-    def __init__(
-        self,
-        network: Classifier,
-        heads: Heads,
-        tokenizer: FrozenTokenizer,
-        train: Sequence[Row],
-        validation: Sequence[Row],
-        params: ClassifierParams,
-        lexical: Mapping[str, NDArray],
-        unlabelled: Iterable[str] = (),
-    ) -> None:
-        network.encoder.config.probed = True
-        fitted, self._scored = next(folds(train, validation))
-        first = [train[i] for i in fitted], [validation[i] for i in self._scored]
-        super().__init__(Classifier(network.encoder, heads), heads, tokenizer, *first, params, lexical)
-        self._frozen, self._lexical = deepcopy(network.encoder.state_dict()), lexical["lexical"]
+class Probe:
+    """Is fitted as it is made, through the frozen encoder's graph."""
 
-        self._rows = [*train, *name_rows(heads)]
-        self._folds = list(folds(self._rows, validation))
-        texts = [Row(id="", text=text) for text in _sample(unlabelled)]
-        self._vectors, extra = self._embed(self._rows), self._embed(texts) if texts else None
-        place = {row.id: i for i, row in enumerate(train)}
-        held_out = (
-            self._vectors[[place[r.id] for r in validation]]
-            if len(fitted) < len(train)
-            else self._embed(validation)
+    def __init__(self, graph: Graph, data: TrainingData, params: ClassifierParams) -> None:
+        self._graph, self._data, self._reader = graph, data, RowReader(data, params.inputs)
+        self._heads: Heads = data.labels
+        self._rows = [*data.train, *name_rows(self._heads)]
+        self._known, self._truth = targets(self._rows, self._heads), targets(data.validation, self._heads)
+        self._folds = list(folds(self._rows, data.validation))
+
+        self._vectors, held = self._embed(self._rows), held_out_positions(self._rows, data.validation)
+        self._validation = self._vectors[held] if len(held) else self._embed(data.validation)
+        self._model, self._held_out = fit_neighbours(
+            self._vectors, self._known, self._heads, number_groups(self._rows), held
         )
+        if not len(held):
+            self._held_out = read_neighbours(self._model, self._validation)
+        if texts := _first_texts(data.unlabelled):
+            self._try_unlabelled(self._embed([Row(id="", text=text) for text in texts]))
 
-        truth, probes = targets(validation, heads), [self._fit(rows) for rows, _ in self._folds]
-        self._held_out = self._out_of_fold(probes, held_out)
-        self.network.set_heads(probes[0].weights * softening(self._held_out["encoder"], truth, heads))
-        if extra is not None:
-            others = [
-                self._fit(rows, extra, start) for (rows, _), start in zip(self._folds, probes, strict=True)
-            ]
-            scores = self._out_of_fold(others, held_out)
-            if helps := clearly_lower(
-                self._losses(scores, truth), self._losses(self._held_out, truth), errors=1
-            ):
-                probes, self._held_out = others, scores
-            print(
-                f"{len(texts):,} unlabelled texts {'help' if helps else 'do not help'} on validation.",
-                file=sys.stderr,
-            )
-            extra = extra if helps else None
-        self._probe = probes[0] if len(fitted) == len(train) else self._fit(range(len(self._rows)), extra)
-        self._epoch_zero = {"epoch": 0, "train_loss": 0, **self._figures(self._held_out["encoder"], truth)}
+    def alone(self, curve: Curve) -> Finetuned:
+        """Return the probe as the model, with the epochs that it was preferred to."""
+        held_out = self._held_out | {"rows": np.arange(len(self._validation))}
+        epochs = [self._epoch_zero(selected=1), *(epoch | {"selected": 0} for epoch in curve)]
+        arrays = {"neighbours": self._model, "held_out": held_out}
+        return Finetuned(asdict(self._reader.windower), epochs, arrays, frozen=True)
 
-    def conclude(self, curve: Curve) -> Conclusion:
-        if curve:
-            with self._inference():
-                logits, vectors = self._read(self._validation)
-            own = {name: values[self._scored] for name, values in self._held_out.items()}
-            losses = fused_losses([logits, self._lexical[self._scored]], self._truth, self._heads)
-            if clearly_lower(losses, self._losses(own, self._truth, self._scored), errors=1):
-                rows = [self._rows[i] for i in self._folds[0][0]]
-                memory = remember(self._embed(rows), targets(rows, self._heads), self._heads)
-                scores = Probe(self._probe.weights, memory).read(vectors) | {"encoder": logits}
-                files = {"neighbours": memory, "held_out": scores | {"rows": np.array(self._scored)}}
-                return Conclusion([self._epoch_zero | {"selected": 0}, *curve], files)
-            print("Fine-tuning does not help on validation, so the probe is kept.", file=sys.stderr)
-        self.network.encoder.load_state_dict(self._frozen)
-        self.network.set_heads(self._probe.weights)
-        files = {
-            "neighbours": self._probe.memory,
-            "held_out": self._held_out | {"rows": np.arange(len(self._lexical))},
-        }
-        return Conclusion([self._epoch_zero | {"selected": 1}, *(e | {"selected": 0} for e in curve)], files)
+    @property
+    def first_fold(self) -> TrainingData:
+        """The rows that fine-tuning trains and validates on."""
+        fitted, scored = next(folds(self._data.train, self._data.validation))
+        train, validation = [self._data.train[i] for i in fitted], [self._data.validation[i] for i in scored]
+        return replace(self._data, train=train, validation=validation)
 
-    def _fit(
-        self, rows: Sequence[int], unlabelled: NDArray | None = None, start: Probe | None = None
-    ) -> Probe:
-        data = self._vectors[rows], targets([self._rows[i] for i in rows], self._heads), self._heads
-        probe = start or fit_probe(*data)
-        return probe if unlabelled is None else self_trained(probe, *data, unlabelled)
+    @property
+    def first_fold_rows(self) -> list[Row]:
+        """The rows that fine-tuning trains on, and the classes' names."""
+        return [self._rows[i] for i in self._folds[0][0]]
 
-    def _out_of_fold(self, probes: list[Probe], vectors: NDArray) -> dict[str, NDArray]:
-        parts = [probe.read(vectors[scored]) for probe, (_, scored) in zip(probes, self._folds, strict=True)]
-        order = np.concatenate([scored for _, scored in self._folds]).argsort()
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    def linear_heads(self) -> NDArray:
+        """Return the heads that fine-tuning starts from: [dimension, class], with the bias last."""
+        fitted, scored = self._folds[0]
+        weights = _fit_linear(self._vectors[fitted], _select(self._known, fitted), self._heads)
+        logits = by_head(self._validation[scored] @ weights[:-1] + weights[-1], self._heads)[TYPE_HEAD]
+        codes = self._truth[TYPE_HEAD][scored]
+        [calibrated] = fit_scales([(logits[None, codes != IGNORED], codes[codes != IGNORED])])
+        return (
+            weights * min(max(calibrated, 0.01), 1) / 3
+        )  # Heads that are sure of every row give no gradient.
 
-    def _losses(
-        self, scores: dict[str, NDArray], truth: Targets, rows: list[int] | slice = slice(None)
-    ) -> NDArray:
-        return fused_losses(
-            [scores["encoder"], scores["neighbours"], self._lexical[rows]], truth, self._heads
-        )
+    def is_beaten_by(self, logits: NDArray) -> bool:
+        """Compare with a network's logits on the first fold's validation rows."""
+        _, scored = self._folds[0]
+        own = self._held_out["encoder"][scored]
+        return _clearly_lower(self._losses(logits, scored), self._losses(own, scored))
+
+    def beside_network(
+        self, training: NDArray, validation: NDArray, logits: NDArray, curve: Curve
+    ) -> Finetuned:
+        """Return a fine-tuned network as the model, with the probe fitted again on its embeddings."""
+        fitted, scored = self._folds[0]
+        model, _ = fit_neighbours(training, _select(self._known, fitted), self._heads)
+        read = read_neighbours(model, validation)
+        held_out = read | {"neighbours": read["encoder"], "encoder": logits, "rows": np.array(scored)}
+        arrays = {"neighbours": model, "held_out": held_out}
+        return Finetuned(asdict(self._reader.windower), [self._epoch_zero(selected=0), *curve], arrays)
 
     def _embed(self, rows: Sequence[Row]) -> NDArray:
-        with self._inference():
-            return self._read(self._cut(rows))[1]
+        vectors = []
+        for chunk in in_chunks(rows, "embedding", _EMBEDDED_ROWS):
+            cuts = self._reader.cut(chunk)
+            vectors.append(
+                mean_by_document(self._graph.embed([ids for cut in cuts for ids in cut.ids]), cuts)
+            )
+        return np.concatenate(vectors)
 
-    @contextmanager
-    def _inference(self) -> Iterator[None]:
-        self.network.to(loop.open_accelerator().device).eval()
-        with torch.no_grad(), loop.autocast(self._settings):
-            yield
-        self.network.cpu()
+    def _try_unlabelled(self, unlabelled: NDArray) -> None:
+        """Self-train if that helps. A guessed label depends on every row, so each fold guesses anew."""
+        plain = np.zeros_like(self._held_out["encoder"])
+        taught = {name: np.zeros_like(values) for name, values in self._held_out.items()}
+        for fitted, scored in self._folds:
+            labelled = self._vectors[fitted], _select(self._known, fitted), self._heads
+            first, _ = fit_neighbours(*labelled)
+            second = self_trained(first, *labelled, unlabelled)
+            plain[scored] = read_neighbours(first, self._validation[scored])["encoder"]
+            for name, values in read_neighbours(second, self._validation[scored]).items():
+                taught[name][scored] = values
+        rows = list(range(len(plain)))
+        helps = _clearly_lower(self._losses(taught["encoder"], rows), self._losses(plain, rows))
+        verdict = "help" if helps else "do not help"
+        print(f"{len(unlabelled):,} unlabelled texts {verdict} on validation.", file=sys.stderr)
+        if helps:
+            self._model = self_trained(self._model, self._vectors, self._known, self._heads, unlabelled)
+            self._held_out = taught
+
+    def _losses(self, logits: NDArray, rows: list[int]) -> NDArray:
+        """Return each validation row's log loss, fused with the lexical model as calibration would."""
+        both = by_head(np.array([logits, self._data.lexical["lexical"][rows]], float), self._heads)
+        truth = _select(self._truth, rows)
+        known = {head: codes != IGNORED for head, codes in truth.items()}
+        data = {head: (both[head][:, known[head]], truth[head][known[head]]) for head in truth}
+        scales, losses = fit_scales(list(data.values())), np.zeros(len(rows))
+        for head, (parts, codes) in data.items():
+            log_chances = log_softmax(np.tensordot(scales, parts, 1), axis=1)
+            losses[known[head]] -= log_chances[range(len(codes)), codes]
+        return losses
+
+    def _epoch_zero(self, selected: int) -> dict[str, float]:
+        figures = epoch_figures(self._held_out["encoder"], self._truth, self._heads)
+        return {"epoch": 0, "train_loss": 0, **figures, "selected": selected}
 
 
-def _sample(texts: Iterable[str]) -> Iterator[str]:
-    """Windows bound what is read of a long text, so it counts as a thousand characters at most."""
-    texts, again = tee(texts)
-    totals = accumulate(min(len(text), 1000) for text in again)
-    return (
-        text for _, text in zip(takewhile(_MAX_UNLABELLED_CHARACTERS.__ge__, totals), texts, strict=False)
-    )
+def fit_neighbours(
+    vectors: NDArray,
+    truth: Targets,
+    heads: Heads,
+    groups: NDArray | None = None,
+    held_out: Sequence[int] | NDArray = (),
+    labelled: int | None = None,
+) -> tuple[Arrays, Arrays]:
+    """Return what `Neighbours` takes, and the scores that the held-out rows get without their groups.
+
+    Rows past the first `labelled` have guessed labels.
+    """
+    guessed = np.arange(len(vectors)) >= (labelled or len(vectors))
+    kept = _rows_to_keep(truth[TYPE_HEAD], guessed, np.array(held_out, int))
+    position = np.zeros(len(vectors), int)
+    position[kept] = np.arange(len(kept))
+    held, groups = position[np.array(held_out, int)], kept if groups is None else groups[kept]
+
+    centre = vectors.mean(axis=0)
+    stored = rounded(vectors[kept], centre)
+    points = stored.astype(np.float32)
+    unit = squared_length(points)
+
+    def kernel(first: NDArray, second: NDArray) -> NDArray[np.float32]:
+        return to_kernel(points[first] @ points[second].T, unit)
+
+    coefficients, logits = fit_ridge_heads(kernel, _select(truth, kept), heads, groups, held)
+    products = points[held] @ points.T
+    nearest = products.max(axis=1, where=groups[held, None] != groups, initial=-unit).astype(float) / unit
+    step = max(float(np.abs(coefficients).max()), 1e-9) / np.iinfo(np.int16).max
+    model = {
+        "centre": centre,
+        "vectors": stored,
+        "labelled": np.array(np.count_nonzero(~guessed[kept])),
+        "coefficients": (coefficients / step).round().astype(np.int16),
+        "coefficient_step": np.array(step),
+    }
+    return model, {"encoder": logits, "nearest": nearest}
+
+
+def read_neighbours(model: Arrays, vectors: NDArray) -> Arrays:
+    logits, nearest = Neighbours(model, model["coefficients"].shape[1]).read(vectors)
+    return {"encoder": logits, "nearest": nearest}
+
+
+def self_trained(
+    model: Arrays, vectors: NDArray, truth: Targets, heads: Heads, unlabelled: NDArray
+) -> Arrays:
+    """Fit again, with the unlabelled texts that the model is surest of in each type, under its guesses."""
+    logits = by_head(read_neighbours(model, unlabelled)["encoder"], heads)[TYPE_HEAD]
+    guesses, leads, sure = logits.argmax(axis=1), margins(logits), np.zeros(len(unlabelled), bool)
+    for code in np.unique(guesses):
+        own = leads[guesses == code]
+        sure[guesses == code] = own >= np.quantile(own, 1 - _SURE_SHARE)
+    more = {head: guesses[sure] if head == TYPE_HEAD else np.full(sure.sum(), IGNORED) for head in heads}
+    both = {head: np.append(truth[head], more[head]) for head in heads}
+    return fit_neighbours(np.vstack([vectors, unlabelled[sure]]), both, heads, labelled=len(vectors))[0]
+
+
+def _rows_to_keep(types: NDArray, guessed: NDArray, held_out: NDArray) -> NDArray:
+    """Choose the rows to store, the labelled ones first. Of too many, the largest types give up rows.
+
+    They are shuffled, so that the bundle does not show the order of the data.
+    """
+    order, ranks = np.random.default_rng(0).permutation(len(types)), np.zeros(len(types))
+    for code in np.unique(types):
+        members = order[types[order] == code]
+        ranks[members] = np.arange(len(members))
+    ranks[held_out] = -1
+    chosen = order[np.isin(order, np.lexsort((ranks, guessed))[:_MAX_NEIGHBOURS])]
+    return chosen[guessed[chosen].argsort(kind="stable")]
+
+
+def _fit_linear(vectors: NDArray, truth: Targets, heads: Heads) -> NDArray:
+    """Fit a logistic regression for each head. Return [dimension, class], with the bias as the last row."""
+    centre = vectors.mean(axis=0)
+    spread = np.sqrt(np.square(vectors - centre).sum(axis=1).mean()).clip(1e-6)
+    parts = []
+    for head, classes in heads.items():
+        known, weights = truth[head] != IGNORED, np.zeros((len(centre) + 1, len(classes)), np.float32)
+        if len(set(truth[head][known])) > 1:
+            linear = LogisticRegression(C=_LINEAR_C)
+            with warnings.catch_warnings(action="ignore"):  # Of few rows a class, and of slow convergence.
+                linear.fit((vectors[known] - centre) / spread, truth[head][known])
+            weights = per_class(linear, len(classes), absent=-5)
+        weights[:-1] /= spread
+        weights[-1] -= centre @ weights[:-1]
+        parts.append(weights)
+    return np.hstack(parts)
+
+
+def _select(truth: Targets, rows: Sequence[int] | NDArray) -> Targets:
+    return {head: codes[rows] for head, codes in truth.items()}
+
+
+def _clearly_lower(losses: NDArray, before: NDArray) -> bool:
+    """Return whether the losses are lower by more than a standard error of the paired difference."""
+    gains = before - losses
+    return bool(gains.mean() > gains.std() / np.sqrt(len(gains)) + 1e-3)
+
+
+def _first_texts(texts: Iterable[str]) -> list[str]:
+    """Take as many as there is time to embed. Windows bound what is read of a long text."""
+    taken, characters = [], 0
+    for text in texts:
+        characters += min(len(text), 1000)
+        if characters > _MAX_UNLABELLED_CHARACTERS:
+            break
+        taken.append(text)
+    return taken

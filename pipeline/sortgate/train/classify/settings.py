@@ -58,8 +58,10 @@ class ClassifierInputSettings(InputSettings):
 
 
 class ClassifierBaselineSettings(BaselineSettings):
-    """A linear SVM per head."""
+    """A linear model for each head."""
 
+    learner: Literal["svm", "ridge"] = "svm"
+    """`ridge` is for short texts. It fits once, with the first of `opening_weights` and no `c_values`."""
     c_values: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.5, 1, 2, 4)
     """Inverse regularisation strengths. Validation picks one for each head."""
     opening_words: NonNegativeInt = 256
@@ -89,9 +91,9 @@ class SelectionSettings(Settings):
 
 class ClassifierFinetuneSettings(FinetuneSettings):
     epochs: NonNegativeInt = 3
-    """0 ships the probe as it is."""
+    """0 ships the probe as it is, which needs no PyTorch if the encoder is a pinned BERT."""
     probe: bool = False
-    """Start from a linear model and neighbours on the frozen encoder, and keep an epoch only if it helps."""
+    """Start from kernel ridge regression on the frozen encoder, and keep an epoch only if it helps."""
     rows_per_group: PositiveInt | None = None
     """Each epoch draws this many rows afresh from every group. Null takes them all."""
     groups_per_epoch: PositiveInt | None = None
@@ -111,6 +113,8 @@ class ClassifierFinetuneSettings(FinetuneSettings):
 class ClassifierCalibrateSettings(CalibrateSettings):
     fuse: bool = True
     """Weigh both models' logits on validation, head by head. False leaves the encoder to answer alone."""
+    confidence: Literal["softmax", "margin"] = "softmax"
+    """The best type's probability, or a curve on its lead over the second, which suits ridge regression."""
     cascade_confidence: Share | None = 0.8
     """From here up, the lexical model answers alone. Validation may raise it. Null turns the cascade off."""
     prior_shifts: Annotated[tuple[float, ...], Field(min_length=1)] = (-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5)
@@ -150,13 +154,22 @@ class ClassifierParams(TaskParams):
     )
 
     @property
-    def cross_validates(self) -> bool:
+    def has_probe(self) -> bool:
         return self.finetune.probe
 
     @model_validator(mode="after")
     def _trains(self) -> Self:
         if not self.finetune.epochs and not self.finetune.probe:
             raise ValueError("finetune.epochs may be 0 only with finetune.probe")
+        return self
+
+    @model_validator(mode="after")
+    def _can_read_passages(self) -> Self:
+        is_closed_form = self.baseline.learner == "ridge" and not self.dataset.split.validation
+        if self.calibrate.passage_percentile and is_closed_form:
+            raise ValueError(
+                "calibrate.passage_percentile needs baseline.learner: svm, or a validation split"
+            )
         return self
 
     @model_validator(mode="after")

@@ -1,18 +1,49 @@
-"""Which rows a head learns from, and its F1 on them. A negative prediction is a miss and no class."""
+"""What every learner of a classifier shares: the rows as windows and as classes, and the F1 on them.
+
+In an F1, a negative prediction is a miss and belongs to no class.
+"""
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
+from sortgate.certify.calibration import ece
 from sortgate.data.rows import Row
-from sortgate.runtime.classify import TYPE_HEAD, Heads, subclass_head
+from sortgate.runtime.classify import TYPE_HEAD, Heads, by_head, subclass_head
+from sortgate.runtime.classify.inputs import Windower, Windows
+from sortgate.runtime.classify.lexical import LexicalModel
+from sortgate.train.ridge import Kernel, fit_ridge
+
+if TYPE_CHECKING:
+    from sortgate.train.classify.settings import ClassifierInputSettings
+    from sortgate.train.kinds import TrainingData
 
 IGNORED = -1
+_CHUNK_ROWS = 128
+_RIDGE_TARGET = 10  # For a row's own class. It puts the scores on about the scale of logits.
 
 Targets = dict[str, NDArray[np.int64]]
+
+
+class RowReader:
+    """Cuts rows into the windows that the encoder reads, exactly as serving will."""
+
+    def __init__(self, data: "TrainingData", inputs: "ClassifierInputSettings") -> None:
+        self.windower = Windower(**inputs.model_dump(), titles=any(row.title for row in data.train))
+        self._tokenizer, self._excerpter = data.tokenizer, None
+        if self.windower.excerpts:
+            self._excerpter = self.windower.excerpter(LexicalModel(data.lexical), data.labels)
+
+    def cut(self, rows: Sequence[Row]) -> list[Windows]:
+        cuts = []
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            documents = [self.windower.prepare(row.document) for row in rows[start : start + _CHUNK_ROWS]]
+            cuts += self.windower.cut(documents, self._tokenizer, self._excerpter)
+        return cuts
 
 
 def targets(rows: Sequence[Row], heads: Heads) -> Targets:
@@ -40,6 +71,33 @@ def name_rows(heads: Heads) -> list[Row]:
     return [row for row in rows if row.text.casefold() not in ("", "other", "unknown")]
 
 
+def number_groups(rows: Sequence[Row]) -> NDArray:
+    """Number the rows' groups. A row that has none is a group of its own."""
+    numbers: dict[str | int, int] = {}
+    return np.array([numbers.setdefault(row.group or i, len(numbers)) for i, row in enumerate(rows)])
+
+
+def held_out_positions(train: Sequence[Row], validation: Sequence[Row]) -> NDArray:
+    """Return the validation rows' positions among the training rows. A validation split has none."""
+    position = {row.id: i for i, row in enumerate(train)}
+    return np.array([position[row.id] for row in validation if row.fold >= 0], int)
+
+
+def fit_ridge_heads(
+    kernel: Kernel, truth: Targets, heads: Heads, groups: NDArray, held_out: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Fit each head on its own rows. Return the coefficients and the held-out rows' logits, [row, class]."""
+    coefficients, logits = [], []
+    for head, classes in heads.items():
+        rows = np.flatnonzero(truth[head] != IGNORED)
+        wanted = np.zeros((len(rows), len(classes)), np.float32)
+        wanted[np.arange(len(rows)), truth[head][rows]] = _RIDGE_TARGET
+        coefficients.append(np.zeros((len(groups), len(classes)), np.float32))
+        coefficients[-1][rows], scores = fit_ridge(kernel, rows, wanted, groups, held_out)
+        logits.append(scores)
+    return np.hstack(coefficients), np.hstack(logits)
+
+
 def per_class(linear: Any, classes: int, absent: float) -> NDArray[np.float32]:
     """[feature, class] of a scikit-learn model, with the bias last. An unseen class scores `absent`."""
     own = np.vstack([linear.coef_.T, linear.intercept_])
@@ -47,6 +105,18 @@ def per_class(linear: Any, classes: int, absent: float) -> NDArray[np.float32]:
     weights[-1] = absent
     weights[:, linear.classes_] = np.hstack([-own, own]) if own.shape[1] == 1 else own
     return weights
+
+
+def epoch_figures(logits: NDArray, truth: Targets, heads: Heads) -> dict[str, float]:
+    scores = by_head(logits, heads)
+    predicted = {head: own.argmax(axis=1) for head, own in scores.items()}
+    correct = predicted[TYPE_HEAD] == truth[TYPE_HEAD]
+    return {
+        "accuracy": float(correct.mean()),
+        "type_f1": head_f1(truth[TYPE_HEAD], predicted[TYPE_HEAD]),
+        "subclass_f1": subclass_f1(truth, predicted),
+        "ece": ece(softmax(scores[TYPE_HEAD], axis=1).max(axis=1), correct),
+    }
 
 
 def head_f1(truth: NDArray, predicted: NDArray) -> float:

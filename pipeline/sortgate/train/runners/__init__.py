@@ -17,7 +17,7 @@ from sortgate.task import Task
 from sortgate.train.settings import LoopSettings
 
 if TYPE_CHECKING:
-    from sortgate.train.loop import Course
+    from sortgate.train.loop import TrainingPlan
     from sortgate.train.runners.launch import Finish
 
 LIBRARY = Path(sortgate.__file__).parent
@@ -49,10 +49,10 @@ class Job:
     def output(self) -> Path:
         return getattr(self.task.paths, self.stage)
 
-    def launch(self, course: "Course", finish: "Finish") -> None:
+    def launch(self, plan: "TrainingPlan", finish: "Finish") -> None:
         from sortgate.train.runners.launch import launch  # Here, since it imports PyTorch.
 
-        launch(self, course, finish)
+        launch(self, plan, finish)
 
     @cached_property
     def data(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Train a stage's course where the params say: in this process, in several, or on Modal.
+"""Train a stage's plan where the params say: in this process, in several, or on Modal.
 
 Other processes, here or remote, run the stage's own script again. Their environment tells them so.
 """
@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from sortgate.errors import SortgateError, needs
 from sortgate.task import project_root
-from sortgate.train.loop import Checkpoints, Course, History, OutOfTimeError, is_main_process, train
+from sortgate.train.loop import Checkpoints, History, OutOfTimeError, TrainingPlan, is_main_process, train
 from sortgate.train.runners import LIBRARY, Job
 from sortgate.train.runners.remote import run_remotely
 from sortgate.train.runners.worker import CHECKPOINTS, DEADLINE, OUT_OF_TIME
@@ -29,26 +29,26 @@ Finish = Callable[[History, Checkpoints], None]
 _CHILD = "SORTGATE_CHILD"
 
 
-def launch(job: Job, course: Course, finish: Finish) -> None:
+def launch(job: Job, plan: TrainingPlan, finish: Finish) -> None:
     if CHECKPOINTS in os.environ:
-        _run(job, course, finish, Path(os.environ[CHECKPOINTS]))
+        _run(job, plan, finish, Path(os.environ[CHECKPOINTS]))
         return
     with _resume_folder(job) as folder:
         if job.task.run.runner == "local":
-            _run(job, course, finish, folder)
+            _run(job, plan, finish, folder)
             return
         with needs("modal", "runner: modal"):
             from sortgate.train.runners.modal import Modal
-        run_remotely(job, course, Modal())
+        run_remotely(job, plan, Modal())
 
 
-def _run(job: Job, course: Course, finish: Finish, folder: Path) -> None:
+def _run(job: Job, plan: TrainingPlan, finish: Finish, folder: Path) -> None:
     if job.settings.processes * job.settings.machines > 1 and _CHILD not in os.environ:
         _start_processes(job, folder)
         return
     checkpoints = Checkpoints(folder, job.task.run.checkpoint_seconds, float(os.environ.get(DEADLINE, "inf")))
     try:
-        history = train(course, checkpoints)
+        history = train(plan, checkpoints)
     except OutOfTimeError as error:
         print(error)
         sys.exit(OUT_OF_TIME)

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from sortgate.errors import SortgateError
-from sortgate.train.runners.worker import Ending, Limits, Order, work
+from sortgate.train.runners.worker import JobRequest, JobStatus, Limits, work
 
 if TYPE_CHECKING:
     from sortgate.train.runners import Job
@@ -25,9 +25,9 @@ _NAME, _MOUNT = "sortgate", "/volume"
 _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 
 
-def attempt(order: Order) -> Ending:
-    """Runs in the container. After a pre-emption, Modal calls it again with the same order."""
-    return work(order, Path(_MOUNT), modal.Volume.from_name(_NAME).commit, Limits())
+def attempt(request: JobRequest) -> JobStatus:
+    """Runs in the container. After a pre-emption, Modal calls it again with the same request."""
+    return work(request, Path(_MOUNT), modal.Volume.from_name(_NAME).commit, Limits())
 
 
 class Modal:
@@ -55,13 +55,13 @@ class Modal:
             for name, path in files.items():
                 batch.put_file(path, name)
 
-    def call(self, order: Order, job: "Job") -> Ending:
-        app, function = self.define(order, job)
+    def call(self, request: JobRequest, job: "Job") -> JobStatus:
+        app, function = self.define(request, job)
         with _explained(), modal.enable_output(), app.run():
-            return function.remote(order)
+            return function.remote(request)
         raise KeyboardInterrupt  # `app.run()` stops the container on Ctrl-C, and then swallows it.
 
-    def define(self, order: Order, job: "Job") -> tuple[modal.App, modal.Function]:
+    def define(self, request: JobRequest, job: "Job") -> tuple[modal.App, modal.Function]:
         settings, app = job.task.run.modal, modal.App(_NAME)
         python = f"{sys.version_info.major}.{sys.version_info.minor}"
         margins = 2 * self.limits.stop_seconds + self.limits.start_seconds
@@ -73,7 +73,7 @@ class Modal:
             memory=(settings.memory_gib * 1024, settings.memory_gib * 1024),
             volumes={_MOUNT: self._volume},
             secrets=[modal.Secret.from_name(name) for name in settings.secrets],
-            timeout=int(self.limits.seconds_left(order, 0) + margins),  # For one attempt, so it is no cap.
+            timeout=int(self.limits.seconds_left(request, 0) + margins),  # For one attempt, so it is no cap.
             single_use_containers=True,
         )(attempt)
 

@@ -14,9 +14,9 @@ from ruamel.yaml import YAML
 
 from sortgate.errors import SortgateError
 from sortgate.runtime.files import sha256_file, sha256_files
-from sortgate.train.loop import Course
+from sortgate.train.loop import TrainingPlan
 from sortgate.train.runners import Job, library_files
-from sortgate.train.runners.worker import BLOBS, LEDGER, RESULT, RUNS, Ending, Limits, Order
+from sortgate.train.runners.worker import BLOBS, LEDGER, RESULT, RUNS, JobRequest, JobStatus, Limits
 from sortgate.train.settings import Gpu, ModalSettings
 
 _SAMPLED_BATCHES = 500
@@ -40,18 +40,18 @@ class Cloud(Protocol):
 
     def upload(self, files: Mapping[str, Path]) -> None: ...
 
-    def call(self, order: Order, job: Job) -> Ending: ...
+    def call(self, request: JobRequest, job: Job) -> JobStatus: ...
 
 
-def run_remotely(job: Job, course: Course, cloud: Cloud) -> None:
+def run_remotely(job: Job, plan: TrainingPlan, cloud: Cloud) -> None:
     if job.settings.machines > 1:
         raise SortgateError(f"Modal runs a stage on one machine. Set {job.stage}.processes, not machines.")
-    cost, run = estimate(course, job.task.run.modal), f"{RUNS}/{job.key}"
+    cost, run = estimate(plan, job.task.run.modal), f"{RUNS}/{job.key}"
     print(cost, flush=True)
     script = f"stages/{job.script.name}"
     code = {f"pipeline/sortgate/{name}": path for name, path in library_files().items()}
     code |= {script: job.script, "params.yaml": Path("params.yaml")}
-    order = Order(
+    request = JobRequest(
         key=job.key,
         files=job.data | {name: sha256_file(path) for name, path in code.items()},
         command=[script, job.task.name],
@@ -62,9 +62,9 @@ def run_remotely(job: Job, course: Course, cloud: Cloud) -> None:
     cloud.connect()
     before = -1.0
     while RESULT not in cloud.names(run):
-        if cloud.limits.seconds_left(order, spent := _spent(cloud, run)) <= 0:
+        if cloud.limits.seconds_left(request, spent := _spent(cloud, run)) <= 0:
             raise SortgateError(
-                f"The stage has used ${spent:.2f} of its ${order['budget_usd']:.2f}, and is not finished. "
+                f"The stage has used ${spent:.2f} of its ${request['budget_usd']:.2f}, and is not finished. "
                 "To go on from its last checkpoint, raise modal.budget_usd and run it again."
             )
         if spent <= before:
@@ -73,10 +73,10 @@ def run_remotely(job: Job, course: Course, cloud: Cloud) -> None:
                 "stop another. Look at its log, then run the stage again."
             )
         before = spent
-        _upload(cloud, {sha256: code.get(name, Path(name)) for name, sha256 in order["files"].items()})
-        if (ending := cloud.call(order, job)) == "done":
+        _upload(cloud, {sha256: code.get(name, Path(name)) for name, sha256 in request["files"].items()})
+        if (status := cloud.call(request, job)) == "done":
             break
-        if ending != "paused":  # Nothing else may spend money again.
+        if status != "paused":  # Nothing else may spend money again.
             raise SortgateError("The stage failed on the remote machine. See its log above for why.")
     _download(cloud, run, job.output)
     print(f"The stage used ${_spent(cloud, run):.2f}, by sortgate's own clock and prices.")
@@ -133,11 +133,11 @@ class Cost:
         return "\n  ".join([f"Estimate: {self.hours:.2f} hours, ${self.usd:.2f}. It rests on:", *self.basis])
 
 
-def estimate(course: Course, modal: ModalSettings) -> Cost:
-    settings, (gpu, host_usd) = course.settings, _prices(modal)
-    batches = sum(map(sum, course.steps))
-    sample = [batch for batch, _ in islice(course.feed.read(), min(batches, _SAMPLED_BATCHES))]
-    flops = batches * fmean(course.objective.flops(batch, i / len(sample)) for i, batch in enumerate(sample))
+def estimate(plan: TrainingPlan, modal: ModalSettings) -> Cost:
+    settings, (gpu, host_usd) = plan.settings, _prices(modal)
+    batches = sum(map(sum, plan.steps))
+    sample = [batch for batch, _ in islice(plan.stream.read(), min(batches, _SAMPLED_BATCHES))]
+    flops = batches * fmean(plan.objective.flops(batch, i / len(sample)) for i, batch in enumerate(sample))
     flops *= 4 / 3 if settings.gradient_checkpointing else 1
     precision = "bf16" if gpu.bf16_tflops and settings.precision != "fp32" else "fp32"
     peak, count = getattr(gpu, f"{precision}_tflops"), settings.processes

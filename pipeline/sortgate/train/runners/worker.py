@@ -25,10 +25,10 @@ CHECKPOINTS, DEADLINE = "SORTGATE_CHECKPOINTS", "SORTGATE_DEADLINE"
 OUT_OF_TIME = 75
 BLOBS, RUNS, LEDGER, RESULT = "blobs", "runs", "ledger", "result.json"
 
-Ending = Literal["done", "paused", "failed"]
+JobStatus = Literal["done", "paused", "failed"]
 
 
-class Order(TypedDict):
+class JobRequest(TypedDict):
     key: str
     files: dict[str, str]
     """The sha256 of each file, by its path in the project."""
@@ -49,23 +49,25 @@ class Limits:
     attempt_seconds: float = 23 * 3600
     """Modal lets a call run for a day."""
 
-    def seconds_left(self, order: Order, spent_usd: float) -> float:
+    def seconds_left(self, request: JobRequest, spent_usd: float) -> float:
         """For training, in one more attempt."""
-        bought = (order["budget_usd"] - spent_usd) / order["usd_per_hour"] * 3600
+        bought = (request["budget_usd"] - spent_usd) / request["usd_per_hour"] * 3600
         return min(bought, self.attempt_seconds) - self.start_seconds - self.stop_seconds
 
 
-def work(order: Order, volume: Path, commit: Callable[[], None], limits: Limits) -> Ending:
+def work(request: JobRequest, volume: Path, commit: Callable[[], None], limits: Limits) -> JobStatus:
     """`commit` makes the volume's changes outlive the container."""
-    run, started = volume / RUNS / order["key"], time.time()
+    run, started = volume / RUNS / request["key"], time.time()
     if (run / RESULT).exists():
         return "done"
-    left = limits.seconds_left(order, sum(float(entry.read_text()) for entry in run.glob(f"{LEDGER}/[!.]*")))
+    left = limits.seconds_left(
+        request, sum(float(entry.read_text()) for entry in run.glob(f"{LEDGER}/[!.]*"))
+    )
     entry = run / LEDGER / uuid.uuid4().hex
 
     def pay(ahead: float = 2 * limits.tick_seconds) -> None:
         seconds = limits.start_seconds + time.time() - started + ahead
-        _write(entry, str(seconds * order["usd_per_hour"] / 3600))
+        _write(entry, str(seconds * request["usd_per_hour"] / 3600))
         commit()
 
     try:
@@ -74,13 +76,13 @@ def work(order: Order, volume: Path, commit: Callable[[], None], limits: Limits)
         pay()
         with TemporaryDirectory() as scratch:
             project = Path(scratch)
-            if not _lay_out(order["files"], volume / BLOBS, project, pay, limits):
+            if not _lay_out(request["files"], volume / BLOBS, project, pay, limits):
                 return "failed"
-            outcome = _supervise(order, project, run / "checkpoints", started + left, pay, limits)
+            outcome = _supervise(request, project, run / "checkpoints", started + left, pay, limits)
             if outcome == "done":
-                outputs = sha256_files(project / order["output"])
+                outputs = sha256_files(project / request["output"])
                 for name, sha256 in outputs.items():
-                    shutil.copyfile(project / order["output"] / name, volume / BLOBS / sha256)
+                    shutil.copyfile(project / request["output"] / name, volume / BLOBS / sha256)
                 _write(run / RESULT, json.dumps(outputs))
                 shutil.rmtree(run / "checkpoints", ignore_errors=True)
             return outcome
@@ -105,11 +107,16 @@ def _lay_out(
 
 
 def _supervise(
-    order: Order, project: Path, checkpoints: Path, deadline: float, pay: Callable[[], None], limits: Limits
-) -> Ending:
+    request: JobRequest,
+    project: Path,
+    checkpoints: Path,
+    deadline: float,
+    pay: Callable[[], None],
+    limits: Limits,
+) -> JobStatus:
     own = {"PYTHONPATH": str(project / "pipeline"), CHECKPOINTS: str(checkpoints), DEADLINE: str(deadline)}
     stage = subprocess.Popen(
-        [sys.executable, "-P", "-u", *order["command"]], cwd=project, env=os.environ | own, process_group=0
+        [sys.executable, "-P", "-u", *request["command"]], cwd=project, env=os.environ | own, process_group=0
     )
     try:
         while (left := deadline + limits.stop_seconds - time.time()) > 0:

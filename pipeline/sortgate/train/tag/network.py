@@ -1,5 +1,10 @@
-"""An encoder that also sees each word's shape, a score per token and tag, and the trainable half of a CRF."""
+"""An encoder that also sees each word's shape, a score per token and tag, and the trainable half of a CRF.
 
+Strings as tokens with word boundaries, for the masked objectives.
+"""
+
+import sys
+from bisect import bisect
 from collections.abc import Sequence
 
 import torch
@@ -7,9 +12,13 @@ from torch import nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
+from sortgate.errors import SortgateError
+from sortgate.runtime.encoder import FrozenTokenizer
 from sortgate.runtime.tag import Labels, forbidden, tag_count
-from sortgate.runtime.tag.inputs import SHAPE_IDS, Encoded
+from sortgate.runtime.tag.inputs import SHAPE_IDS, Encoded, encode
+from sortgate.train.batches import NO_WORD, Tokens
 from sortgate.train.encoder import Network, attention_mask, pad
+from sortgate.train.tag.settings import TaggerInputSettings
 
 _FORBIDDEN = -1e4  # Not -inf, whose gradient is NaN.
 _NEGLIGIBLE = -70.0  # Below the best tag's score. Its exponential is still a normal fp32 number.
@@ -108,3 +117,30 @@ class Tagger(Network):
 
 
 build = Tagger
+
+
+def tokenise(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: TaggerInputSettings) -> list[Tokens]:
+    return [Tokens(item.ids, word_ids(item)) for item in readable(texts, tokenizer, settings).values()]
+
+
+def readable(
+    texts: Sequence[str], tokenizer: FrozenTokenizer, settings: TaggerInputSettings
+) -> dict[int, Encoded]:
+    """By position, the texts that serving would read. It escalates the rest, so nothing trains on them."""
+    encoded = encode(texts, tokenizer, settings.max_tokens)
+    kept = {position: item for position, item in enumerate(encoded) if isinstance(item, Encoded)}
+    limit = f"inputs.max_tokens ({settings.max_tokens})"
+    if not kept:
+        raise SortgateError(
+            f"Every text is longer than {limit}. Raise it in params.yaml, or split the texts."
+        )
+    if long := encoded.count("oversized"):
+        print(
+            f"warning: {long} of {len(texts)} texts are longer than {limit}, and are left out.",
+            file=sys.stderr,
+        )
+    return kept
+
+
+def word_ids(item: Encoded) -> list[int]:
+    return [bisect(item.firsts, i) - 1 if shape else NO_WORD for i, shape in enumerate(item.shape_ids)]
