@@ -13,6 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+_FILE_NAME = re.compile(
+    r"""
+      .*\w\.(pdf|docx?|rtf|odt|txt|md|html?|xml|eml|msg|csv|xlsx?|json|tiff?|png|jpe?g)  # an extension
+    | \S*[^\W_]_+[^\W_]+_+[^\W_]\S*                                                      # joined_like_this
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -124,3 +131,7 @@ def _character_class(character: str) -> str:
 
 
 _ASCII_CLASSES = "".join(_character_class(chr(code)) for code in range(256)).encode()
+
+
+def is_file_name(title: str) -> bool:
+    return bool(_FILE_NAME.fullmatch(title[-255:]))

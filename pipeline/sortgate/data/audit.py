@@ -15,16 +15,10 @@ from sortgate.data.duplicates import DuplicateIndex, fingerprint
 from sortgate.data.rows import SPLITS, Row
 from sortgate.data.settings import DuplicateSettings
 from sortgate.errors import SortgateError, plural
+from sortgate.text import is_file_name
 
 _EXAMPLES = 10
 _ADVICE = "Correct these rows, or unset the `split` or `title` column under dataset.columns in params.yaml."
-_FILE_NAME = re.compile(
-    r"""
-      .*\w\.(pdf|docx?|rtf|odt|txt|md|html?|xml|eml|msg|csv|xlsx?|json|tiff?|png|jpe?g)  # an extension
-    | \S*[^\W_]_+[^\W_]+_+[^\W_]\S*                                                      # joined_like_this
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
 _OPENING_CHARACTERS = 200
 
 _MIN_GROUPS = 20
@@ -144,7 +138,7 @@ def _mixed(buckets: list[list[Row]]) -> list[str]:
 
 
 def _is_file_name(row: Row) -> bool:
-    return bool(_FILE_NAME.fullmatch(row.title[-255:])) or (bool(row.title) and row.title == row.filename)
+    return is_file_name(row.title) or (bool(row.title) and row.title == row.filename)
 
 
 def _showing_label(rows: Iterable[Row], field: Callable[[Row], str]) -> list[str]:

@@ -18,7 +18,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from sortgate.errors import SortgateError
 from sortgate.live import lifecycle, requests
@@ -33,7 +33,9 @@ from sortgate.live.tables import OPEN, Call
 from sortgate.live.task import LiveTask, open_task
 from sortgate.live.teacher import open_teacher
 from sortgate.runtime.bundle import Bundle, open_bundle
-from sortgate.runtime.gate import as_documents, chunks
+from sortgate.runtime.gate import chunks
+from sortgate.runtime.columns import answer_fields
+from sortgate.runtime.frames import Frame, TextReader
 from sortgate.text import Document
 
 if TYPE_CHECKING:
@@ -83,18 +85,33 @@ class Router:
         self._opened: tuple[Version, Bundle | None, float] | None = None
         self._has_routed = False
 
-    def route(self, texts: Iterable[str | Document]) -> list[Answer]:
-        """Return one answer per text, in order. Raises `SortgateError` if the log cannot be written."""
-        routing = self.begin(map(Input, as_documents(texts, "route")))
-        return [answer for answers in routing for answer in answers]
+    @overload
+    def route(self, texts: Frame, *, text_column: str = ..., title_column: str = ...) -> Any: ...
+    @overload
+    def route(self, texts: Iterable[str | Document]) -> list[Answer]: ...
+    def route(self, texts: Any, *, text_column: str | None = None, title_column: str | None = None) -> Any:
+        """Return one answer per text, in order. Raises `SortgateError` if the log cannot be written.
 
-    async def aroute(self, texts: Iterable[str | Document]) -> list[Answer]:
+        A pandas DataFrame gives one on the same index, and an Arrow table gives a Table.
+        """
+        given = self._reader("route").read(texts, text_column, title_column)
+        answers = [answer for batch in self.begin(map(Input, given.documents)) for answer in batch]
+        return given.results(answers, answer_fields(self.task.schema))
+
+    @overload
+    async def aroute(self, texts: Frame, *, text_column: str = ..., title_column: str = ...) -> Any: ...
+    @overload
+    async def aroute(self, texts: Iterable[str | Document]) -> list[Answer]: ...
+    async def aroute(
+        self, texts: Any, *, text_column: str | None = None, title_column: str | None = None
+    ) -> Any:
         """Do as `route`, without blocking the event loop."""
-        routing, answers = self.begin(map(Input, as_documents(texts, "route"))), []
+        given = self._reader("aroute").read(texts, text_column, title_column)
+        routing, answers = self.begin(map(Input, given.documents)), []
         while not routing.done:
             await any_of(routing.blockers)
             answers += await asyncio.to_thread(routing.advance)
-        return answers
+        return given.results(answers, answer_fields(self.task.schema))
 
     def hand_back(self, request_id: int, answer: Any) -> Answer:
         """Log your LLM's answer to an input that came back with `ask_teacher`. None says that it gave none.
@@ -113,15 +130,27 @@ class Router:
         self.maintenance.start()
         return Routing(self, chunks(inputs, paused), paused, hands_back)
 
-    def route_table(self, texts: Iterable[str | Document]) -> "LabelledTable":
+    def route_table(
+        self,
+        texts: Frame | Iterable[str | Document],
+        *,
+        text_column: str | None = None,
+        title_column: str | None = None,
+    ) -> "LabelledTable":
         """Label a whole table, training as it goes, and certify that table. It reports on standard error."""
         from sortgate.live import table
 
-        inputs, tell = [*map(Input, as_documents(texts, "route_table"))], partial(print, file=sys.stderr)
+        given = self._reader("route_table").read(texts, text_column, title_column)
+        inputs, tell = [*map(Input, given.documents)], partial(print, file=sys.stderr)
         if reason := table.why_not(self, inputs):
             tell(f"{reason}, so it is routed as traffic is.")
-            return table.LabelledTable([answer for answers in self.begin(inputs) for answer in answers], None)
-        return table.label_table(self, inputs, tell)
+            labelled = table.LabelledTable([answer for batch in self.begin(inputs) for answer in batch], None)
+        else:
+            labelled = table.label_table(self, inputs, tell)
+        return replace(labelled, answers=given.results(labelled.answers, answer_fields(self.task.schema)))
+
+    def _reader(self, method: str) -> TextReader:
+        return TextReader(method, self.task.training_columns, self.task.wants_title)
 
     def bundle_of(self, version: Version) -> Bundle | None:
         """Open a version's bundle, or return None if it does not open. That is tried again after a while."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from ruamel.yaml import YAML, YAMLError
 from sortgate.errors import SortgateError
 from sortgate.live.log import Log
 from sortgate.live.settings import LiveSettings
+from sortgate.runtime.bundle import training_columns
 from sortgate.schema import Schema
 from sortgate.schema.field import spelling
 from sortgate.schema.file import read_classes, to_yaml
@@ -44,6 +46,21 @@ class LiveTask:
     @property
     def embeddings_file(self) -> Path:
         return self.folder / "embeddings.npz"
+
+    @cached_property
+    def training_columns(self) -> dict[str, str]:
+        """The column of each field, by the pipeline's bundle or else params.yaml, or {} if neither says."""
+        if columns := training_columns(self.pipeline_bundle):
+            return columns
+        with suppress(OSError, YAMLError, LookupError, TypeError, AttributeError):  # Training reports these.
+            section = YAML(typ="safe").load(self.workspace / "params.yaml")["tasks"][self.name]
+            return {field: str(name) for field, name in section["dataset"]["columns"].items() if name}
+        return {}
+
+    @property
+    def wants_title(self) -> bool:
+        """Whether to look for a column of titles that nobody has named."""
+        return "title" in self.training_columns if self.training_columns else not self.schema.indexes_text
 
     @cached_property
     def prompt(self) -> str:

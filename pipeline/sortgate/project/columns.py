@@ -14,25 +14,13 @@ from sortgate.errors import SortgateError
 from sortgate.inputs.exports import BOOKKEEPING
 from sortgate.inputs.reader import SPLIT_OF_WORD, first_table, input_files
 from sortgate.inputs.table import ONE_LABEL, Table, cell_text, column_key, holds_spans
+from sortgate.runtime.columns import USUAL_NAMES, ColumnFinder, columns_named, usual_columns
 from sortgate.text import normalise
 
 Choices = Mapping[str, str | None]
 """The columns that options name, by field. None: the field is not to be read."""
 
-_USUAL_NAMES = {  # A column with the field's own name wins over the others.
-    "text": "body content contents document doc_text full_text message sentence description narrative "
-    "comment review utterance address",
-    "spans": "entities ents",
-    "label": "labels category class type doc_type document_type target intent topic sentiment",
-    "sublabel": "subclass subcategory subtype subtopic",
-    "title": "subject headline heading",
-    "filename": "file file_path path",
-    "group": "group_id group_key thread thread_id conversation_id",
-    "split": "partition",
-    "id": "uid uuid doc_id document_id row_id",
-}
 _CLASSIFY_ONLY = ("label", "sublabel", "title")
-_LAST_RESORTS = {"text": "data", "label": "cats annotations"}  # As older versions of doccano call them.
 _ROWS_TO_PEEK = 1000
 
 
@@ -107,8 +95,8 @@ def _with_answer_column(table: Table, choices: Choices) -> Choices:
     if len(answers) == 1:
         name = "spans" if answers == ["spans"] or _holds_spans(table, answers[0]) else "label"
         return {name: answers[0], **choices}
-    spans = _columns_named(table.header, "spans", *_USUAL_NAMES["spans"].split())
-    labels = _columns_named(table.header, "label", *_USUAL_NAMES["label"].split())
+    spans = columns_named(table.header, "spans", *USUAL_NAMES["spans"].split())
+    labels = columns_named(table.header, "label", *USUAL_NAMES["label"].split())
     if spans and labels and not any(_holds_spans(table, column) for column in spans):
         return {"spans": None, **choices}
     return choices
@@ -117,7 +105,7 @@ def _with_answer_column(table: Table, choices: Choices) -> Choices:
 def _match(table: Table, choices: Choices) -> dict[str, str | None]:
     """Return each field's column, or raise an error that lists every doubt."""
     header = [name for name in table.header if name]
-    found = dict.fromkeys(_USUAL_NAMES) | dict(choices)
+    found = dict.fromkeys(USUAL_NAMES) | dict(choices)
     taken = [column_key(column) for column in choices.values() if column]
     if twice := [name for name, column in choices.items() if column and taken.count(column_key(column)) > 1]:
         raise SortgateError(f"{' and '.join(map(option, twice))} name the same column. Give each its own.")
@@ -126,11 +114,10 @@ def _match(table: Table, choices: Choices) -> dict[str, str | None]:
 
     free = [column for column in header if column_key(column) not in taken]
     problems = []
-    for name, others in _USUAL_NAMES.items():
+    for name in USUAL_NAMES:
         ruled_out = found["label"] if name == "spans" else name in _CLASSIFY_ONLY and found["spans"]
         if name not in choices and not ruled_out:
-            candidates = _columns_named(free, name) or _columns_named(free, *others.split())
-            candidates = candidates or _columns_named(free, *_LAST_RESORTS.get(name, "").split())
+            candidates = usual_columns(free, name)
             found[name] = candidates[0] if candidates else None
             if len(candidates) > 1:
                 none = "" if name in ("text", "label") else f", or {option(name)} none"
@@ -162,13 +149,6 @@ def _match(table: Table, choices: Choices) -> dict[str, str | None]:
     if problems:
         raise SortgateError("\n".join(problems))
     return found
-
-
-def _columns_named(header: list[str], *names: str) -> list[str]:
-    def key(name: str) -> str:
-        return re.sub(r"[-_.]", "", column_key(name))
-
-    return [column for column in header if key(column) in map(key, names)]
 
 
 def _quoted(column: str) -> str:

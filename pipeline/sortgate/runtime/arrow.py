@@ -33,6 +33,12 @@ _ANSWER = [column for kind in FIELDS for column in Schema.of_kind(kind).decision
 _COLUMNS = ("id", "route", "confidence", *_ANSWER, "reasons", "detail")
 SCHEMA = pa.schema({name: _arrow_type(get_type_hints(Decision)[name]) for name in _COLUMNS})
 """It has the columns of every field, since a gate that failed open does not know its kind."""
+COLUMN_TYPES = {field.name: field.type for field in SCHEMA} | {
+    "guess_sublabel_confidence": pa.float64(),
+    "version": pa.int64(),
+    "request_id": pa.int64(),
+}
+"""By the name of a decision's or an answer's column. Any other holds strings."""
 
 _SLICE_ROWS = 1024
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())

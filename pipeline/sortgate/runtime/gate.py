@@ -3,11 +3,14 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from sortgate.errors import SortgateError, needs
 from sortgate.runtime.bundle import MANIFEST, Bundle, Files, Origin, as_folder, open_bundle, training_columns
 from sortgate.runtime.decision import Decision, decide
+from sortgate.runtime.columns import decision_fields
+from sortgate.runtime.frames import Frame, TextReader
+from sortgate.schema import CLASSES
 from sortgate.text import Document
 
 if TYPE_CHECKING:
@@ -37,11 +40,22 @@ class Gate:
         self.error = error
         """Why the bundle did not open, if this gate failed open."""
 
-    def predict(self, texts: Iterable[str | Document]) -> list[Decision]:
-        """Return one decision per text, in order. A text without an id is given its position, from "0"."""
+    @overload
+    def predict(self, texts: Frame, *, text_column: str = ..., title_column: str = ...) -> Any: ...
+    @overload
+    def predict(self, texts: Iterable[str | Document]) -> list[Decision]: ...
+    def predict(self, texts: Any, *, text_column: str | None = None, title_column: str | None = None) -> Any:
+        """Return one decision per text, in order. A text without an id is given its position, from "0".
+
+        A pandas DataFrame gives one on the same index, and an Arrow table gives a Table.
+        """
+        trained = self._origin.columns if self._origin else {}
+        given = TextReader("predict", trained, "title" in trained).read(texts, text_column, title_column)
         # Nobody waits for a first chunk here, and a large one fills the encoder's batches better.
-        parts = chunks(as_documents(texts), rows=4 * _CHUNK_ROWS)
-        return [decision for chunk in parts for decision in self._decide(chunk)]
+        parts = chunks(given.documents, rows=4 * _CHUNK_ROWS)
+        decisions = [decision for chunk in parts for decision in self._decide(chunk)]
+        schema = self._bundle.model.unread("empty").schema if self._bundle else CLASSES
+        return given.results(decisions, decision_fields(schema))
 
     def predict_arrow(
         self,
@@ -131,17 +145,3 @@ def chunks(
             chunk, characters = [], 0
     if chunk:
         yield chunk
-
-
-def as_documents(texts: Iterable[str | Document], method: str = "predict") -> Iterator[Document]:
-    if isinstance(texts, str | bytes | Document):
-        raise TypeError(f"{method} takes a list of texts; for one, call {method}([text]).")
-    return (_document(text, position) for position, text in enumerate(texts))
-
-
-def _document(text: str | Document, position: int) -> Document:
-    document = text if isinstance(text, Document) else Document(text, "", str(position))
-    for part in (document.text, document.title):
-        if not isinstance(part, str):
-            raise TypeError(f"Input {position} holds {type(part).__name__}, not str.")
-    return document if document.id is not None else replace(document, id=str(position))
