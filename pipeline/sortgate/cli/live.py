@@ -106,7 +106,9 @@ def replay(
     label_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="The truth, if you have it.")
     ] = None,
-    text_column: Annotated[str, typer.Option(metavar="NAME", help="The text.")] = "text",
+    text_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The text. By default, it is found by its usual names.")
+    ] = None,
     risk_budget: Annotated[
         float, typer.Option(metavar="SHARE", help="How often the gate may differ from the LLM.")
     ] = 0.05,
@@ -129,16 +131,18 @@ def replay(
     with needs("live", "sortgate replay"):
         from sortgate.cli.output import whole_file
         from sortgate.inputs import Columns
+        from sortgate.inputs.reader import input_files
         from sortgate.live import replay_page as page
         from sortgate.live.replay import read_stream, replay
+        from sortgate.project.columns import text_columns
         from sortgate.project.presets import check_options
 
     check_options(preset, risk_budget)
     if output.suffix.lower() not in (".html", ".htm") or output.resolve() == data.resolve():
         raise SortgateError(f"--output {output} must end in .html, and be no input.")
-    stream = read_stream(
-        data, Columns(text=text_column, encoding=encoding), answer_column, label_column, warn
-    )
+    files = input_files(data) if data.is_dir() else [data]
+    text = text_columns(files, {"text": text_column}, {}, wants_title=False, encoding=encoding).text
+    stream = read_stream(data, Columns(text=text, encoding=encoding), answer_column, label_column, warn)
     if shuffle:
         random.Random(0).shuffle(stream.rows)
     with whole_file(output.absolute()) as partial:

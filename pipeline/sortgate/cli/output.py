@@ -8,15 +8,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 from sortgate.errors import SortgateError, needs, printable
-from sortgate.schema import FIELDS, UNKNOWN, Schema
-
-
-class Writable(Protocol):
-    def to_dict(self) -> dict[str, Any]: ...
-
+from sortgate.runtime.columns import Writable, flat_cells, flat_columns
+from sortgate.schema import UNKNOWN, Schema
 
 Chunks = Iterable[Sequence[Writable]]
 Fields = Sequence[str]
@@ -24,18 +20,7 @@ Cells = dict[str, Any]
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _ROW_GROUP_ROWS = 4096
-_CSV_COLUMNS = {"guess": ["guess_label", "guess_sublabel", "guess_sublabel_confidence"], "read": []}
-_NO_ANSWER = Schema(tuple(field() for field in FIELDS.values())).to_cells(None, "")
-"""The cells that a decision lacks if its bundle did not open."""
 _COLOURS = {"accept": "green", "gate": "green", "teacher": "blue"}
-
-
-def decision_fields(schema: Schema) -> Fields:
-    return ["id", "route", "confidence", *schema.decision_columns, "reasons", "detail"]
-
-
-def answer_fields(schema: Schema) -> Fields:
-    return ["id", "source", *schema.columns, "version", "reasons", "request_id", "detail"]
 
 
 def write_jsonl(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
@@ -45,7 +30,7 @@ def write_jsonl(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
 
 
 def write_csv(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
-    header = [column for field in fields for column in _CSV_COLUMNS.get(field, [field])]
+    header = flat_columns(fields)
     with io.TextIOWrapper(stream, "utf-8", newline="") as text:
         writer = csv.DictWriter(text, header, extrasaction="ignore")
         writer.writeheader()
@@ -53,13 +38,10 @@ def write_csv(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
 
 
 def _flat(decision: Writable) -> Cells:
-    cells = _NO_ANSWER | decision.to_dict()
-    cells |= {f"guess_{name}": value for name, value in cells.get("guess", {}).items()}
-    cells["reasons"] = " ".join(cells["reasons"])
-    return {name: _csv_cell(value) for name, value in cells.items()}
+    return {name: csv_cell(value) for name, value in flat_cells(decision).items()}
 
 
-def _csv_cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     """Write a list as JSON, and put an apostrophe before what a spreadsheet would take for a formula."""
     if isinstance(value, list | tuple):
         return json.dumps(value, ensure_ascii=False)
@@ -71,10 +53,9 @@ def write_parquet(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        from sortgate.runtime.arrow import SCHEMA
+        from sortgate.runtime.arrow import COLUMN_TYPES
 
-    types = {field.name: field.type for field in SCHEMA} | {"version": pa.int64(), "request_id": pa.int64()}
-    schema = pa.schema({field: types.get(field, pa.string()) for field in fields})
+    schema = pa.schema({field: COLUMN_TYPES.get(field, pa.string()) for field in fields})
     with pq.ParquetWriter(stream, schema) as writer:
         rows: list[dict[str, Any]] = []
         for chunk in chunks:
@@ -95,11 +76,14 @@ _WRITERS: dict[str, Callable[[BinaryIO, Chunks, Fields], None]] = {
 
 def write_file(path: Path, chunks: Chunks, fields: Fields) -> None:
     """Write the format that the suffix names. A bad name is refused before any chunk is computed."""
-    writer = _WRITERS.get(path.suffix.lower())
-    if writer is None:
-        raise SortgateError(f"--output {path} must end in one of {', '.join(_WRITERS)}.")
+    check_suffix(path)
     with whole_file(path) as partial, partial.open("wb") as stream:
-        writer(stream, chunks, fields)
+        _WRITERS[path.suffix.lower()](stream, chunks, fields)
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS:
+        raise SortgateError(f"--output {path} must end in one of {', '.join(_WRITERS)}.")
 
 
 @contextmanager

@@ -13,7 +13,8 @@ from typing import Annotated, Any
 import typer
 
 from sortgate.cli.common import BundleArgument, EncodingOption, column_option, open_gate, say, warn
-from sortgate.cli.output import decision_fields, show_decisions, write_file, write_jsonl
+from sortgate.cli.keep_columns import own_rows
+from sortgate.cli.output import check_suffix, show_decisions, write_file, write_jsonl
 from sortgate.errors import SortgateError, needs, plural
 from sortgate.inputs import Columns, Problem, Record, read, read_stdin
 from sortgate.inputs.deciding import Tally, decide_records
@@ -22,6 +23,7 @@ from sortgate.inputs.reader import COLUMN_REMEDY, StdinFormat, input_files, is_m
 from sortgate.inputs.records import InputError, MissingColumnError
 from sortgate.progress import progress
 from sortgate.runtime.bundle import MANIFEST, read_schema
+from sortgate.runtime.columns import decision_fields
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.gate import Gate, chunks
 from sortgate.schema import Schema
@@ -47,6 +49,9 @@ _INPUTS_HELP = "Documents, folders or tables. None, or -, is standard input."
 _OUTPUT_HELP = "Write a .jsonl, .csv or .parquet file."
 InputsArgument = Annotated[list[Path] | None, typer.Argument(metavar="INPUT", help=_INPUTS_HELP)]
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=_OUTPUT_HELP)]
+KeepColumnsOption = Annotated[
+    bool, typer.Option("--keep-columns", help="Write each row's own columns, and then the result's.")
+]
 StdinFormatOption = Annotated[
     InputFormat | None,
     typer.Option(help="What standard input holds. By default: one text, or for a tagger one per line."),
@@ -65,6 +70,8 @@ class InputFeed:
     """What was wrong with each path that is missing, or table whose rows may not all have a record."""
     protected: Path | None = None
     """Earlier output that a failed run must not replace. With it, the first failure raises."""
+    needs_columns: bool = False
+    """A table that lacks a column then raises, and gives no record."""
     _on_stdin: bool = False
 
     def __iter__(self) -> Iterator[Record]:
@@ -77,7 +84,10 @@ class InputFeed:
                         self._fail(detail if detail.startswith(record.where) else f"{record.where}: {detail}")
                     yield record
             except InputError as error:
-                detail = f"{error} {COLUMN_REMEDY}" if isinstance(error, MissingColumnError) else str(error)
+                lacks_column = isinstance(error, MissingColumnError)
+                detail = f"{error} {COLUMN_REMEDY}" if lacks_column else str(error)
+                if lacks_column and self.needs_columns:
+                    raise SortgateError(detail) from error
                 self._fail(detail)
                 yield Record(id=str(path), where=str(path), problem=Problem(error.problem.reason, detail))
 
@@ -151,10 +161,13 @@ def check_output(output: Path | None, feed: InputFeed, bundle: Path, bundle_erro
     """Refuse an --output that is an input, and keep an earlier one from being replaced by a failed run."""
     if output is None:
         return
+    if output.is_dir():
+        raise SortgateError(f"--output {output} is a folder. Name a file.")
     if output.resolve() in (path.resolve() for path in feed.paths):
         raise SortgateError(f"--output would overwrite the input {output}. Choose another name.")
     if (bundle / MANIFEST).is_file() and bundle.resolve() in output.resolve().parents:
         raise SortgateError(f"--output {output} lies inside the bundle. Choose another folder.")
+    check_suffix(output)
     if not output.is_file():
         return
     if gone := [path for path in feed.paths if path != STDIN and not path.exists()]:
@@ -181,6 +194,7 @@ def predict(
         str | None,
         typer.Option("--output", "-o", metavar="PATH", help=f"{_OUTPUT_HELP} With Ray, a new folder."),
     ] = None,
+    keep_columns: KeepColumnsOption = False,
     stdin_format: StdinFormatOption = None,
     text_column: Annotated[str | None, column_option("The text.")] = None,
     title_column: Annotated[str | None, column_option("The title, if the model reads one.")] = None,
@@ -203,9 +217,10 @@ def predict(
         if output and "://" in output:
             raise SortgateError("Only --engine ray writes to a URL. Add it, or name a local file.")
         paths = input_paths([Path(name) for name in inputs or ()], stdin_format)
-        _predict_here(
-            location, paths, None if output is None else Path(output), stdin_format, given, encoding
-        )
+        file = None if output is None else Path(output)
+        _predict_here(location, paths, file, keep_columns, stdin_format, given, encoding)
+    elif keep_columns:
+        raise SortgateError("--engine ray keeps no columns. Leave out --keep-columns, and join on id.")
     elif not inputs or "-" in inputs or stdin_format:
         raise SortgateError("--engine ray does not read standard input. Name Parquet or JSON Lines files.")
     elif not output:
@@ -218,6 +233,7 @@ def _predict_here(
     location: str,
     paths: list[Path],
     output: Path | None,
+    keep_columns: bool,
     stdin_format: InputFormat | None,
     given: Mapping[str, str | None],
     encoding: str | None,
@@ -231,7 +247,10 @@ def _predict_here(
 
     tally, fields = Tally(), decision_fields(feed.schema)
     decisions = _decide(gate, feed, tally)
-    if output:
+    if keep_columns:
+        with own_rows(feed.files(), columns) as rows:
+            rows.write(output, _with_progress(decisions, feed), fields)
+    elif output:
         write_file(output, _with_progress(decisions, feed), fields)
     elif sys.stdout.isatty():  # The table shows its own progress, and a bar would garble it.
         show_decisions(decisions, feed.schema)

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from textwrap import shorten
 from typing import TYPE_CHECKING, Annotated
@@ -12,8 +12,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sortgate.cli.common import EncodingOption, TaskOption, column_option, live_task, say
-from sortgate.cli.predict import InputsArgument, OutputOption, StdinFormatOption, input_paths
+from sortgate.cli.keep_columns import OwnRows, own_rows
+from sortgate.cli.predict import (
+    InputsArgument,
+    KeepColumnsOption,
+    OutputOption,
+    StdinFormatOption,
+    input_paths,
+)
 from sortgate.errors import needs, plural
+from sortgate.inputs import Columns
+from sortgate.runtime.columns import answer_fields
 from sortgate.schema import Schema
 
 if TYPE_CHECKING:
@@ -30,30 +39,34 @@ def route(
     learn: Annotated[
         bool, typer.Option("--learn", help="Train on the teacher's answers as they come, to save calls.")
     ] = False,
+    keep_columns: KeepColumnsOption = False,
     task: TaskOption = None,
     stdin_format: StdinFormatOption = None,
     text_column: Annotated[str | None, column_option("The text.")] = None,
-    title_column: Annotated[str | None, column_option("A title, which the teacher reads too.")] = None,
+    title_column: Annotated[str | None, column_option("A title for the teacher to read, or none.")] = None,
     id_column: Annotated[str | None, column_option("Names each answer.")] = None,
     encoding: EncodingOption = None,
 ) -> None:
     """Answer each input, by the gate or else the teacher. Run it again to go on where it stopped."""
     with needs("live", "sortgate route"):
         from sortgate.cli.predict import STDIN, InputFeed, check_output
-        from sortgate.inputs.deciding import bundle_columns
         from sortgate.live import files
         from sortgate.live.router import Router
         from sortgate.live.status import read_status
+        from sortgate.project.columns import text_columns
 
     paths, live = input_paths(inputs, stdin_format), live_task(task)
-    given = {"text": text_column, "id": id_column} | ({} if title_column else {"title": None})
-    columns = bundle_columns(live.pipeline_bundle, given, encoding=encoding)
-    columns = replace(columns, title=title_column or columns.title)
-    feed = InputFeed(paths, columns, stdin_format.value if stdin_format else None, live.schema)
+    feed = InputFeed(
+        paths, Columns(), stdin_format.value if stdin_format else None, live.schema, needs_columns=True
+    )
+    given = {"text": text_column, "title": title_column, "id": id_column}
+    feed.columns = text_columns(feed.files(), given, live.training_columns, live.wants_title, encoding)
     check_output(output, feed, live.pipeline_bundle)
 
     tally = _Tally()
-    with Router(live) as router, ExitStack() as stack:
+    with ExitStack() as stack:
+        own = stack.enter_context(own_rows(feed.files(), feed.columns)) if keep_columns else None
+        router = stack.enter_context(Router(live))
         before = read_status(live).spending
         answers: Iterable[list[Answer]]
         if STDIN in paths:
@@ -61,15 +74,15 @@ def route(
                 router.maintenance.learn_when_due()
             answers = router.begin(map(files.as_input, feed), feed.would_wait)
         else:
-            answers = _route_files(router, stack.enter_context(files.spooled(feed)), columns.text, learn)
-        _write(tally.count(answers, live.schema), output, feed.schema)
+            answers = _route_files(router, stack.enter_context(files.spooled(feed)), feed.columns, learn)
+        _write(tally.count(answers, live.schema), output, feed.schema, own)
         tally.report(output, before, read_status(live).spending)
         feed.report_failures()
     if feed.failures or tally.owed or router.maintenance.learning_failed:
         raise typer.Exit(1)
 
 
-def _route_files(router: "Router", spool: "Spool", column: str, learn: bool) -> Iterator[list["Answer"]]:
+def _route_files(router: "Router", spool: "Spool", columns: Columns, learn: bool) -> Iterator[list["Answer"]]:
     """Label the files as one table if that can gain, and else route them as traffic."""
     from sortgate.live.files import as_input
 
@@ -81,7 +94,7 @@ def _route_files(router: "Router", spool: "Spool", column: str, learn: bool) -> 
             inputs = [*map(as_input, spool)]
             reason = table.why_not(router, inputs) or ""
         if not reason:
-            _preview(router, spool, column, {item.digest: item for item in inputs}.values())
+            _preview(router, spool, columns, {item.digest: item for item in inputs}.values())
             labelled = table.label_table(router, inputs, say)
             if labelled.certificate:
                 say(labelled.certificate.describe())
@@ -89,27 +102,33 @@ def _route_files(router: "Router", spool: "Spool", column: str, learn: bool) -> 
             return
         router.maintenance.learn_when_due()
         say(f"{reason}, so the teacher answers all that the live gate does not.")
-    _preview(router, spool, column, map(as_input, spool))
+    _preview(router, spool, columns, map(as_input, spool))
     yield from spool.route(router)
 
 
-def _preview(router: "Router", spool: "Spool", column: str, asked: Iterable["Input"]) -> None:
+def _preview(router: "Router", spool: "Spool", columns: Columns, asked: Iterable["Input"]) -> None:
     """Say what was read, and the most that it can cost, before anything is paid for."""
     from sortgate.live.status import dollars
 
     if not router.caller or not (example := next((record for record in spool if record.text.strip()), None)):
         return
     costs = [router.caller.teacher.most_usd(item.title, item.text) for item in asked if not item.fault]
-    source = "" if example.is_document else f', from the column "{column}"'
+    source = "" if example.is_document else f', from the column "{columns.text}"'
+    if example.title:
+        source += f' and the title "{columns.title}"'
     say(f'Read {plural(spool.rows, "input")}{source}. The first: "{shorten(example.text[:500], 80)}"')
     money = f", or {dollars(sum(costs))}" if router.task.settings.teacher.prices.known else ""
     say(f"That takes at most {plural(len(costs), 'call')}{money}.")
 
 
-def _write(answers: Iterable[list["Answer"]], output: Path | None, schema: Schema) -> None:
-    from sortgate.cli.output import answer_fields, write_file, write_jsonl
+def _write(
+    answers: Iterable[list["Answer"]], output: Path | None, schema: Schema, own: OwnRows | None
+) -> None:
+    from sortgate.cli.output import write_file, write_jsonl
 
-    if output:
+    if own:
+        own.write(output, answers, answer_fields(schema))
+    elif output:
         write_file(output, answers, answer_fields(schema))
     elif sys.stdout.isatty():
         from sortgate.cli.output import show_answers

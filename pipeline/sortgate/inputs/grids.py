@@ -99,12 +99,12 @@ def grid_table(
         named = dict(zip(keys, chain(cells, repeat("")), strict=False))
         too_long = len(cells) > max_cells or any(map(str.strip, cells[len(keys) :]))
         if row.problem or not delimited or (text_key in keys[: len(cells)] and not too_long):
-            return TableRow(place, named, row.problem)
+            return TableRow(place, named, row.problem, written=cells)
         detail = (
             f"The header has {len(keys)} cells and this row has {len(cells)}. "
             "Put quotes around a cell that holds the separator or a line break."
         )
-        return TableRow(place, named, Problem("unreadable", detail))
+        return TableRow(place, named, Problem("unreadable", detail), written=cells)
 
     def table_rows() -> Iterator[TableRow]:
         above = top.number

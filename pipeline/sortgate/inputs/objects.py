@@ -144,7 +144,7 @@ def _row(item: JsonValue, columns: Columns) -> TableRow:
         used = named_keys(columns) | {column_key(columns.id or "id")}
         if twice := sorted(key for key in used if keys.count(key) > 1):
             problem = problem or Problem("unreadable", f'The object has more than one "{twice[0]}".')
-    return TableRow(place, cells, problem)
+    return TableRow(place, cells, problem, written=value)
 
 
 _READ_CHARS = 1 << 16

@@ -52,6 +52,8 @@ class TableRow:
     skipped: str = ""
     """Why it is no data row, and gives no record."""
     left_out: str = ""
+    written: list[str] | Mapping[str, object] | None = None
+    """A grid's cells in their order, or a JSON object under its own keys, with none merged or dropped."""
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,9 @@ from sortgate.live.tables import OPEN, Call
 from sortgate.live.task import LiveTask, open_task
 from sortgate.live.teacher import open_teacher
 from sortgate.runtime.bundle import Bundle, open_bundle
-from sortgate.runtime.gate import chunks
 from sortgate.runtime.columns import answer_fields
 from sortgate.runtime.frames import Frame, TextReader
+from sortgate.runtime.gate import chunks
 from sortgate.text import Document
 
 if TYPE_CHECKING:

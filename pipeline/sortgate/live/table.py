@@ -70,7 +70,7 @@ class TableCertificate:
 @dataclass(frozen=True)
 class LabelledTable:
     answers: list[Answer]
-    """One for each row, in order. For a DataFrame or an Arrow table, `route_table` puts such a table here."""
+    """One for each row, in order. If `route_table` was given a table, they are a table too."""
     certificate: TableCertificate | None
     """None if the rows were routed as traffic is, or if the teacher failed before the end."""
 

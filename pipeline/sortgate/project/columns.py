@@ -1,8 +1,11 @@
 """Which column holds which field: the user's choice, or else the column with a usual name."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from sortgate import inputs
@@ -12,9 +15,11 @@ from sortgate.data.rows import Row
 from sortgate.data.settings import ColumnSettings, DuplicateSettings
 from sortgate.errors import SortgateError
 from sortgate.inputs.exports import BOOKKEEPING
-from sortgate.inputs.reader import SPLIT_OF_WORD, first_table, input_files
-from sortgate.inputs.table import ONE_LABEL, Table, cell_text, column_key, holds_spans
-from sortgate.runtime.columns import USUAL_NAMES, ColumnFinder, columns_named, usual_columns
+from sortgate.inputs.formats import is_table, open_table
+from sortgate.inputs.reader import COLUMN_REMEDY, SPLIT_OF_WORD, first_table, input_files
+from sortgate.inputs.records import InputError, MissingColumnError
+from sortgate.inputs.table import ONE_LABEL, Table, cell_text, check_header, column_key, holds_spans
+from sortgate.runtime.columns import NO_COLUMN, USUAL_NAMES, ColumnFinder, columns_named, usual_columns
 from sortgate.text import normalise
 
 Choices = Mapping[str, str | None]
@@ -84,6 +89,59 @@ def find_columns(path: Path, choices: Choices, encoding: str | None = None) -> L
         notes.append(f'The model reads "{found["title"]}" as a title, so it needs one at prediction too.')
     format = f"an export of {table.tool}, as {table.format}" if table.tool else table.format
     return Layout(ColumnSettings.model_validate(found), header, notes, format=format)
+
+
+def text_columns(
+    files: Iterable[Path], given: Choices, trained: Mapping[str, str], wants_title: bool, encoding: str | None
+) -> inputs.Columns:
+    """Return the text, title and id columns of inputs that are to be answered.
+
+    The first table decides, and all the others are checked. Documents and pipes have the default columns.
+    """
+    columns = _text_columns(given, trained, trained.get("text", "text"), trained.get("title"), encoding)
+    is_decided = False
+    for file in files:
+        if not (file.is_file() and is_table(file, columns) and (table := _peek(file, columns))):
+            continue
+        if not is_decided:
+            finder = ColumnFinder(str(file), table.header, trained, option("{}"))
+            text = finder.text(given.get("text"))
+            title = finder.title(
+                given.get("title"), text, wants_title, partial(_titles, file, text, encoding)
+            )
+            columns, is_decided = _text_columns(given, trained, text, title or columns.title, encoding), True
+        try:
+            check_header(table, columns)
+        except MissingColumnError as error:
+            raise SortgateError(f"{error} {COLUMN_REMEDY}") from error
+    return columns
+
+
+def _text_columns(
+    given: Choices, trained: Mapping[str, str], text: str, title: str | None, encoding: str | None
+) -> inputs.Columns:
+    """A column that the user did not name may go by its field's own name, and only the text is required."""
+    unnamed = frozenset(name for name in ("text", "title", "id") if not given.get(name))
+    return inputs.Columns(
+        text=given.get("text") or text,
+        title=None if given.get("title") == NO_COLUMN else given.get("title") or title,
+        id=given.get("id") or trained.get("id", "id"),
+        guessed=unnamed,
+        optional=unnamed - {"text"},
+        encoding=encoding,
+    )
+
+
+def _peek(file: Path, columns: inputs.Columns, rows: int = 0) -> Table | None:
+    """Return a table with its first rows, or None if those cannot be read. Its reader will report that."""
+    with suppress(InputError), open_table(file, columns) as table:
+        return replace(table, rows=list(islice(table.rows, rows))) if table.header else None
+    return None
+
+
+def _titles(file: Path, text: str, encoding: str | None, title: str) -> list[object]:
+    table = _peek(file, inputs.Columns(text=text, title=title, encoding=encoding), _ROWS_TO_PEEK)
+    return _cells(table, title) if table else []
 
 
 def _with_answer_column(table: Table, choices: Choices) -> Choices:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from sortgate.errors import SortgateError, needs
 from sortgate.runtime.bundle import MANIFEST, Bundle, Files, Origin, as_folder, open_bundle, training_columns
-from sortgate.runtime.decision import Decision, decide
 from sortgate.runtime.columns import decision_fields
+from sortgate.runtime.decision import Decision, decide
 from sortgate.runtime.frames import Frame, TextReader
 from sortgate.schema import CLASSES
 from sortgate.text import Document
