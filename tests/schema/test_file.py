@@ -16,16 +16,23 @@ def read(tmp_path, text):
         "\ufeffClasses:\r\n\r\n  - no\r\n  - 007\r\n",
         "- name: no\n  Description: A refusal\n- name: 007\n  description: A spy\n",
         '{"no": "A refusal", "007": ""}',
+        "task: Sort the mail\nversion: 2\nlabels: [no, 007]\n",
+        "categories:\n  no: {desc: A refusal}\n  007: {definition: A spy}\n",
+        "- label: no\n  description: A refusal\n- label: 007\n",
+        '[{"id": 1, "name": "no"}, {"id": 2, "name": "007"}]',
     ],
 )
 def test_each_usual_form_gives_the_names_as_text(tmp_path, text):
-    assert [choice.name for choice in read(tmp_path, text).fields[0].choices] == ["no", "007"]
+    assert [choice.name for choice in read(tmp_path, text).entries] == ["no", "007"]
 
 
 @pytest.mark.parametrize(
     ("text", "kind", "names"),
     [
         ("claim: [fire, water]\nbill: 'Due: soon'", "classify", ["claim / fire", "claim / water", "bill"]),
+        ("labels: {subclasses: [torn]}\nname: A name", "classify", ["labels / torn", "name"]),
+        ("- name: A name\n- label: A label", "classify", ["name", "label"]),
+        ("task: Addresses\nspans: [city]", "tag", ["city"]),
         ("spans:\n  city: A town", "tag", ["city"]),
     ],
 )
@@ -42,9 +49,19 @@ def test_subclasses_and_spans_survive_the_workspaces_copy(tmp_path, text, kind, 
         ("bill: x", "two classes"),
         ("bill: Due: soon\nmemo: x", "holds a colon"),
         ("a:\n  b:\n    c: x\nd: y", "two levels"),
+        ("model: small\nlabels: [bill, memo]", '"model" stands beside the list `labels:`'),
+        ("- {name: bill, colour: red}\n- {name: memo}", '"bill" has `colour`'),
+        ("type: object\nproperties: {urgent: yes}", "JSON Schema"),
         ("bill\nmemo", "no list of classes"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):
     with pytest.raises(SortgateError, match=cause):
         read(tmp_path, text)
+
+
+def test_init_shows_the_classes_and_points_out_examples_that_became_subclasses(cli, tmp_path):
+    (tmp_path / "c.yaml").write_text("bill:\n  - You charged me twice\nmemo: A short note\n")
+    said = cli("init", "ws", "--classes", "c.yaml", "--teacher", "none").out
+    assert "\n    bill / You charged me twice\n  memo: A short note\n" in said
+    assert "If those are examples" in said

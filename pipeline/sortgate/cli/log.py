@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from sortgate.cli.common import EncodingOption, TaskOption, live_task, say
-from sortgate.cli.output import write_file
+from sortgate.cli.common import EncodingOption, TaskOption, live_task, say, warn
+from sortgate.cli.output import csv_cell, whole_file, write_csv, write_file
 from sortgate.errors import SortgateError
 
 app = typer.Typer(help="Export the log, delete from it, or add your LLM's answers.", no_args_is_help=True)
@@ -23,7 +23,6 @@ def export(
     if file.suffix.lower() != ".parquet":
         raise SortgateError(f"{file} must end in .parquet.")
     with live_task(task) as live:
-        from sortgate.cli.output import whole_file
         from sortgate.live import retention
 
         with whole_file(file) as partial:
@@ -76,7 +75,8 @@ def answer(
 ) -> None:
     """Hand back your LLM's answers to the requests that came back with ask_teacher."""
     with live_task(task) as live:
-        from sortgate.live.answer import hand_back, read_answers
+        from sortgate.live.answer import hand_back
+        from sortgate.live.label_table import read_answers
 
         sources = Counter(each.source for each in hand_back(live, read_answers(file, live.schema, encoding)))
     print(f"Logged {sources['teacher']:,} answers, and {sources['none']:,} invalid ones.")
@@ -91,6 +91,9 @@ def export_labels(
     spot_check: Annotated[
         bool, typer.Option("--spot-check", help="The spot check's labels instead.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the file even if it holds work that the log lacks.")
+    ] = False,
     task: TaskOption = None,
 ) -> None:
     """Write the labels that train, with their texts."""
@@ -99,12 +102,22 @@ def export_labels(
     if spot_check and unlabelled:
         raise SortgateError("The spot check is labelled only in `sortgate watch`. Leave out --unlabelled.")
     with live_task(task) as live, live.log.read() as connection:
-        from sortgate.live import fixes
+        from sortgate.live import label_table
         from sortgate.live.labels import Queue
 
-        rows = list(fixes.export_rows(connection, live, Queue.CHECK if spot_check else Queue.FIX, unlabelled))
-    write_file(file, [rows], ["request_id", "title", "text", *live.schema.columns, "reasons"])
+        if not force:
+            label_table.refuse_to_replace_work(connection, live, file)
+        queue = Queue.CHECK if spot_check else Queue.FIX
+        rows = label_table.export_rows(connection, live, queue, unlabelled)
+    if file.suffix.lower() == ".csv":
+        shown = [row.with_text(csv_cell(row.text)) for row in rows]
+        with whole_file(file) as partial, partial.open("wb") as stream:
+            # Excel reads UTF-8 only after a byte order mark.
+            write_csv(stream, [shown], label_table.columns_of(live.schema), "utf-8-sig")
+    else:
+        write_file(file, [rows], label_table.columns_of(live.schema))
     print(f"Wrote {len(rows):,} rows to {file}, {sum(bool(row.answer) for row in rows):,} with a label.")
+    _warn_of_outdated(sum(row.outdated for row in rows))
 
 
 @labels.command("import")
@@ -115,10 +128,19 @@ def import_labels(
 ) -> None:
     """Add labels that win over the teacher's at the next `learn`. They never count in the spot check."""
     with live_task(task) as live:
-        from sortgate.live.fixes import import_table
+        from sortgate.live.label_table import import_table
 
         done = import_table(live, file, encoding)
     print(
         f"Imported {done.added:,} labels; {done.unchanged:,} were there already, and {done.blank:,} rows had "
         "none. They train at the next `sortgate learn`, and do not count in the spot check."
     )
+    _warn_of_outdated(done.outdated)
+
+
+def _warn_of_outdated(count: int) -> None:
+    if count:
+        warn(
+            f"{count:,} of the labels name a class that is no longer in classes.yaml. Put the new name into "
+            "the table and import it, or label them again under Fix in `sortgate watch`."
+        )

@@ -29,9 +29,9 @@ def write_jsonl(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
         stream.flush()
 
 
-def write_csv(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
+def write_csv(stream: BinaryIO, chunks: Chunks, fields: Fields, encoding: str = "utf-8") -> None:
     header = flat_columns(fields)
-    with io.TextIOWrapper(stream, "utf-8", newline="") as text:
+    with io.TextIOWrapper(stream, encoding, newline="") as text:
         writer = csv.DictWriter(text, header, extrasaction="ignore")
         writer.writeheader()
         writer.writerows(_flat(decision) for chunk in chunks for decision in chunk)

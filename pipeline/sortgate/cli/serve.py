@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+from contextlib import closing
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import TaskOption, live_task, open_gate, say
+from sortgate.cli.common import TaskOption, open_gate, say
 from sortgate.errors import SortgateError, needs
 
 if TYPE_CHECKING:
@@ -93,14 +94,17 @@ def _token() -> str | None:
 
 def watch(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8700,
-    task: TaskOption = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show only this task, in place of a list of all.")
+    ] = None,
 ) -> None:
     """Serve a page that shows the gate, and lets you check its answers. Only this machine can open it."""
     with needs("live,serve", "sortgate watch"):
         from sortgate.web.server import HttpServer, listen, url
+        from sortgate.web.tasks import WatchedTasks
         from sortgate.web.watch import create_app
 
     token = secrets.token_urlsafe(24)
-    with live_task(task) as live, listen("127.0.0.1", port) as listener:
-        ready = f"Watching {live.name}. Ctrl-C stops it. Open {url(listener)}/{token}/"
-        HttpServer(create_app(live, token), lambda: print(ready, flush=True)).run([listener])
+    with closing(WatchedTasks(Path.cwd(), task)) as tasks, listen("127.0.0.1", port) as listener:
+        ready = f"Watching {', '.join(tasks.names())}. Ctrl-C stops it. Open {url(listener)}/{token}/"
+        HttpServer(create_app(tasks, token), lambda: print(ready, flush=True)).run([listener])

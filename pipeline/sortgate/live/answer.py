@@ -2,13 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal, cast
 
 from sortgate.errors import SortgateError
-from sortgate.inputs import Columns
-from sortgate.inputs.formats import open_table
-from sortgate.inputs.table import cell_text
 from sortgate.live import requests
 from sortgate.live.accounting import settle
 from sortgate.live.requests import Reply, Request
@@ -106,24 +102,3 @@ def hand_back(task: LiveTask, answers: Sequence[tuple[int, Any]]) -> list[Answer
         )
         for id, _ in answers
     ]
-
-
-def read_answers(path: Path, schema: Schema, encoding: str | None = None) -> list[tuple[int, Any]]:
-    """Read each request's id, and its answer as `Schema.parse` takes it. The whole table is read, or none."""
-    if not path.is_file():
-        raise SortgateError(f"{path} is no file. Check the path.")
-    required, *optional = schema.columns
-    named: dict[str, Any] = {column: column for column in schema.columns}
-    columns = Columns(text="request_id", **named, optional=frozenset(optional), encoding=encoding)
-    with open_table(path, columns) as table:
-        if lacking := [name for name in ("request_id", required) if not table.has(name)]:
-            raise SortgateError(f'{path} has no column "{lacking[0]}" (found: {", ".join(table.header)}).')
-        answers = []
-        for row in (row for row in table.rows if not row.skipped):
-            request_id = cell_text(row.cells.get("request_id")).strip()
-            if row.problem or not (request_id.isdecimal() and len(request_id) < 19):
-                fault = row.problem.detail if row.problem else "Its request_id is no whole number."
-                raise SortgateError(f"{path} {row.place}: {fault} Nothing was logged.")
-            cells = {name: c if isinstance(c, list) else cell_text(c) for name, c in row.cells.items()}
-            answers.append((int(request_id), schema.from_cells(cells)))
-    return answers

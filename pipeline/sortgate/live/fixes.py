@@ -1,29 +1,20 @@
-"""Choose the rows on which a person's label would teach the gate most.
-
-Labels as a table, for teams with their own tool.
-
-Nothing shows how a table's rows were chosen, or what their labeller saw. So imported labels only train.
-"""
+"""Choose the rows on which a person's label would teach the gate most."""
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, func, select
 
-from sortgate.errors import SortgateError
-from sortgate.live import labels
-from sortgate.live.answer import read_answers
-from sortgate.live.labels import Queue
-from sortgate.live.requests import Request, read_request
+from sortgate.live import labels, tables
+from sortgate.live.labels import GivenLabel, Queue
 from sortgate.live.spot_check import Sampler
 from sortgate.live.tables import OPEN, requests
 from sortgate.live.task import LiveTask
-from sortgate.schema import Labelled, Schema, Values
+from sortgate.schema import Schema
 
 _RECENT_ROWS = 10_000
 _KEPT_BLIND = 50
@@ -31,8 +22,9 @@ _KEPT_BLIND = 50
 
 
 class Doubt(StrEnum):
-    """The most telling first."""
+    """Why a row is in the fix queue, in the queue's order."""
 
+    CLASS_GONE = "class_gone"
     SPOT_CHECK = "spot_check"
     ACCEPTED = "accepted"
     INCONSISTENT = "inconsistent"
@@ -47,7 +39,7 @@ class Suspect:
 
 
 def suspects(connection: Connection, task: LiveTask, sampler: Sampler) -> list[Suspect]:
-    """One for each text that has no fix yet: by doubt, then the most repeated, then the gate's surest."""
+    """Return a row for each text that needs a fix: by doubt, then the most repeated, then the surest."""
     column, checks = requests.c, labels.standing(connection, Queue.CHECK)
     query = select(column.id, column.digest, column.accepted, column.confidence, column.guess, column.answer)
     query = query.where(
@@ -71,69 +63,27 @@ def suspects(connection: Connection, task: LiveTask, sampler: Sampler) -> list[S
     for each, doubt in doubted:
         if each.digest not in passed:
             by_text.setdefault(each.digest, Suspect(each.id, doubt))
-    return list(by_text.values())
+    outdated = [Suspect(fix.row.id, Doubt.CLASS_GONE) for fix in _not_passed_over(connection, task.schema)]
+    return [*outdated, *by_text.values()]
+
+
+def _not_passed_over(connection: Connection, schema: Schema) -> list[GivenLabel]:
+    """Return the outdated fixes that nobody has skipped since."""
+    column = tables.labels.c
+    skips = select(column.request, func.max(column.id)).group_by(column.request)
+    skips = skips.where(column.queue == Queue.FIX, column.answer.is_(None), ~column.withdrawn)
+    skipped_at = {row[0]: row[1] for row in connection.execute(skips)}
+    return [fix for fix in labels.outdated(connection, schema) if skipped_at.get(fix.row.id, 0) < fix.id]
 
 
 def _doubt(schema: Schema, row: Row, answers: Collection[str | None]) -> Doubt | None:
     if not row.answer:
         return Doubt.UNANSWERED
-    differs = row.guess not in (None, row.answer)
-    differs = differs and not schema.agree(json.loads(row.guess), json.loads(row.answer))
+    differs = False
+    if row.guess not in (None, row.answer):
+        differs = not schema.agree(json.loads(row.guess), json.loads(row.answer))
     if differs and row.accepted:
         return Doubt.ACCEPTED
     if sum(answer is not None for answer in answers) > 1:
         return Doubt.INCONSISTENT
     return Doubt.ESCALATED if differs else None
-
-
-@dataclass(frozen=True)
-class LabelRow:
-    schema: Schema
-    row: Request
-    answer: Values | None
-    reason: str = ""
-    """Why it has no label: it was skipped, or it is next in the fix queue for this doubt."""
-
-    def to_dict(self) -> dict[str, Any]:
-        cells = Labelled(**self.schema.to_cells(self.answer, self.row.text or "") if self.answer else {})
-        named = {"request_id": self.row.id, "title": self.row.title, "text": self.row.text}
-        return named | asdict(cells) | {"reasons": self.reason.split()}
-
-
-@dataclass(frozen=True)
-class Imported:
-    added: int
-    unchanged: int
-    blank: int
-
-
-def export_rows(connection: Connection, task: LiveTask, queue: Queue, unlabelled: int) -> Iterator[LabelRow]:
-    for request, label in sorted(labels.standing(connection, queue).items()):
-        yield LabelRow(
-            task.schema, read_request(connection, request), label.answer, "" if label.answer else "skipped"
-        )
-    if unlabelled:
-        for suspect in suspects(connection, task, Sampler(task.fingerprint))[:unlabelled]:
-            yield LabelRow(task.schema, read_request(connection, suspect.request), None, suspect.doubt)
-
-
-def import_table(task: LiveTask, path: Path, encoding: str | None = None) -> Imported:
-    """Every row, or none."""
-    rows = read_answers(path, task.schema, encoding)
-    filled = [(request, answer) for request, answer in rows if answer is not None]
-    with task.log.write() as connection:
-        given: dict[int, Values | None] = {}
-        for request, answer in filled:
-            try:
-                values = labels.validate(connection, task, request, answer)
-            except SortgateError as error:
-                raise SortgateError(f"{path}: {error} Nothing was imported.") from error
-            if given.setdefault(request, values) != values:
-                raise SortgateError(
-                    f"{path} gives request {request} two labels. Keep one, and import it again."
-                )
-        known = {request: label.answer for request, label in labels.standing(connection, Queue.FIX).items()}
-        new = {request: values for request, values in given.items() if known.get(request) != values}
-        for request, values in new.items():
-            labels.add(connection, Queue.FIX, request, values)
-    return Imported(added=len(new), unchanged=len(filled) - len(new), blank=len(rows) - len(filled))

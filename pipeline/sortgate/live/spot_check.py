@@ -1,20 +1,19 @@
-"""Draw a simple random sample of traffic from audits that were taken at different rates.
+"""Measure true error rates, from people's labels on a uniform sample of the traffic.
 
-A request is audited if its coin, uniform on (0, 1), falls below the rate. So an audit's coin is uniform
-below its rate, and can be drawn again from its id. The requests whose coins are below some level are a
-random sample of the traffic, and all of them are audits while that level is below every logged rate. The
-spot check therefore goes through the audits by rising coin, and stops at the lowest rate.
+A request goes to the teacher if its coin, uniform on (0, 1), falls below its own audit rate, which is 1 for
+an escalation. So the coin of a request with a text in the log is uniform below that rate, and can be drawn
+again from its id. The requests whose coins are below some level are a uniform sample of the traffic, and the
+log has all their texts while that level is below every request's rate. The spot check therefore goes through
+them by rising coin, and stops at the lowest rate.
 
 New traffic brings new low coins, which come first. Until they have labels, the older labels are a sample of
 the older traffic alone. So the figures are always of the requests up to some point, and say which.
-
-True error rates, from people's labels on a random sample.
 
 The intervals hold however often one looks. People may skip just the hard rows, so a skipped row counts as
 right for the lower end, and as wrong for the upper.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,6 +24,7 @@ from sqlalchemy import Connection, func, select
 from sortgate.certify.intervals import ANYTIME
 from sortgate.live import lifecycle
 from sortgate.live.labels import GivenLabel
+from sortgate.live.requests import Request
 from sortgate.live.tables import OPEN, requests
 from sortgate.schema import Schema
 
@@ -34,7 +34,7 @@ _ENOUGH_LABELS = 100
 
 @dataclass(frozen=True)
 class Pool:
-    """The audits that can be shown, in the order of the log."""
+    """The requests that went to the teacher, in the order of the log."""
 
     ids: NDArray[np.int64]
     rates: NDArray[np.float64]
@@ -50,12 +50,12 @@ class Pool:
         return self.rates * _uniform(self.ids, self.seed)
 
     def upcoming(self, done: Collection[int]) -> list[int]:
-        """The requests that are left to label, in their order."""
+        """Return the requests that are left to label, in the order in which to show them."""
         left = np.flatnonzero(~self._among(done) & (self.coins < min(self.first_at_rate, default=0)))
         return self.ids[left[np.argsort(self.coins[left])]].tolist()
 
     def sample(self, done: Collection[int]) -> list[int]:
-        """Those of `done` that are all the requests, up to the last of them, with coins below some level."""
+        """Return the part of `done` that is every request, up to some point, with a coin below some level."""
         is_done = self._among(done)
         level = np.minimum.accumulate(np.where(is_done, np.inf, self.coins))[is_done]
         ids, coins = self.ids[is_done], self.coins[is_done]
@@ -68,10 +68,15 @@ class Pool:
         return ids[: end + 1][coins[: end + 1] < level[end]].tolist()
 
     def limiting(self, done: Collection[int]) -> list[int]:
-        """The few unlabelled requests that decide the sample: each has the lowest coin up to there."""
+        """Return the few unlabelled requests that decide the sample: each has the lowest coin up to it."""
         left = ~self._among(done)
         coins = self.coins[left]
         return self.ids[left][coins == np.minimum.accumulate(coins)].tolist()
+
+    def without(self, textless: Collection[int]) -> "Pool":
+        kept = ~self._among(textless)
+        left_out = self.textless + len(kept) - int(kept.sum())
+        return replace(self, ids=self.ids[kept], rates=self.rates[kept], textless=left_out)
 
     def _among(self, ids: Collection[int]) -> NDArray[np.bool_]:
         return np.isin(self.ids, list(ids))
@@ -85,12 +90,18 @@ class Sampler:
         self._pool = self._empty = Pool(np.empty(0, np.int64), np.empty(0), {}, seed=int(fingerprint, 16))
 
     def pool(self, connection: Connection, done: Collection[int]) -> Pool:
-        pool = self._extended(connection, self._pool)
+        """Return the requests that can be shown now. One whose call failed joins them once it is answered."""
+        column = requests.c
+        unread = connection.scalars(
+            select(column.id).where(column.call.in_(OPEN), column.text.is_(None))
+        ).all()
+        self._pool = self._extended(connection, self._pool)
+        pool = self._pool.without(unread)
         needed = pool.limiting(done)
-        readable = select(func.count()).where(requests.c.id.in_(needed), requests.c.text.is_not(None))
-        if connection.scalar(readable) != len(needed):  # Rows were pruned or forgotten, or a call failed.
-            pool = self._extended(connection, self._empty)
-        self._pool = pool
+        readable = select(func.count()).where(column.id.in_(needed), column.text.is_not(None))
+        if connection.scalar(readable) != len(needed):  # Rows were pruned or forgotten.
+            self._pool = self._extended(connection, self._empty)
+            pool = self._pool.without(unread)
         return pool
 
     def _extended(self, connection: Connection, pool: Pool) -> Pool:
@@ -99,13 +110,15 @@ class Sampler:
         column = requests.c
         new = column.id.between(pool.last_request + 1, last), column.fingerprint == self._fingerprint
         rates = select(column.audit_rate, func.min(column.id)).where(*new).group_by(column.audit_rate)
-        query = select(column.id, column.audit_rate, column.text.is_not(None))
+        query = select(column.id, column.audit_rate, column.text.is_not(None) | column.call.in_(OPEN))
         query = query.where(*new, column.audited, column.call.is_not(None)).order_by(column.id)
-        audits = np.fromiter(map(tuple, connection.execute(query)), "i8,f8,?")
-        shown = audits[audits["f2"]]
+        audits = np.fromiter(
+            map(tuple, connection.execute(query)), [("id", "i8"), ("rate", "f8"), ("kept", "?")]
+        )
+        shown = audits[audits["kept"]]
         return Pool(
-            ids=np.concatenate([pool.ids, shown["f0"]]),
-            rates=np.concatenate([pool.rates, shown["f1"]]),
+            ids=np.concatenate([pool.ids, shown["id"]]),
+            rates=np.concatenate([pool.rates, shown["rate"]]),
             first_at_rate={row[0]: row[1] for row in connection.execute(rates)} | pool.first_at_rate,
             seed=pool.seed,
             last_request=last,
@@ -114,7 +127,7 @@ class Sampler:
 
 
 def _uniform(ids: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
-    """SplitMix64's output at each id: the same in every process, and in every version of NumPy."""
+    """Return SplitMix64's output at each id, which is the same in every process and version of NumPy."""
     state = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
@@ -127,7 +140,7 @@ _EACH_SIDE = replace(ANYTIME, alpha=0.025)
 @dataclass(frozen=True)
 class ErrorRate:
     rows: int
-    """That have a verdict."""
+    """The sampled requests that count for it, and whose error is known."""
     rate: float | None
     low: float
     high: float
@@ -136,7 +149,9 @@ class ErrorRate:
 @dataclass(frozen=True, kw_only=True)
 class Accuracy:
     gate: ErrorRate
-    """Among the requests that the version then in service accepted."""
+    """Of the answers that the gate gave."""
+    shadow: ErrorRate
+    """Of those that it would have given, while it was in shadow."""
     teacher: ErrorRate
     """Had it answered every request."""
     whole: ErrorRate
@@ -154,10 +169,12 @@ def measure(schema: Schema, pool: Pool, given: Mapping[int, GivenLabel]) -> Accu
     if not (sample := [given[request] for request in pool.sample(given)]):
         return None
     skipped = sum(label.answer is None for label in sample)
+    accepted = [(_guess_error(schema, label), label.row) for label in sample if label.row.accepted]
     return Accuracy(
-        gate=_error_rate([_gate_error(schema, label) for label in sample if label.row.accepted]),
-        teacher=_error_rate([_teacher_error(schema, label) for label in sample]),
-        whole=_error_rate([_whole_error(schema, label) for label in sample]),
+        gate=_error_rate((error, _served_share(row)) for error, row in accepted),
+        shadow=_error_rate((error, row.weight or 0) for error, row in accepted if row.audit_rate == 1),
+        teacher=_error_rate((_teacher_error(schema, label), 1) for label in sample),
+        whole=_error_rate((_whole_error(schema, label), 1) for label in sample),
         labelled=len(sample) - skipped,
         skipped=skipped,
         uncounted=len(given) - len(sample),
@@ -166,32 +183,45 @@ def measure(schema: Schema, pool: Pool, given: Mapping[int, GivenLabel]) -> Accu
     )
 
 
-def _gate_error(schema: Schema, label: GivenLabel) -> float | None:
-    return None if label.answer is None else not schema.agree(label.row.guessed, label.answer)
+def _served_share(row: Request) -> float:
+    """Return the chance that the request had of getting its guess: the gate's, or a known text's answer."""
+    return 1 - row.audit_rate if row.accepted or row.monitor else 0
+
+
+def _guess_error(schema: Schema, label: GivenLabel) -> float | None:
+    if label.answer is None:
+        return None
+    return float(not schema.agree(label.row.guessed, label.answer))
 
 
 def _teacher_error(schema: Schema, label: GivenLabel) -> float | None:
     """An invalid answer is wrong. One that has yet to come is unknown."""
     if label.answer is None or label.row.call in OPEN:
         return None
-    return not schema.agree(label.row.answered, label.answer)
+    return float(not schema.agree(label.row.answered, label.answer))
 
 
 def _whole_error(schema: Schema, label: GivenLabel) -> float | None:
-    """An audit got the teacher's answer. Of the accepted requests that it stands for, most got the gate's."""
-    gate, teacher, rate = _gate_error(schema, label), _teacher_error(schema, label), label.row.audit_rate
-    if gate is None or teacher is None:
+    """Return the chance of a wrong answer. An audit got the teacher's, but most like it got their guess."""
+    guess, teacher = _guess_error(schema, label), _teacher_error(schema, label)
+    if guess is None or teacher is None:
         return None
-    return rate * teacher + (1 - rate) * gate if label.row.accepted else teacher
+    served = _served_share(label.row)
+    return served * guess + (1 - served) * teacher
 
 
-def _error_rate(errors: Sequence[float | None]) -> ErrorRate:
-    """The bets are convex in the error, so they are valid for one between 0 and 1 too."""
-    known = [error for error in errors if error is not None]
-    rows, wrong, unknown = len(errors), sum(known), len(errors) - len(known)
+def _error_rate(rows: Iterable[tuple[float | None, float]]) -> ErrorRate:
+    """Take each row's error, or None if that is unknown, and its weight. Both lie between 0 and 1.
+
+    The bets stay valid with such fractions, since each is convex in the error and in the weight.
+    """
+    counted = [(error, weight) for error, weight in rows if weight > 0]
+    known = [(error, weight) for error, weight in counted if error is not None]
+    total, judged = sum(weight for _, weight in counted), sum(weight for _, weight in known)
+    wrong = sum(error * weight for error, weight in known)
     return ErrorRate(
         rows=len(known),
-        rate=wrong / len(known) if known else None,
-        low=_EACH_SIDE.lower_bound(rows, wrong),  # type: ignore[arg-type]
-        high=_EACH_SIDE.upper_bound(rows, wrong + unknown),  # type: ignore[arg-type]
+        rate=wrong / judged if known else None,
+        low=_EACH_SIDE.lower_bound(total, wrong),  # type: ignore[arg-type]
+        high=_EACH_SIDE.upper_bound(total, wrong + total - judged),  # type: ignore[arg-type]
     )

@@ -23,7 +23,7 @@ from sortgate.runtime.bundle import CERTIFICATE, read_certificate
 from sortgate.runtime.certificate import percent
 from sortgate.schema import Choice, Schema
 from sortgate.schema.field import spelling
-from sortgate.schema.file import read_classes, to_yaml
+from sortgate.schema.file import read_classes, show_classes, to_yaml
 from sortgate.task import Task, load_tasks
 
 _IGNORED = f"""\
@@ -100,7 +100,9 @@ def start(
         )
         done = f"Made the workspace {folder}. The settings, classes and prompt are in {Path(LIVE, name)}."
     counts = ", ".join(f"{len(field.choices):,} {field.noun}" for field in classes.fields)
-    return "\n".join([f"{name}: {counts}. {done} Next:", *_next_steps(folder, teacher)])
+    return "\n".join(
+        [f"{name}: {counts}.", *show_classes(classes), f"{done} Next:", *_next_steps(folder, teacher)]
+    )
 
 
 def _default_name(folder: Path) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from sortgate.errors import SortgateError
+from sortgate.errors import SortgateError, printable
 from sortgate.schema import Choice, Schema
 from sortgate.schema.classes import ClassField
 from sortgate.schema.field import spelling
@@ -16,6 +16,11 @@ from sortgate.text import normalise
 
 _MAX_BYTES = 1_000_000
 _SHAPE = "Write one `name: description` on each line."
+_HEADINGS = ("spans", "classes", "labels", "categories", "intents", "topics")
+_ABOUT_THE_FILE = ("task", "name", "title", "description", "version", "language")
+_NAME_KEYS = ("name", "label", "class", "category", "intent", "topic")
+_DESCRIPTION_KEYS = ("description", "desc", "definition")
+_LINES_SHOWN, _CHARACTERS_SHOWN, _SENTENCE_WORDS = 40, 100, 4
 
 
 def to_yaml(schema: Schema) -> str:
@@ -32,6 +37,23 @@ def to_yaml(schema: Schema) -> str:
     yaml.width = 2**20
     yaml.dump({"spans": tree} if isinstance(field, SpansField) else tree, text)
     return text.getvalue()
+
+
+def show_classes(schema: Schema) -> list[str]:
+    """Return lines that list the classes, so that a person can see how their file was read."""
+    lines = []
+    for entry in schema.entries[:_LINES_SHOWN]:
+        line = f"    {entry.name}" if entry.sublabel else f"  {entry.name}"
+        line = printable(f"{line}: {entry.description}" if entry.description else line)
+        lines.append(line if len(line) <= _CHARACTERS_SHOWN else f"{line[: _CHARACTERS_SHOWN - 1]}…")
+    if len(schema.entries) > _LINES_SHOWN:
+        lines.append(f"  and {len(schema.entries) - _LINES_SHOWN:,} more, which classes.yaml lists")
+    if any(len((entry.sublabel or "").split()) >= _SENTENCE_WORDS for entry in schema.entries):
+        lines.append(
+            "What is listed under a class was read as its subclasses, of which the teacher must pick one. "
+            "If those are examples, move them into its description in classes.yaml."
+        )
+    return lines
 
 
 def read_classes(path: Path) -> Schema:
@@ -54,10 +76,9 @@ def read_classes(path: Path) -> Schema:
 
 
 def classes_from(content: Any) -> Schema:
-    top = _pairs(content)
-    heading = spelling(top[0][0]) if len(top) == 1 else None
+    heading, pairs = _under_heading(_pairs(content))
     entries = []
-    for label, value in _pairs(top[0][1]) if heading in ("spans", "classes") else top:
+    for label, value in pairs:
         description, below = _described(label, value)
         if below and "spans" in (heading, spelling(label)):
             raise SortgateError("A task has classes or `spans:`, and a span's label has no subclasses.")
@@ -74,35 +95,73 @@ def classes_from(content: Any) -> Schema:
     return Schema((field,))
 
 
+def _under_heading(top: list[tuple[str, Any]]) -> tuple[str | None, list[tuple[str, Any]]]:
+    """Return the heading that the classes stand under, such as `labels:`, or None; and the classes."""
+    keys = {spelling(key): value for key, value in top}
+    if keys.get("type") == "object" and isinstance(keys.get("properties"), dict):
+        raise SortgateError(f"This is a JSON Schema, and no list of classes. {_SHAPE}")
+    headings = [key for key in _HEADINGS if isinstance(keys.get(key), list | dict)]
+    if len(top) > 1:  # Beside other keys, one with a description or subclasses is a class of that name.
+        headings = [key for key in headings if not _is_described(keys[key])]
+    if not headings:
+        return None, top
+    heading = headings[0]
+    if others := [key for key, _ in top if spelling(key) not in (heading, *_ABOUT_THE_FILE)]:
+        raise SortgateError(
+            f'"{others[0]}" stands beside the list `{heading}:`. If that list holds the classes, remove '
+            f'"{others[0]}". If "{heading}" is a class itself, put its list under `subclasses:`.'
+        )
+    return heading, _pairs(keys[heading])
+
+
 def _pairs(section: Any) -> list[tuple[str, Any]]:
     """Read a mapping, or a list of names, of `name: description` or of `{name, description}`."""
     if isinstance(section, dict):
         return [(_name(name), value) for name, value in section.items()]
     if not isinstance(section, list):
         raise SortgateError(f"This is no list of classes. {_SHAPE}")
+    records = [_lowered(item) if isinstance(item, dict) else {} for item in section]
     pairs: list[tuple[str, Any]] = []
-    for item in section:
-        fields = _lowered(item) if isinstance(item, dict) else {}
-        if "name" in fields and len(fields) > 1:
-            pairs.append((_name(fields.pop("name")), fields))
+    for item, fields in zip(section, records, strict=True):
+        if name_key := _name_key(fields, records):
+            rest = {key: value for key, value in fields.items() if key not in (name_key, "id")}
+            pairs.append((_name(fields[name_key]), {"description": ""} | rest))
         else:
             pairs += _pairs(item) if isinstance(item, dict) else [(_name(item), "")]
     return pairs
+
+
+def _name_key(fields: dict[str, Any], records: list[dict[str, Any]]) -> str | None:
+    """Return the key that holds a record's name. A lone `name: text` is a class, unless others have it."""
+    for key in _NAME_KEYS:
+        if key in fields and (len(fields) > 1 or sum(key in other for other in records) > 1):
+            return key
+    return None
 
 
 def _described(name: str, value: Any) -> tuple[str, list[tuple[str, Any]]]:
     """Return a class's description and its subclasses."""
     if not isinstance(value, dict | list):
         return " ".join(str(value or "").split()), []
-    fields = _lowered(value) if isinstance(value, dict) else {}
-    if not fields.keys() & {"description", "subclasses"}:
+    if isinstance(value, list) or not _is_described(value):
         return "", _pairs(value)
-    description, below = fields.pop("description", ""), fields.pop("subclasses", None) or []
-    if fields or not isinstance(description, str):
+    fields = _lowered(value)
+    descriptions = [fields.pop(key) for key in _DESCRIPTION_KEYS if key in fields]
+    below = fields.pop("subclasses", None) or []
+    if fields:
         raise SortgateError(
-            f'"{name}" may have a `description`, which is text, and `subclasses`, and no more.'
+            f'"{name}" has `{next(iter(fields))}`. A class may have a `description` and `subclasses`, and no '
+            "more. Remove it, or move what it says into the description."
         )
-    return " ".join(description.split()), _pairs(below)
+    if not all(isinstance(each, str) for each in descriptions):
+        raise SortgateError(f'The description of "{name}" must be text. Put quotes around it.')
+    return " ".join(" ".join(descriptions).split()), _pairs(below)
+
+
+def _is_described(value: Any) -> bool:
+    return isinstance(value, dict) and not _lowered(value).keys().isdisjoint(
+        (*_DESCRIPTION_KEYS, "subclasses")
+    )
 
 
 def _lowered(fields: dict[Any, Any]) -> dict[str, Any]:

@@ -1,13 +1,11 @@
-"""The routes. Pages are rendered here; the script only posts what a person chose, and fetches the next.
+"""The routes of `sortgate watch`. Pages are rendered here, and scripts only post what a person chose.
 
-What a queue's page shows: one request, and in the spot check nothing that a model said of it.
+Each route takes `?task=NAME`, which may be left out if there is only one.
 """
 
-import json
 import re
-from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import partial
 from importlib import resources
 from typing import Annotated, Any, Literal
 
@@ -15,105 +13,134 @@ from fastapi import APIRouter, Body, FastAPI, Path, Query, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
-from sqlalchemy import Connection
 
 from sortgate.errors import SortgateError
-from sortgate.live import fixes, labels, lifecycle
-from sortgate.live.labels import GivenLabel, Queue
-from sortgate.live.requests import Request as LoggedRequest
+from sortgate.live import labels, lifecycle
+from sortgate.live.labels import Queue
 from sortgate.live.requests import read_request
-from sortgate.live.spot_check import Sampler
 from sortgate.live.status import dollars
-from sortgate.live.task import CLASSES, PROMPT, SETTINGS, LiveTask, open_task
 from sortgate.runtime.certificate import percent
-from sortgate.schema import Values
-from sortgate.text import split_words
 from sortgate.web.access import guard
-from sortgate.web.overview import read_overview
+from sortgate.web.annotate import read_annotation
+from sortgate.web.overview import read_overview, read_task_list
+from sortgate.web.tasks import WatchedTasks
 
-_FILES = {
-    "report.css": ("sortgate.report", "templates", "text/css"),
-    "watch.css": ("sortgate.web", "static", "text/css"),
-    "icon.svg": ("sortgate.web", "static", "image/svg+xml"),
-} | dict.fromkeys(
-    ("page.js", "overview.js", "desk.js", "spans.js"), ("sortgate.web", "static", "text/javascript")
-)
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _MAX_ID = 2**63 - 1
 
 
-def create_app(task: LiveTask, token: str) -> FastAPI:
-    router, templates, sampler_of = APIRouter(prefix=f"/{token}"), _templates(), lru_cache(1)(Sampler)
-    log = task.log
-    opened = lru_cache(1)(lambda _: open_task(task.workspace, task.name))
-    with log.read() as connection:
-        sampler_of(task.fingerprint).pool(connection, ())  # The one pass over every row, before anyone waits.
-
-    def current() -> LiveTask:
-        """The classes and the teacher may be edited while the page is open."""
-        paths = (task.folder / name for name in (SETTINGS, CLASSES, PROMPT))
-        return opened(tuple(path.is_file() and path.stat().st_mtime_ns for path in paths))
-
-    def render(name: str, context: dict[str, Any]) -> HTMLResponse:
-        return HTMLResponse(templates.get_template(f"{name}.html.jinja").render(context, task=task.name))
-
-    @router.get("/")
-    def overview() -> HTMLResponse:
-        now = current()
-        return render("overview", read_overview(now, sampler_of(now.fingerprint)))
-
-    @router.get("/static/{name}")
-    def static(name: str) -> Response:
-        if name not in _FILES:
-            return PlainTextResponse("There is no such file.", 404)
-        package, folder, media_type = _FILES[name]
-        return Response(resources.files(package).joinpath(folder, name).read_bytes(), media_type=media_type)
-
-    @router.get("/{queue}")
-    def desk(queue: Queue, undone: Annotated[int, Query(ge=0, le=_MAX_ID)] = 0) -> HTMLResponse:
-        now = current()
-        with log.read() as connection:
-            return render("desk", read_desk(connection, now, sampler_of(now.fingerprint), queue, undone))
-
-    @router.post("/{queue}/label/{request_id}", status_code=204)
-    def label(queue: Queue, request_id: int, answer: Annotated[str | list[Any], Body(embed=True)]) -> None:
-        save(queue, request_id, answer)
-
-    @router.post("/{queue}/skip/{request_id}", status_code=204)
-    def skip(queue: Queue, request_id: int) -> None:
-        save(queue, request_id, None)
-
-    def save(queue: Queue, request_id: int, answer: Any) -> None:
-        now = current()
-        with log.write() as connection:
-            labels.add(connection, queue, request_id, labels.validate(connection, now, request_id, answer))
-
-    @router.post("/{queue}/undo/{label_id}", status_code=204)
-    def undo(queue: Queue, label_id: Annotated[int, Path(ge=1, le=_MAX_ID)]) -> None:
-        with log.write() as connection:
-            labels.withdraw(connection, queue, label_id)
-
-    @router.post("/versions/{number}/{action}", response_class=PlainTextResponse)
-    def act(number: int, action: Literal["approve", "stop", "rollback"]) -> str:
-        return _act(current(), number, action)
-
+def create_app(tasks: WatchedTasks, token: str) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.include_router(router)
+    for router in (_pages(tasks), _labelling(tasks), _versions(tasks)):
+        app.include_router(router, prefix=f"/{token}")
     app.middleware("http")(partial(guard, token))
     app.exception_handler(SortgateError)(_explain)
     return app
 
 
-def _act(task: LiveTask, number: int, action: str) -> str:
-    """Act only on the version that the person saw when they confirmed."""
-    if action == "stop":
-        lifecycle.stop(task, number)
-        return f"Stopped version {number}. Everything goes to the teacher."
-    change = lifecycle.approve if action == "approve" else lifecycle.roll_back
-    return f"Version {change(task, number).number} is in service."
+def _pages(tasks: WatchedTasks) -> APIRouter:
+    router, templates, files = APIRouter(), _templates(), _static_files()
+
+    def render(page: str, task: str | None, context: dict[str, Any]) -> HTMLResponse:
+        template = templates.get_template(f"{page}.html.jinja")
+        return HTMLResponse(template.render(context, task=task, several_tasks=len(tasks.names()) > 1))
+
+    @router.get("/")
+    def overview(task: str | None = None) -> HTMLResponse:
+        if task is None and len(tasks.names()) > 1:
+            return render("tasks", None, {"tasks": read_task_list(tasks)})
+        watched = tasks.get(task)
+        if not watched.sampler:
+            return render("unreadable", watched.task.name, {"fault": watched.fault})
+        return render(
+            "overview", watched.task.name, read_overview(watched.task, watched.sampler, watched.fault)
+        )
+
+    @router.get("/static/{name:path}")
+    def static(name: str) -> Response:
+        if name not in files:
+            return PlainTextResponse("There is no such file.", 404)
+        return Response(files[name], media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
+
+    @router.get("/{queue}")
+    def annotate(
+        queue: Queue, task: str | None = None, undone: Annotated[int, Query(ge=0, le=_MAX_ID)] = 0
+    ) -> HTMLResponse:
+        watched = tasks.get(task)
+        if not watched.sampler:
+            return render("unreadable", watched.task.name, {"fault": watched.fault})
+        context = read_annotation(watched.task, watched.sampler, queue, undone)
+        return render("annotate", watched.task.name, context | {"fault": watched.fault})
+
+    return router
+
+
+def _labelling(tasks: WatchedTasks) -> APIRouter:
+    router = APIRouter()
+
+    def save(name: str | None, queue: Queue, request_id: int, answer: Any) -> None:
+        watched = tasks.get(name)
+        if not watched.sampler:
+            raise SortgateError(watched.fault)
+        with watched.task.log.write() as connection:
+            values = labels.validate(watched.task, read_request(connection, request_id), answer)
+            labels.add(connection, queue, request_id, values)
+
+    @router.post("/{queue}/label/{request_id}", status_code=204)
+    def label(
+        queue: Queue,
+        request_id: int,
+        answer: Annotated[dict[str, Any], Body(embed=True)],
+        task: str | None = None,
+    ) -> None:
+        """`answer` has each field's value under the field's name."""
+        save(task, queue, request_id, answer)
+
+    @router.post("/{queue}/skip/{request_id}", status_code=204)
+    def skip(queue: Queue, request_id: int, task: str | None = None) -> None:
+        save(task, queue, request_id, None)
+
+    @router.post("/{queue}/undo/{label_id}", status_code=204)
+    def undo(queue: Queue, label_id: Annotated[int, Path(ge=1, le=_MAX_ID)], task: str | None = None) -> None:
+        with tasks.get(task).task.log.write() as connection:
+            labels.withdraw(connection, queue, label_id)
+
+    return router
+
+
+def _versions(tasks: WatchedTasks) -> APIRouter:
+    router = APIRouter(default_response_class=PlainTextResponse)
+
+    @router.post("/stop")
+    def stop(task: str | None = None) -> str:
+        """Stop whichever version serves, since a new one may have come while the person confirmed."""
+        version = lifecycle.stop(tasks.get(task).task)
+        done = f"Stopped version {version.number}." if version else "Stopped."
+        return f"{done} Everything goes to the teacher."
+
+    @router.post("/versions/{number}/{action}")
+    def change(
+        number: int, action: Literal["approve", "decline", "rollback"], task: str | None = None
+    ) -> str:
+        """Act only on the version that the person saw when they confirmed."""
+        if action == "decline":
+            return f"Declined version {lifecycle.decline(tasks.get(task).task, number).number}."
+        serve = lifecycle.approve if action == "approve" else lifecycle.roll_back
+        return f"Version {serve(tasks.get(task).task, number).number} is in service."
+
+    return router
 
 
 def _explain(_: Request, error: Exception) -> Response:
     return PlainTextResponse(str(error), 409)
+
+
+def _static_files() -> dict[str, bytes]:
+    static = resources.files("sortgate.web") / "static"
+    files = {"report.css": resources.files("sortgate.report") / "templates" / "report.css"}
+    files |= {file.name: file for file in static.iterdir() if file.is_file()}
+    files |= {f"fields/{file.name}": file for file in (static / "fields").iterdir()}
+    return {name: file.read_bytes() for name, file in files.items()}
 
 
 def _templates() -> Environment:
@@ -121,61 +148,19 @@ def _templates() -> Environment:
         loader=PackageLoader("sortgate.web"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     templates.filters |= {
-        "number": "{:,}".format,
+        "number": "{:,.0f}".format,
         "share": lambda share: "–" if share is None else f"{share:.1%}",
         "percent": percent,
         "dollars": dollars,
-        "moment": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}",
+        "moment": lambda time: f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC",
+        "duration": _duration,
         "commands": lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text)))),
     }
     return templates
 
 
-_MOST_MARKED_CHARACTERS = 200_000
-"""A longer text has more words than a browser can make clickable."""
-
-
-def read_desk(
-    connection: Connection, task: LiveTask, sampler: Sampler, queue: Queue, undone: int
-) -> dict[str, Any]:
-    """`undone` is a label that was just withdrawn, whose request comes first again; or 0."""
-    given, checks = labels.standing(connection, queue), labels.standing(connection, Queue.CHECK)
-    pool = sampler.pool(connection, checks)
-    if queue is Queue.CHECK:
-        doubts: dict[int, str | None] = dict.fromkeys(pool.upcoming(given))
-    else:
-        doubts = {each.request: each.doubt for each in fixes.suspects(connection, task, sampler)}
-    again = labels.withdrawn(connection, queue, undone)
-    request = again.row.id if again else next(iter(doubts), None)
-    row = read_request(connection, request) if request else None
-    offers = dict(_offers(row, checks.get(row.id))) if row and queue is Queue.FIX else {}
-    [field] = task.schema.fields
-    backers = {c: [who for who in offers if field.show(offers[who], "") == c.name] for c in field.choices}
-    text = (row and row.text) or ""
-    skipped = sum(label.answer is None for label in given.values())
-    return {
-        "queue": queue,
-        "classes": field,
-        "request": request,
-        "title": row and row.title,
-        "text": text,
-        "words": split_words(text) if field.indexes_text and len(text) <= _MOST_MARKED_CHARACTERS else [],
-        "doubt": doubts.get(request or 0),
-        "offers": offers,
-        "choices": sorted(backers.items(), key=lambda pair: not pair[1]),
-        "draft": again.answer if again else next(iter(offers.values()), None),
-        "last": labels.latest(connection, queue),
-        "labelled": len(given) - skipped,
-        "skipped": skipped,
-        "left": len(doubts),
-        "textless": pool.textless,
-    }
-
-
-def _offers(row: LoggedRequest, check: GivenLabel | None) -> Iterator[tuple[str, Values]]:
-    if check and check.answer:
-        yield "spot check", check.answer
-    if row.answered:
-        yield "teacher", row.answered
-    if row.guess:
-        yield "gate", json.loads(row.guess)
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return "a minute or two"

@@ -6,52 +6,49 @@ from dataclasses import dataclass
 
 import pytest
 from fastapi.testclient import TestClient
-from sortgate.live.dispatch import Arrival, Dispatcher
-from sortgate.live.handback import hand_back
-from sortgate.live.home import Home, open_home
-from sortgate.live.log.database import Log
-from sortgate.live.log.requests import read_request
 
-from bundles import build_bundle, build_tag_bundle, make_addresses, make_rows
-from lives import SPANS, TYPES, make_home, put_in_service, truth
+from bundles import make_addresses, make_rows
+from lives import SPANS, TYPES, feed, make_task, put_in_service, truth
 from sortgate.live import labels
 from sortgate.live.labels import Queue
-from sortgate.text import Document
+from sortgate.live.requests import read_request
+from sortgate.live.task import LiveTask, open_task
 from sortgate.web.server import HttpServer, url
+from sortgate.web.tasks import WatchedTasks
 from sortgate.web.watch import create_app
 
 
 @dataclass
 class Life:
-    home: Home
-    log: Log
+    task: LiveTask
+    watched: WatchedTasks
 
     def route(self, texts, teacher=truth):
-        """Returns the requests' ids."""
-        with closing(Dispatcher(open_home(self.home.workspace), seed=1)) as dispatcher:
-            answers = dispatcher.submit([Arrival(Document(text)) for text in texts])
-            for text, answer in zip(texts, answers, strict=True):
-                if answer.ask_teacher:
-                    hand_back(dispatcher.home, self.log, answer.request_id, teacher(text))
-        return [answer.request_id for answer in answers]
+        """Return the requests' ids."""
+        return [answer.request_id for answer in feed(open_task(self.task.workspace, "t"), texts, teacher)]
 
     def row(self, request):
-        with self.log.read() as connection:
+        with self.task.log.read() as connection:
             return read_request(connection, request)
 
     def given(self, queue):
-        with self.log.read() as connection:
+        with self.task.log.read() as connection:
             return {id: label.answer for id, label in labels.standing(connection, Queue(queue)).items()}
 
+    def edit(self, file, old, new):
+        path = self.task.folder / file
+        assert old in path.read_text("utf-8")
+        path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
+
     def client(self):
-        return TestClient(create_app(self.home, self.log, "token"), "http://127.0.0.1/token/")
+        return TestClient(create_app(self.watched, "token"), "http://127.0.0.1/token/")
 
     @contextmanager
     def served(self, token="token"):
-        """Yields the page's address."""
+        """Yield the page's address."""
         ready = threading.Event()
-        with closing(self.home.open_log()) as log, socket.create_server(("127.0.0.1", 0)) as listener:
-            server = HttpServer(create_app(self.home, log, token), ready.set)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            server = HttpServer(create_app(self.watched, token), ready.set)
             thread = threading.Thread(target=server.run, args=[[listener]])
             thread.start()
             try:
@@ -64,35 +61,30 @@ class Life:
 
 @pytest.fixture
 def new_life(tmp_path, monkeypatch):
-    """A workspace with an empty log, as the current folder."""
+    """Make a workspace in the current folder: with an empty log, or as a copy of another."""
     monkeypatch.chdir(tmp_path)
-    logs = []
+    lives = []
 
     def make(classes=TYPES, copy_of=None, **settings):
         if copy_of:
             shutil.copytree(copy_of, tmp_path, dirs_exist_ok=True)
-        home = open_home(tmp_path) if copy_of else make_home(tmp_path, classes, **settings)
-        logs.append(home.open_log())
-        return Life(home, logs[-1])
+        task = open_task(tmp_path) if copy_of else make_task(tmp_path, classes, **settings)
+        lives.append(Life(task, WatchedTasks(tmp_path)))
+        return lives[-1]
 
     yield make
-    for log in logs:
-        log.close()
+    for life in lives:
+        life.task.close()
+        life.watched.close()
 
 
 def _grow(folder, classes, bundle, make, mistake):
-    """A real trial on 120 requests, then 200 of which half are audited. The teacher errs on every tenth."""
-    home = make_home(folder, classes, audit_rate=0.5)
-    put_in_service(home, bundle, [row.text for row in make(120, 7)])
-    texts = [row.text for row in make(200, 8)]
-    with closing(home.open_log()) as log:
-        Life(home, log).route(texts, lambda text: mistake(text) if text in texts[::10] else truth(text))
+    """Route 120 requests for the teacher, then 200 of which half are audited. It errs on every tenth."""
+    with closing(make_task(folder, classes, audit_rate=0.5, risk_budget=0.2)) as task:
+        put_in_service(task, bundle, [row.text for row in make(120, 7)])
+        texts = [row.text for row in make(200, 8)]
+        feed(task, texts, lambda text: mistake(text) if text in texts[::10] else truth(text))
     return folder
-
-
-@pytest.fixture(scope="session")
-def bundle(tmp_path_factory):
-    return build_bundle(tmp_path_factory.mktemp("classify") / "bundle")
 
 
 @pytest.fixture(scope="session")
@@ -101,9 +93,8 @@ def _classifier(tmp_path_factory, bundle):
 
 
 @pytest.fixture(scope="session")
-def _tagger(tmp_path_factory):
-    bundle = build_tag_bundle(tmp_path_factory.mktemp("tag") / "bundle")
-    return _grow(tmp_path_factory.mktemp("tagger"), SPANS, bundle, make_addresses, lambda t: truth(t)[:2])
+def _tagger(tmp_path_factory, tag_bundle):
+    return _grow(tmp_path_factory.mktemp("tagger"), SPANS, tag_bundle, make_addresses, lambda t: truth(t)[:2])
 
 
 @pytest.fixture

@@ -1,19 +1,31 @@
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from sortgate.live.labelling import Labelling
-from sortgate.live.log.requests import Request
 
+from sortgate.live import requests, retention, spot_check
+from sortgate.live.accounting import settle
 from sortgate.live.labels import GivenLabel
-from sortgate.live.log import upkeep
-from sortgate.live.spot_check import Pool, Sampler, measure
+from sortgate.live.requests import Reply, Request
+from sortgate.live.spot_check import Pool, Sampler
+from sortgate.live.tables import Call
+from sortgate.schema import CLASSES
 
-A, B = Labelling("a"), Labelling("b")
+A, B = ({"label": name, "sublabel": None} for name in "ab")
+
+
+def measure(pool, given):
+    return spot_check.measure(CLASSES, pool, given)
+
+
+def upcoming(life, sampler):
+    with life.task.log.read() as connection:
+        return sampler.pool(connection, ()).upcoming(())
 
 
 def pool_of(rates, seed):
-    """Of traffic with these audit rates, request by request."""
+    """Toss a coin for each request at its own audit rate, and return the pool of those audits."""
     rates = np.array(rates)
     heads = np.random.default_rng(seed).random(len(rates)) < rates
     values, firsts = np.unique(rates, return_index=True)
@@ -21,8 +33,12 @@ def pool_of(rates, seed):
 
 
 def labelled(request, person, teacher=A, gate=None, rate=1.0, call="answered"):
-    row = Request(id=request, time=0, question="", audit_rate=rate, audited=True, call=call)
-    row.answer, row.guess, row.accepted = teacher and teacher.dump(), gate and gate.dump(), bool(gate)
+    row = Request(id=request, time=0, fingerprint="", audit_rate=rate, audited=True, call=call)
+    row.answer, row.guess, row.accepted = (
+        teacher and json.dumps(teacher),
+        gate and json.dumps(gate),
+        bool(gate),
+    )
     return GivenLabel(request, person, row)
 
 
@@ -67,6 +83,28 @@ def test_intervals_cover_at_every_look_though_errors_follow_the_audit_rate():
     assert np.mean(covered) >= 0.95
 
 
+def test_gates_error_is_that_of_the_answers_it_gave_though_it_errs_where_it_is_audited_most():
+    """Half are audited at 80% and guessed wrongly, so 0.2 / (0.2 + 0.9) of its answers are wrong."""
+    rates = [0.8, 0.1] * 1500
+    truth = {id: labelled(id, A, A, B if id % 2 else A, rates[id - 1]) for id in range(1, 3001)}
+    covered, estimates = [], []
+    for seed in range(40):
+        order = (pool := pool_of(rates, seed)).upcoming(())
+        looks = [measure(pool, {id: truth[id] for id in order[:n]}).gate for n in (10, 60, 250)]
+        covered.append(all(look.low <= 2 / 11 <= look.high for look in looks))
+        estimates.append(looks[-1].rate)
+        assert looks[-1].high < 0.45
+    assert np.mean(covered) >= 0.95
+    assert np.mean(estimates) == pytest.approx(2 / 11, abs=0.015)
+
+
+def test_gate_in_shadow_gave_no_answers_and_is_measured_apart():
+    given = {id: labelled(id, A, A, guess) for id, guess in ((1, A), (2, B))}
+    given[1].row.weight, given[2].row.weight = 0.9, 0.3
+    found = measure(pool_of([1.0, 1.0], 0), given)
+    assert (found.gate.rows, found.shadow.rate, found.whole.rate) == (0, pytest.approx(0.25), 0)
+
+
 def test_whole_mixes_gate_and_teacher_as_callers_got_them():
     found = measured((A, A, B, 0.1), (A, B, A, 0.1), (A, B), (A, A), (A, None, None, 1.0, "invalid"))
     assert (found.gate.rows, found.gate.rate, found.teacher.rate) == (2, 0.5, 0.6)
@@ -82,13 +120,20 @@ def test_interval_holds_whatever_the_skipped_or_unanswered_rows_were(unknown):
 
 
 def test_sampler_follows_new_and_forgotten_rows_as_a_fresh_one_would(classifier):
-    def upcoming(sampler):
-        with classifier.log.read() as connection:
-            return sampler.pool(connection, ()).upcoming(())
-
-    before = upcoming(sampler := Sampler(classifier.home.question))
+    before = upcoming(classifier, sampler := Sampler(classifier.task.fingerprint))
     new = classifier.route([f"invoice{number}" for number in range(40)])
-    assert set(upcoming(sampler)) - set(before) == {id for id in new if classifier.row(id).audited}
-    upkeep.forget(classifier.log, [first := upcoming(sampler)[0]])
-    assert first not in upcoming(sampler)
-    assert upcoming(sampler) == upcoming(Sampler(classifier.home.question))
+    assert set() < set(upcoming(classifier, sampler)) - set(before) < set(new)
+    retention.forget(classifier.task, [first := upcoming(classifier, sampler)[0]])
+    assert first not in upcoming(classifier, sampler)
+    assert upcoming(classifier, sampler) == upcoming(classifier, Sampler(classifier.task.fingerprint))
+
+
+def test_rows_that_are_answered_late_join_the_sample(new_life):
+    life = new_life()
+    rows = [life.row(id) for id in life.route([f"text {number}" for number in range(20)], None)]
+    settle(life.task, [(row.id, Reply(call=Call.CAPPED)) for row in rows[10:]])
+    assert sorted(upcoming(life, sampler := Sampler(life.task.fingerprint))) == [*range(1, 11)]
+    for row in rows[10:]:
+        requests.reopen(life.task, row)
+    settle(life.task, [(row.id, Reply(call=Call.ANSWERED, values=A)) for row in rows])
+    assert sorted(upcoming(life, sampler)) == [*range(1, 21)]
