@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from sortgate.live.router import Router
     from sortgate.live.status import Spending
 
+_INVALID = "teacher_invalid"
+
 
 def route(
     inputs: InputsArgument = None,
@@ -78,7 +80,7 @@ def route(
         _write(tally.count(answers, live.schema), output, feed.schema, own)
         tally.report(output, before, read_status(live).spending)
         feed.report_failures()
-    if feed.failures or tally.owed or router.maintenance.learning_failed:
+    if feed.failures or tally.owed or tally.mostly_invalid or router.maintenance.learning_failed:
         raise typer.Exit(1)
 
 
@@ -145,8 +147,12 @@ class _Tally:
     """By the last reason."""
     owed: Counter[str | None] = field(default_factory=Counter)
     """Those that another run may answer, by detail."""
-
     labels: Counter[str] = field(default_factory=Counter)
+    invalid_detail: str | None = None
+
+    @property
+    def mostly_invalid(self) -> bool:
+        return self.unanswered[_INVALID] > self.sources["teacher"]
 
     def count(self, chunks: Iterable[list["Answer"]], schema: Schema) -> Iterator[list["Answer"]]:
         from sortgate.live.answer import WORTH_ANOTHER_TRY
@@ -158,6 +164,8 @@ class _Tally:
             missing = [answer for answer in answers if answer.source == "none"]
             self.unanswered.update(answer.reasons[-1] for answer in missing)
             self.owed.update(answer.detail for answer in missing if answer.reasons[-1] in WORTH_ANOTHER_TRY)
+            details = (answer.detail for answer in missing if answer.reasons[-1] == _INVALID)
+            self.invalid_detail = self.invalid_detail or next(filter(None, details), None)
             yield answers
 
     def report(self, output: Path | None, before: "Spending", after: "Spending") -> None:
@@ -174,5 +182,8 @@ class _Tally:
                 say(f"By class: {', '.join(f'{label} {n:,}' for label, n in self.labels.most_common())}.")
             money = "" if after.usd is None else f", for {dollars(after.usd - (before.usd or 0))}"
             say(f"This run made {plural(after.calls - before.calls, 'call')}{money}.")
+        if self.mostly_invalid:
+            example = f" {self.invalid_detail}" if self.invalid_detail else ""
+            say(f"error: Most of the teacher's answers are invalid. Check the prompt and the model.{example}")
         for detail, _ in self.owed.most_common(1):
             say(f"error: {detail} Run it again to ask for the {self.owed.total():,} that are missing.")

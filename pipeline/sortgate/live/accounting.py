@@ -362,13 +362,36 @@ def settle(
             elif row.call in OPEN:
                 rows[request_id] = _replied(row, reply)
                 _enter(task, connection, deployment, row, rows[request_id])
+            if not reply.shared:
+                _note_failure(task, deployment, reply)
         requests.update(connection, task.schema, [(row, rows[id]) for id, row in before.items()])
-        if hold:
-            hold.release(connection)
-        paid = [reply for _, reply in replies if reply.call not in OPEN and not reply.shared]
-        cost = {name: sum(vars(r)[name] for r in paid) for name in ("input_tokens", "output_tokens", "usd")}
-        totals.add(connection, hold.day if hold else totals.today(), None, cost | {"calls": len(paid)})
+        pay(task, connection, [r for _, r in replies if r.call not in OPEN and not r.shared], hold)
     return [rows[request_id] for request_id, _ in replies]
+
+
+def pay(task: LiveTask, connection: Connection, paid: Sequence[Reply], hold: totals.Hold | None) -> None:
+    """Count what the replies cost, in place of what was set aside for them."""
+    if hold:
+        hold.release(connection)
+    used = {name: sum(vars(reply)[name] for reply in paid) for name in ("input_tokens", "output_tokens")}
+    used["calls"] = len(paid)
+    if not task.settings.teacher.prices.known:
+        used |= {f"unpriced_{name}": amount for name, amount in used.items()}
+    day = hold.day if hold else totals.today()
+    totals.add(connection, day, None, used | {"usd": sum(reply.usd for reply in paid)})
+
+
+def _note_failure(task: LiveTask, deployment: Deployment, reply: Reply) -> None:
+    if reply.call == Call.ANSWERED:
+        deployment.teacher_failure = None
+    elif reply.fault:
+        deployment.teacher_failure = {
+            "kind": reply.fault,
+            "message": reply.cause,
+            "time": time.time(),
+            "fingerprint": task.fingerprint,
+            "in_a_row": (deployment.teacher_failure or {}).get("in_a_row", 0) + 1,
+        }
 
 
 def _replied(row: Request, reply: Reply) -> Request:

@@ -104,6 +104,9 @@ class Deployment:
     """The last request when `learn` last found nothing to learn."""
     wary_until: int = 0
     """Up to this request, more are audited."""
+    teacher_failure: dict[str, Any] | None = None
+    """The latest since a valid answer: its `kind` (a `Fault`), `message`, `time`, the teacher's
+    `fingerprint`, and how many inputs `in_a_row` have had no valid answer."""
 
     def account(self, budget: float) -> Account:
         return self.accounts.setdefault(repr(budget), Account(budget))

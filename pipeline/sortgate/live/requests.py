@@ -1,6 +1,7 @@
 """A request's row in the log, the ways to look rows up, and what each adds to the totals."""
 
 import json
+import reprlib
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,8 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from sortgate.errors import SortgateError
 from sortgate.live import totals
+from sortgate.live.faults import Fault, shown
+from sortgate.live.replies import read_answer
 from sortgate.live.tables import OPEN, Call, labels, requests
 from sortgate.live.task import LiveTask
 from sortgate.schema import InvalidAnswerError, Schema, Values
@@ -20,6 +23,8 @@ FIX = "fix"
 LEASE_SECONDS = 900
 """After this long, an audit with no answer is taken to have lost its process."""
 _LOOKUP_ROWS = 500
+_BRIEFLY = reprlib.Repr()
+_BRIEFLY.maxstring = _BRIEFLY.maxother = 2000
 
 
 @dataclass(kw_only=True)
@@ -86,16 +91,21 @@ class Reply:
     shared: bool = False
     """It was made for another request with the same text, and is paid for there."""
     rejected: bool = False
-    """The server would not take this input. An audit that is rejected again and again counts as invalid."""
+    """The server takes other inputs, and not this. An audit that is rejected again and again is invalid."""
+    fault: Fault | None = None
+    cause: str = ""
+    """The fault in words that may be logged, since they quote neither the input nor the answer."""
     detail: str | None = None
     """For the caller. It is not logged."""
 
     @classmethod
     def parsed(cls, answer: Any, schema: Schema, text: str) -> "Reply":
         try:
-            return cls(call=Call.ANSWERED, values=schema.parse(answer, text))
+            return cls(call=Call.ANSWERED, values=read_answer(answer, schema, text))
         except InvalidAnswerError as error:
-            return cls(call=Call.INVALID, detail=str(error))
+            came = answer if isinstance(answer, str) else _BRIEFLY.repr(answer)
+            detail = f"{error} The teacher gave: {shown(came)}" if came.strip() else str(error)
+            return cls(call=Call.INVALID, fault=Fault.INVALID, cause=str(error), detail=detail)
 
 
 class Known(NamedTuple):

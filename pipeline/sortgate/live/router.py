@@ -24,7 +24,7 @@ from sortgate.errors import SortgateError
 from sortgate.live import lifecycle, requests
 from sortgate.live.accounting import Admission, Input, Steering, settle
 from sortgate.live.answer import Answer, answer_of, hand_back
-from sortgate.live.calls import Caller, Settled
+from sortgate.live.calls import Caller, Progress, Settled
 from sortgate.live.lifecycle import Basis, State, Version
 from sortgate.live.maintenance import Maintenance
 from sortgate.live.requests import Known, Reply, Request
@@ -187,7 +187,7 @@ class Router:
         self.close(finish=not failure)
 
     def submit(
-        self, inputs: Sequence[Input], may_call: bool, may_wait: bool, has_waited: bool
+        self, inputs: Sequence[Input], may_call: bool, may_wait: bool, has_waited: bool, progress: Progress
     ) -> tuple[list["Due"], set[Future]]:
         """Route the first inputs of a batch. Return their answers, and the audits that the rest waits for."""
         if not self._has_routed:
@@ -220,7 +220,7 @@ class Router:
                     break
                 if row := logged.get(id(item)):
                     row = self._resume(row, item, known.get(item.digest), deployment.known_since)
-                dues.append(self._answer(row or admitted.popleft(), item, may_call))
+                dues.append(self._answer(row or admitted.popleft(), item, may_call, progress))
             return dues, set(self._audits) if admission.deferred else set()
 
     def _logged(
@@ -266,7 +266,7 @@ class Router:
             requests.reopen(self.task, row)
         return row
 
-    def _answer(self, row: Request, item: Input, may_call: bool) -> "Due":
+    def _answer(self, row: Request, item: Input, may_call: bool, progress: Progress) -> "Due":
         def answer(settled: Request, detail: str | None = None) -> Answer:
             details = " ".join(filter(None, (detail, item.detail))) or None
             return answer_of(settled, self.task.schema, str(item.document.id), item.document.text, details)
@@ -277,9 +277,9 @@ class Router:
             return answer(settle(self.task, [(row.id, _BUSY)])[0], _BUSY.detail)
         is_audit = row.audited and (row.accepted or row.monitor)
         if not is_audit and (leader := self._flying.get(item.digest)):
-            call = self.caller.follow(row, leader)
+            call = self.caller.follow(row, leader, progress)
         else:
-            call = self._flying[item.digest] = self.caller.ask(row)
+            call = self._flying[item.digest] = self.caller.ask(row, progress)
         if row.charged:
             self._audits[call] = row.audit_rate
         return _then(call, lambda settled, reply: answer(settled, reply.detail))
@@ -311,6 +311,7 @@ class Routing:
         self._held: deque[Due] = deque()
         self._calls: set[Future] = set()
         self._awaited: set[Future] = set()
+        self._progress = Progress()
         self._size, self._exhausted, self._draining = SMALL_BATCH, False, False
 
     @property
@@ -355,8 +356,10 @@ class Routing:
         has_waited = bool(self._awaited) and all(audit.done() for audit in self._awaited)
         may_wait = self._hands_back or bool(self._router.caller and may_call)
         batch = self._queued[: self._size]
-        dues, audits = self._router.submit(batch, may_call, may_wait, has_waited)
-        self._awaited = audits if dues or not self._awaited or not audits else self._awaited
+        dues, audits = self._router.submit(batch, may_call, may_wait, has_waited, self._progress)
+        if dues or not self._awaited or not audits:
+            self._awaited = audits
+            self._progress.waiting_since = time.monotonic() if audits else None
         self._queued = self._queued[len(dues) :]
         self._held += dues
         calls = [due for due in dues if isinstance(due, Future)]

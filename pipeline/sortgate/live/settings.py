@@ -14,7 +14,10 @@ class PriceSettings(Settings):
     """In US dollars. With none of them, money is not counted."""
 
     per_million_input_tokens: NonNegativeFloat | None = None
+    per_million_cached_input_tokens: NonNegativeFloat | None = None
+    """For the input that the server reports as cached. Null is the price of other input."""
     per_million_output_tokens: NonNegativeFloat | None = None
+    """Reasoning counts as output."""
     per_call: NonNegativeFloat | None = None
     """For a teacher that reports no tokens, such as a function."""
 
@@ -22,10 +25,14 @@ class PriceSettings(Settings):
     def known(self) -> bool:
         return any(price is not None for price in vars(self).values())
 
-    def of(self, input_tokens: int, output_tokens: int) -> float:
-        tokens = input_tokens * (self.per_million_input_tokens or 0)
+    def of(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0, calls: int = 1) -> float:
+        """Return the cost in dollars. The cached tokens are a part of the input."""
+        if self.per_million_cached_input_tokens is None:
+            cached_tokens = 0
+        tokens = (input_tokens - cached_tokens) * (self.per_million_input_tokens or 0)
+        tokens += cached_tokens * (self.per_million_cached_input_tokens or 0)
         tokens += output_tokens * (self.per_million_output_tokens or 0)
-        return tokens / 1e6 + (self.per_call or 0)
+        return tokens / 1e6 + calls * (self.per_call or 0)
 
 
 class TeacherSettings(Settings):
@@ -34,14 +41,17 @@ class TeacherSettings(Settings):
     revision: int | str = 1
     """Change it when what answers under that name changes."""
     options: dict[str, Any] = {"temperature": 0}
-    """More fields for each request's body."""
+    """More fields for each request's body. Null removes a field, and so does the server's refusal of it."""
     max_characters: Annotated[int, Field(ge=100)] = 24_000
     """A longer text is cut: a classifier's to its start and its end, and a tagger's to its start."""
     max_answer_tokens: PositiveInt = 1000
+    """Reasoning included. An answer that is cut off is asked for again with 4, and then 16, times as many."""
     concurrency: Annotated[int, Field(ge=1, le=1000)] = 8
     """Calls at once, in each process."""
     timeout_seconds: PositiveFloat = 60
     """For each attempt."""
+    deadline_seconds: PositiveFloat | None = None
+    """For a request, with its queueing, waits and retries. Null is twice `timeout_seconds`."""
     retries: NonNegativeInt = 4
     prices: PriceSettings = PriceSettings()
     daily_usd: NonNegativeFloat | None = None

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy import Connection
+
 from sortgate.certify.intervals import weighted_count
 from sortgate.live import lifecycle, requests, schedule, totals
 from sortgate.live.accounting import least_rate
@@ -72,6 +74,8 @@ class Spending:
     usd_saved: float | None
     """At the mean cost of the calls that were made."""
     usd_today: float | None
+    unpriced_calls: int
+    """Those that `usd` leaves out, since they have neither a price nor tokens to price."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +136,8 @@ class Status:
 def read_status(task: LiveTask) -> Status:
     with task.log.read() as connection:
         deployment, versions = lifecycle.read_deployment(connection), lifecycle.read_versions(connection)
-        counts, today = totals.read(connection), totals.read(connection, day=totals.today())
+        counts = totals.read(connection)
+        spending = _spending(task, connection, counts)
         ready, owed = schedule.readiness(task, connection, deployment), requests.count_owed(connection)
         events = lifecycle.read_events(connection)
     gate, budget, shadow = deployment.serving, task.settings.risk_budget, task.settings.shadow
@@ -160,7 +165,7 @@ def read_status(task: LiveTask) -> Status:
         missed=missed(counts, task),
         known_audits=round(counts["known_checked"]),
         known_differed=round(counts["known_differed"]),
-        spending=_spending(counts, today, priced=task.settings.teacher.prices.known),
+        spending=spending,
         reasons=prefixed(counts, "reason:"),
         versions=[_history(version, events) for version in versions],
     )
@@ -229,7 +234,10 @@ def describe_spending(status: Status) -> str:
     saved = f"The gate saved {cost.saved_by_gate:,}, and known texts {cost.saved_by_cache:,}"
     if cost.usd is None or cost.usd_saved is None:
         return f"{made}. {saved}. Set teacher.prices in live.yaml to count money."
-    return f"{made}, for {dollars(cost.usd)}. {saved}: about {dollars(cost.usd_saved)}."
+    if cost.unpriced_calls and cost.unpriced_calls == cost.calls:
+        return f"{made}. {saved}. The cost is unknown, since no tokens were reported: set prices.per_call."
+    unknown = f", and {cost.unpriced_calls:,} of them at an unknown cost" if cost.unpriced_calls else ""
+    return f"{made}, for {dollars(cost.usd)}{unknown}. {saved}: about {dollars(cost.usd_saved)}."
 
 
 def describe_audits(status: Status) -> str:
@@ -256,10 +264,12 @@ def _usual_weight(counts: Mapping[str, float]) -> float:
     return counts["exposure_weight"] / counts["exposure"]
 
 
-def _spending(counts: Mapping[str, float], today: Mapping[str, float], priced: bool) -> Spending:
+def _spending(task: LiveTask, connection: Connection, counts: Mapping[str, float]) -> Spending:
     calls, by_gate = round(counts["calls"]), round(counts["gate"])
     by_cache = round(counts[f"call:{Call.CACHED}"] + counts[f"call:{Call.CORRECTED}"])
-    priced = priced or bool(counts["usd"])
+    prices = task.settings.teacher.prices
+    usd, unpriced = totals.spent(connection, prices)
+    priced = prices.known or bool(usd)
     return Spending(
         calls=calls,
         calls_saved=by_gate + by_cache,
@@ -267,9 +277,10 @@ def _spending(counts: Mapping[str, float], today: Mapping[str, float], priced: b
         saved_by_cache=by_cache,
         input_tokens=round(counts["input_tokens"]),
         output_tokens=round(counts["output_tokens"]),
-        usd=counts["usd"] if priced else None,
-        usd_saved=(by_gate + by_cache) * counts["usd"] / max(calls, 1) if priced else None,
-        usd_today=today["usd"] if priced else None,
+        usd=usd if priced else None,
+        usd_saved=(by_gate + by_cache) * usd / max(calls - unpriced, 1) if priced else None,
+        usd_today=totals.spent(connection, prices, totals.today())[0] if priced else None,
+        unpriced_calls=unpriced,
     )
 
 

@@ -1,202 +1,181 @@
-"""One attempt at one answer: from an OpenAI-compatible server, or from the user's function."""
+"""What a teacher is, and the one that is the user's function. `live.chat` has the one that is a server."""
 
 import asyncio
 import inspect
-import json
-import os
 import pkgutil
-import re
 import sys
-import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from email.utils import parsedate_to_datetime
+from queue import SimpleQueue
 from typing import Any, Protocol
 
 from sortgate.errors import SortgateError, needs
+from sortgate.live.faults import Fault, classify, shown
 from sortgate.live.requests import Reply
 from sortgate.live.settings import FUNCTION, NO_TEACHER
 from sortgate.live.tables import Call
 from sortgate.live.task import SETTINGS, LiveTask
 from sortgate.schema import Schema
 
-_GAP = "\n[...]\n"
-_FRAMING_TOKENS = 200
-_FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)
+_MOST_HANGING = 1000
 
 
 @dataclass
 class AttemptError(Exception):
-    """No reply came."""
+    """An attempt ended with its input still open."""
 
-    detail: str
-    retry: bool = True
+    fault: Fault
+    cause: str
+    """It may be logged, so it holds no part of the input."""
+    detail: str | None = None
+    """For the caller, if that may be told more."""
+    again: bool = False
+    """Another attempt would differ: it has dropped a refused field, or may have a larger limit."""
     wait_seconds: float | None = None
-    rejected: bool = False
-    """The fault may be this input's."""
     maybe_billed: bool = False
+    paid: Reply | None = None
+    """What it cost, if that is known."""
+
+    def reply(self) -> Reply:
+        return Reply(call=Call.FAILED, fault=self.fault, cause=self.cause, detail=self.detail or self.cause)
 
 
 class Teacher(Protocol):
-    def most_usd(self, title: str, text: str) -> float:
-        """No call on this input can cost more."""
+    """`growth` multiplies the limit on an answer's tokens."""
 
-    async def ask(self, title: str, text: str) -> Reply: ...
+    def most_usd(self, title: str, text: str, growth: int = 1) -> float:
+        """Return the most that one attempt at this input should cost."""
+
+    async def ask(self, title: str, text: str, growth: int = 1) -> Reply:
+        """Make one attempt. Raises `AttemptError` unless the reply is final."""
 
     async def close(self) -> None: ...
 
 
 def open_teacher(task: LiveTask, function: Callable[[str], Any] | None = None) -> Teacher | None:
     model = task.settings.teacher.model
-    if function and model != NO_TEACHER:
+    if model == NO_TEACHER:
+        return FunctionTeacher(task, function) if function else None
+    if function:
         raise SortgateError(f"To pass a function as the teacher, set teacher.model to none in {SETTINGS}.")
     if model.startswith(FUNCTION):
-        function = _imported(task, model.removeprefix(FUNCTION))
-    return FunctionTeacher(task, function) if function else None if model == NO_TEACHER else ChatTeacher(task)
+        return FunctionTeacher(task, _imported(task, model.removeprefix(FUNCTION)))
+    with needs("teacher", "Calling an LLM"):
+        from sortgate.live.chat import ChatTeacher
+    return ChatTeacher(task)
 
 
-def _message(title: str, text: str, schema: Schema) -> str:
+def message_of(title: str, text: str, schema: Schema) -> str:
     return f"{title}\n\n{text}" if title and not schema.indexes_text else text
 
 
-class ChatTeacher:
-    """The prompt is the system's message and the input is the user's, so no input is in a template."""
-
-    def __init__(self, task: LiveTask) -> None:
-        with needs("teacher", "Calling an LLM"):
-            import openai
-
-        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if not self._key and not os.environ.get("OPENAI_BASE_URL"):
-            raise SortgateError("Set OPENAI_API_KEY, or OPENAI_BASE_URL for a server that needs no key.")
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise SortgateError("OPENAI_API_KEY holds a character that no key has. Copy it again.")
-        self._settings, self._schema, self._prompt = task.settings.teacher, task.schema, task.prompt
-        self._client = openai.AsyncOpenAI(api_key=self._key or "unused", max_retries=0, timeout=None)
-        self._format: Any = {
-            "type": "json_schema",
-            "json_schema": {"name": "answer", "strict": True, "schema": task.schema.json_schema()},
-        }
-        self._fixed_bytes = len(f"{self._prompt}{json.dumps(self._format)}".encode()) + _FRAMING_TOKENS
-
-    def most_usd(self, title: str, text: str) -> float:
-        """A token is at least a byte."""
-        size = self._fixed_bytes + len(self._cut(title, text)[0].encode())
-        return self._settings.prices.of(size, self._settings.max_answer_tokens)
-
-    async def ask(self, title: str, text: str) -> Reply:
-        message, truncated = self._cut(title, text)
-        try:
-            body = json.loads(await self._post(message))
-            choice = body["choices"][0]
-            reply = self._read(choice["message"], choice.get("finish_reason"), message)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            detail = "The server's reply is no chat completion. Check OPENAI_BASE_URL."
-            raise AttemptError(detail, maybe_billed=True) from error
-        match body.get("usage"):
-            case {"prompt_tokens": int(read), "completion_tokens": int(written)} if (
-                0 <= read + written < 2**31
-            ):
-                usd = self._settings.prices.of(read, written)
-                return replace(reply, truncated=truncated, input_tokens=read, output_tokens=written, usd=usd)
-        return replace(reply, truncated=truncated, usd=self.most_usd(title, text))
-
-    async def close(self) -> None:
-        await self._client.close()
-
-    async def _post(self, message: str) -> bytes:
-        import openai
-
-        try:
-            response = await self._client.chat.completions.with_raw_response.create(
-                model=self._settings.model,
-                messages=[{"role": "system", "content": self._prompt}, {"role": "user", "content": message}],
-                response_format=self._format,
-                max_completion_tokens=self._settings.max_answer_tokens,
-                extra_body=self._settings.options,
-            )
-            return response.content
-        except openai.APIStatusError as error:
-            status, said = (
-                error.status_code,
-                error.body.get("message") if isinstance(error.body, dict) else "",
-            )
-            # A refusal of the key may quote a part of it.
-            said = (
-                "Check OPENAI_API_KEY."
-                if status == 401
-                else str(said or "").replace(self._key or "\0", "***")
-            )
-            raise AttemptError(
-                f"The server answered {status}. {said[:300]}".strip(),
-                retry=status in (408, 409, 429) or status >= 500,
-                wait_seconds=_retry_after(error.response.headers),
-                rejected=status in (400, 413, 422),
-            ) from error
-        except openai.APIConnectionError as error:
-            cause = type(error.__cause__).__name__
-            detail = (
-                f"The connection to {self._client.base_url.host} failed ({cause}). Check OPENAI_BASE_URL."
-            )
-            raise AttemptError(detail, maybe_billed=cause != "ConnectError") from error
-
-    def _read(self, reply: dict[str, Any], finish: str | None, message: str) -> Reply:
-        if reply.get("refusal") or finish == "content_filter":
-            return Reply(call=Call.REFUSED, detail="The teacher refused this input.")
-        content = str(reply.get("content"))
-        try:
-            answer = json.loads(fenced[1] if (fenced := _FENCED.fullmatch(content)) else content)
-        except (ValueError, RecursionError):
-            cut = "The answer was cut off. Raise teacher.max_answer_tokens."
-            return Reply(call=Call.INVALID, detail=cut if finish == "length" else "The answer is not JSON.")
-        return Reply.parsed(answer, self._schema, message)
-
-    def _cut(self, title: str, text: str) -> tuple[str, bool]:
-        message, most = _message(title, text, self._schema), self._settings.max_characters
-        if len(message) <= most:
-            return message, False
-        if self._schema.indexes_text:
-            return message[:most], True
-        return message[: most * 3 // 4] + _GAP + message[-(most // 4) :], True
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
-
-
 class FunctionTeacher:
-    """It is given the whole text. A plain function runs in a thread, which a timeout cannot stop."""
+    """It is given the whole text.
+
+    Python cannot stop a function that hangs, so none runs where it could hold up a deadline or the exit: a
+    plain one has a daemon thread, and async ones share an event loop that runs nothing else.
+    """
 
     def __init__(self, task: LiveTask, function: Callable[[str], Any]) -> None:
-        self._function, self._schema, self._usd = (
-            function,
-            task.schema,
-            task.settings.teacher.prices.of(0, 0),
-        )
-        self._threads = ThreadPoolExecutor(task.settings.teacher.concurrency, "sortgate-teacher")
+        self._function, self._schema = function, task.schema
+        self._usd = task.settings.teacher.prices.of(0, 0)
+        self._threads = _DaemonThreads(task.settings.teacher.concurrency + _MOST_HANGING)
+        self._loop: asyncio.AbstractEventLoop | None = None
 
-    def most_usd(self, title: str, text: str) -> float:
+    def most_usd(self, title: str, text: str, growth: int = 1) -> float:
         return self._usd
 
-    async def ask(self, title: str, text: str) -> Reply:
-        message = _message(title, text, self._schema)
-        try:
-            answer = await asyncio.wrap_future(self._threads.submit(self._function, message))
-            answer = await answer if inspect.isawaitable(answer) else answer
-        except Exception as error:  # Its message could hold a key.
-            raise AttemptError(f"The function raised {type(error).__name__}.", maybe_billed=True) from error
+    async def ask(self, title: str, text: str, growth: int = 1) -> Reply:
+        message = message_of(title, text, self._schema)
+        answer = await asyncio.wrap_future(self._threads.submit(self._call, message))
+        if inspect.isawaitable(answer):
+            awaited = asyncio.run_coroutine_threadsafe(_awaited(answer), self._running_loop())
+            answer = await asyncio.wrap_future(awaited)
+        if isinstance(answer, BaseException):
+            return _refusal(answer)
         return replace(Reply.parsed(answer, self._schema, message), usd=self._usd)
 
     async def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.shutdown()
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _call(self, message: str) -> Any:
+        """Return what the function returns, or what it raises: even `sys.exit` fails only its own call."""
+        try:
+            return self._function(message)
+        except BaseException as error:
+            return error
+
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
+        def run(loop: asyncio.AbstractEventLoop) -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:  # It cancels what is left at the end.
+                runner.get_loop().run_forever()
+
+        if not self._loop:
+            self._loop = asyncio.new_event_loop()
+            self._loop.set_default_executor(_DaemonThreads(_MOST_HANGING))
+            threading.Thread(target=run, args=[self._loop], name="sortgate-teacher", daemon=True).start()
+        return self._loop
+
+
+async def _awaited(answer: Awaitable[Any]) -> Any:
+    try:
+        return await answer
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        return error
+
+
+def _refusal(error: BaseException) -> Reply:
+    """Return the refusal that a function's exception reports, or else raise it as an `AttemptError`.
+
+    The providers' clients put the server's status into `status_code`.
+    """
+    cause, said = f"The function raised {type(error).__name__}.", shown(str(error))
+    detail = f"The function raised {type(error).__name__}: {said}" if said else cause
+    status = getattr(error, "status_code", None)
+    fault = classify(status, str(error)) if isinstance(status, int) else Fault.OUTAGE
+    if fault is Fault.REFUSED:
+        return Reply(call=Call.REFUSED, fault=fault, cause=cause, detail=detail)
+    raise AttemptError(fault, cause, detail, maybe_billed=fault is Fault.OUTAGE) from error
+
+
+class _DaemonThreads(ThreadPoolExecutor):
+    """A pool that never queues behind a busy thread, and that nothing waits for at the exit.
+
+    It shares no code with its base class, which is the only one that asyncio takes as an executor.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most, self._started = most, 0
+        self._idle = threading.Semaphore(0)
+        self._jobs: SimpleQueue[tuple[Future, Callable[[], Any]] | None] = SimpleQueue()
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future:
+        if not self._idle.acquire(blocking=False):
+            if self._started >= self._most:
+                cause = f"{self._most:,} calls of the function have not returned. Give it a timeout."
+                raise AttemptError(Fault.OUTAGE, cause)
+            self._started += 1
+            threading.Thread(target=self._work, name="sortgate-teacher", daemon=True).start()
+        future: Future = Future()
+        self._jobs.put((future, lambda: function(*arguments, **named)))
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        for _ in range(self._started):
+            self._jobs.put(None)
+
+    def _work(self) -> None:
+        for future, call in iter(self._jobs.get, None):
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(call())
+                except Exception as error:
+                    future.set_exception(error)
+            self._idle.release()
 
 
 def _imported(task: LiveTask, name: str) -> Callable[[str], Any]:

@@ -14,6 +14,7 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from sortgate.live.log import Log
+from sortgate.live.settings import PriceSettings, TeacherSettings
 from sortgate.live.tables import totals
 
 DAY_SECONDS = 86_400
@@ -41,6 +42,27 @@ def read(connection: Connection, *, day: int | None = None, version: int | None 
     return defaultdict(float, connection.execute(query).all())
 
 
+def spent(connection: Connection, prices: PriceSettings, day: int | None = None) -> tuple[float, int]:
+    """Return the dollars spent, and the number of calls whose cost is unknown.
+
+    Calls from before there were prices are priced now, from their tokens.
+    """
+    used = ("calls", "input_tokens", "output_tokens")
+    names = ["usd", *used, *(f"unpriced_{name}" for name in used)]
+    query = select(totals).where(totals.c.version == 0, totals.c.name.in_(names))
+    days: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for row in connection.execute(query if day is None else query.where(totals.c.day == day)):
+        days[row.day][row.name] = row.value
+    usd, unknown = 0.0, 0
+    for counts in days.values():
+        prefix = "unpriced_" if counts["usd"] else ""  # An older log does not mark its unpriced calls.
+        calls, input_tokens, output_tokens = (round(counts[prefix + name]) for name in used)
+        usd += counts["usd"] + prices.of(input_tokens, output_tokens, calls=calls)
+        if not prices.known or (prices.per_call is None and not input_tokens):
+            unknown += calls
+    return usd, unknown
+
+
 @dataclass(frozen=True)
 class Hold:
     """The most that one call can cost, set aside before it is made.
@@ -55,14 +77,14 @@ class Hold:
         add(connection, self.day, None, {"held_calls": -1, "held_usd": -self.usd})
 
 
-def hold(log: Log, usd: float, daily_usd: float | None, daily_calls: int | None) -> Hold | None:
+def hold(log: Log, usd: float, settings: TeacherSettings) -> Hold | None:
     """Set a call's cost aside, or return None if it could pass a cap."""
-    day = today()
+    day, daily_usd, daily_calls = today(), settings.daily_usd, settings.daily_calls
     with log.write() as connection:
-        spent = read(connection, day=day, version=0)
-        if daily_usd is not None and spent["usd"] + spent["held_usd"] + usd > daily_usd + 1e-9:
+        counts, (paid, _) = read(connection, day=day, version=0), spent(connection, settings.prices, day)
+        if daily_usd is not None and paid + counts["held_usd"] + usd > daily_usd + 1e-9:
             return None
-        if daily_calls is not None and spent["calls"] + spent["held_calls"] + 1 > daily_calls:
+        if daily_calls is not None and counts["calls"] + counts["held_calls"] + 1 > daily_calls:
             return None
         add(connection, day, None, {"held_calls": 1, "held_usd": usd})
     return Hold(day, usd)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sortgate.schema.field import SEPARATOR, UNKNOWN, Choice, Field, Values
+from sortgate.schema.field import SEPARATOR, UNKNOWN, Choice, Field, Values, names_of
 
 _PROMPT = """\
 Sort the user's message into exactly one of these classes:
@@ -28,8 +28,12 @@ class ClassField(Field):
 
     def parse(self, reply: Any, text: str) -> Values:
         parts = [reply.get(column) for column in self.columns] if isinstance(reply, dict) else reply
-        names = parts if isinstance(parts, list | tuple) else [parts]
-        return self.read(self.choose(SEPARATOR.join(str(name) for name in names if name not in (None, ""))))
+        listed = parts if isinstance(parts, list | tuple) else [parts]
+        names = [name for name in listed if name not in (None, "")]
+        if len(names) == 1 and isinstance(names[0], list):
+            return self.parse(names[0], text)
+        name = names[0] if len(names) == 1 else SEPARATOR.join(names_of(name)[0] for name in names)
+        return self.read(self.choose(name))
 
     def agree(self, given: Values, reference: Values) -> bool:
         """A subclass that the given answer leaves open is not held against it."""

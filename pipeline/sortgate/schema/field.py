@@ -1,8 +1,11 @@
 """What every field of an answer can do, and the named choices that a field offers."""
 
+import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,6 +16,8 @@ Values = Mapping[str, Any]
 
 UNKNOWN = "unknown"
 SEPARATOR = " / "
+_AROUND = "\"'`*“”‘’ \t\r\n"
+_JOINER = re.compile(r"(?<=[^\W\d])[_-](?=[^\W\d])")
 
 
 class InvalidAnswerError(ValueError):
@@ -64,13 +69,26 @@ class Field(ABC):
         return self._by_spelling.get(spelling(name))
 
     def choose(self, name: object) -> Choice:
-        if not (choice := self.find(str(name))):
-            raise InvalidAnswerError("The answer names none of the classes.")
-        return choice
+        """Return the one choice that a reply can mean: by name, by subclass alone, or by a prompt's line."""
+        for given in names_of(name):
+            if choice := self.find(given):
+                return choice
+            if len(meant := self._by_loose_spelling.get(_loose_spelling(given), set())) == 1:
+                return next(iter(meant))
+        raise InvalidAnswerError("The answer names none of the classes.")
 
     @cached_property
     def _by_spelling(self) -> dict[str, Choice]:
         return {spelling(choice.name): choice for choice in self.choices}
+
+    @cached_property
+    def _by_loose_spelling(self) -> dict[str, set[Choice]]:
+        meant: dict[str, set[Choice]] = defaultdict(set)
+        for choice in self.choices:
+            for name in (choice.name, choice.sublabel, f"{choice.name}: {choice.description}"):
+                meant[_loose_spelling(name or "")].add(choice)
+        parents = {_loose_spelling(choice.label) for choice in self.choices if choice.sublabel}
+        return {name: choices for name, choices in meant.items() if name and name not in parents}
 
     @abstractmethod
     def json_schema(self) -> dict[str, Any]:
@@ -106,6 +124,16 @@ class Field(ABC):
 
 def spelling(name: str) -> str:
     return "".join(normalise(name).casefold().split())
+
+
+def names_of(value: object) -> list[str]:
+    """Return the names that a value may stand for. For an enum's member, its value and then its name."""
+    return [str(value.value), value.name] if isinstance(value, Enum) else [str(value)]
+
+
+def _loose_spelling(name: str) -> str:
+    """Also ignore quotes, emphasis and a full stop around a name, and what joins its words."""
+    return spelling(_JOINER.sub("", name.rstrip(f".。{_AROUND}").lstrip(_AROUND))).replace("’", "'")
 
 
 def closed_object(**properties: Any) -> dict[str, Any]:
