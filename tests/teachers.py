@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from lives import truth
+from sortgate import Router
 
 
 @dataclass
@@ -16,10 +17,11 @@ class Response:
     headers: dict = field(default_factory=dict)
 
 
-def completion(content, finish="stop", refusal=None):
-    text = content if content is None or isinstance(content, str) else json.dumps(content)
+def completion(content, finish="stop", refusal=None, **usage):
+    text = json.dumps(content) if isinstance(content, dict) else content
     choice = {"message": {"content": text, "refusal": refusal}, "finish_reason": finish}
-    return Response(body={"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}})
+    usage = {"prompt_tokens": 100, "completion_tokens": 10} | usage
+    return Response(body={"choices": [choice], "usage": usage})
 
 
 def failure(status, message="No.", **headers):
@@ -31,6 +33,11 @@ def truthful(text):
     return completion({"label" if isinstance(answer, str) else "spans": answer})
 
 
+def route(task, *texts, teacher=None):
+    with Router(task, teacher=teacher) as router:
+        return router.route(texts)
+
+
 class FakeServer(ThreadingHTTPServer):
     request_queue_size = 128
 
@@ -38,6 +45,10 @@ class FakeServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.reply, self.bodies, self.keys = truthful, [], set()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
+
+    def respond(self, body):
+        """A test sets `reply` if it needs only the text, and replaces this if it needs the whole request."""
+        return self.reply(body["messages"][-1]["content"])
 
     @property
     def texts(self):
@@ -54,7 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.bodies.append(body)
         self.server.keys.add(self.headers["authorization"])
-        response = self.server.reply(body["messages"][-1]["content"])
+        response = self.server.respond(body)
         content = json.dumps(response.body).encode()
         with suppress(OSError):
             self.send_response(response.status)

@@ -61,6 +61,7 @@ class _Deadline:
     async def enforced(self) -> AsyncIterator[None]:
         """Raise `TimeoutError` out of the body when no time is left."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def check() -> None:
             nonlocal timer

@@ -19,6 +19,7 @@ _ECHOES = ("input", "flagged_input", "failed_generation", "content")
 """Under these keys an error repeats the request or the answer."""
 _MESSAGES = ("error", "message", "msg", "detail", "raw", "metadata", "loc")
 _STATED_WAIT = re.compile(r"(?:retry|try again) (?:in|after) ((?:[\d.]+ ?(?:ms|h|m|s))+)", re.IGNORECASE)
+_CONTEXTS = [2**power for power in range(9, 20)]
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -116,13 +117,16 @@ class Completion:
     def dropped_part_of(self, prompt: str) -> bool:
         """Say whether the count of tokens shows that the server read only a part, as Ollama does in silence.
 
-        Each word is at least a token, and a prompt that was cut fills a context, which is a power of two.
+        A word, or three characters of Chinese or Japanese, is at least a token. A prompt that was cut fills
+        the context. A small count shows nothing, since some servers leave out what they had cached.
         """
         read = self.usage.input_tokens if self.usage else 0
-        words = len(re.findall(r"(?:^|\s)\w", prompt))
-        is_full = any(abs(read - 2**power) <= 2 for power in range(9, 20))
-        is_ollama = _at(self._body, "system_fingerprint") == "fp_ollama"
-        return 1024 <= read < words or (is_full and (is_ollama or len(prompt) > 6 * read))
+        least = len(re.findall(r"(?:^|\s)\w|[\u3040-\u9fff]{3}", prompt))
+        if any(abs(read - size) <= 2 for size in _CONTEXTS) and len(prompt) > 6 * read:
+            return True
+        if _at(self._body, "system_fingerprint") == "fp_ollama" and read in _CONTEXTS and read >= 2048:
+            return True
+        return 1024 <= read < least
 
 
 def stated_wait(headers: Mapping[str, str], said: str) -> float | None:

@@ -29,7 +29,8 @@ class Fault(StrEnum):
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns).replace(" ", "[ _-]?"), re.IGNORECASE)
+    """Compile patterns in which a space also stands for what joins the words of a code."""
+    return re.compile("|".join(patterns).replace(" ", r"[\s_-]?"), re.IGNORECASE)
 
 
 _SPENT = _any_of("insufficient (quota|fund)", "budget", "spend", "credit(?! card)", "balance(?!r)")
