@@ -6,6 +6,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from bundles import make_rows
+from lives import add_version, feed, make_task, put_in_service
+
 
 @pytest.fixture
 def workspace(cli, monkeypatch):
@@ -56,3 +59,36 @@ def test_route_never_writes_over_its_input(cli, workspace):
 def test_outside_a_workspace_the_error_says_how_to_start(cli):
     result = cli("status")
     assert (result.code, "--teacher" in result.err) == (1, True)
+
+
+@pytest.fixture
+def task(tmp_path, bundle):
+    with make_task(tmp_path) as task:
+        put_in_service(task, bundle, [row.text for row in make_rows(120, 20)])
+        yield task
+
+
+def test_status_states_the_claim_and_each_class(cli, task):
+    feed(task, [row.text for row in make_rows(300, 4)])
+    result = cli("status")
+    said = " ".join(result.out.split())
+    assert (result.code, "at most 5% of all answers differ" in said) == (0, True)
+    assert "agreement, not accuracy" in said
+    assert set(cli("status", "--json").json["missed"]) == {"contract", "invoice", "letter"}
+
+
+def test_stop_holds_until_a_person_approves_and_a_version_can_be_declined(cli, task, bundle):
+    assert "sortgate rollback 1" in cli("stop").out
+    add_version(task, bundle)
+    assert cli("decline").out == "Declined version 2.\n"
+    assert (cli("approve").code, cli("status", "--json").json["state"]) == (1, "gate_stopped")
+    add_version(task, bundle)
+    assert cli("approve").out == "Version 3 is in service.\n"
+
+
+def test_alarm_after_a_rollback_makes_status_exit_1(cli, task, bundle):
+    add_version(task, bundle)
+    assert (cli("rollback").code, cli("status").code) == (0, 0)
+    feed(task, [row.text for row in make_rows(500, 4)], lambda _: "letter")
+    assert (cli("status").code, cli("status", "--json").json["state"]) == (1, "alarm")
+    assert "before the last alarm" in cli("rollback", 2).err

@@ -163,9 +163,11 @@ def test_metrics_have_the_figures_of_status(serve, gated, coin):
     assert figures(client).items() >= expected.items()
 
 
-def test_alarm_shows_in_the_gauge_and_unknown_figures_are_absent(serve, gated, coin, monkeypatch):
+def test_alarm_after_a_rollback_shows_in_the_gauge(serve, gated, untitled_bundle, coin, monkeypatch):
     coin.audits = True
     monkeypatch.setattr("lives.truth", lambda _: "letter")
+    add_version(gated, untitled_bundle)
+    lifecycle.roll_back(gated)
     route(client := serve(gated), *(row.text for row in make_rows(20, 9)))
     found = figures(client)
     assert (found["alarm"], found["versions alarm"]) == (1, 1)

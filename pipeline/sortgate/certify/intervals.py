@@ -151,13 +151,15 @@ EXACT = BinomialTest(lambda accepted, errors, budget: bdtr(errors, accepted.asty
 ANYTIME = BinomialTest(_anytime_p_value)
 
 
-def weighted_count(total: float, squares: float, usual: float) -> tuple[float, float]:
+def weighted_count(total: float, variance: float, unseen: float) -> tuple[float, float]:
     """Return a 95% interval for a count that is estimated as a sum of weights, by Fay and Feuer's method.
 
-    `squares` is the sum of their squares. The upper end allows for one more event, of the `usual` weight.
+    An event that is seen with chance p stands for w = (1 - p) / p that are not, and adds w (w + 1) to the
+    variance. The upper end allows for one more event, of the weight `unseen`.
     """
 
-    def quantile(share: float, mean: float, variance: float) -> float:
-        return float(gammaincinv(mean**2 / variance, share) * variance / mean) if variance > 1e-9 else 0.0
+    def quantile(share: float, mean: float, spread: float) -> float:
+        return float(gammaincinv(mean**2 / spread, share) * spread / mean) if mean > 1e-6 else 0.0
 
-    return quantile(0.025, total, squares), quantile(0.975, total + usual, squares + usual**2)
+    most = quantile(0.975, total + unseen, variance + unseen * (unseen + 1))
+    return math.floor(quantile(0.025, total, variance)), most

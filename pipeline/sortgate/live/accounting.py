@@ -9,33 +9,33 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from sortgate.certify.account import Account
 from sortgate.certify.monitor import Monitor
-from sortgate.certify.steering import Checked, Policy, Score, plan
-from sortgate.live import lifecycle, requests, tables, totals
+from sortgate.certify.steering import Policy, Score
+from sortgate.live import lifecycle, requests, totals
 from sortgate.live.lifecycle import Basis, Deployment
 from sortgate.live.requests import Known, Reply, Request
 from sortgate.live.tables import OPEN, Call
 from sortgate.live.task import LiveTask
 from sortgate.runtime.decision import UNKNOWN, Assessment, Thresholds, decide
-from sortgate.schema import Schema, Values
+from sortgate.schema import InvalidAnswerError, Schema, Values
 from sortgate.text import Document
 
 MAX_CHARACTERS = 5_000_000
 WARY_RATE = 0.3
 """The least audit rate after an edit or a shift, and while the monitor is in doubt."""
 _WARY_REQUESTS, _SHARE_REQUESTS = 500, 400
-_RECENT_REQUESTS, _CHECKED_REQUESTS = 1000, 1500
 _RETRY_SECONDS, _MAX_REJECTIONS = 60, 3
 _GUARDS_ALONE = Thresholds(0, 0, whole=True)
-_STEERED = ("low_confidence", "rare_class", "no_credit")
+STEERED = ("low_confidence", "rare_class", "no_credit")
 """The reasons that steering gives. Any other is a guard's."""
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -97,9 +97,11 @@ def digest(*parts: str) -> str:
 
 def whole_answer(schema: Schema, assessment: Assessment, text: str) -> tuple[Values | None, tuple[str, ...]]:
     """Return the model's answer under today's classes, and the guards that forbid it at any confidence."""
-    values = assessment.values and Reply.parsed(assessment.values, schema, text).values
-    if assessment.values and not values:
-        return assessment.values, ("class_changed",)
+    guessed = assessment.values
+    try:
+        values = guessed and schema.parse(guessed, text)
+    except InvalidAnswerError:
+        return guessed, ("class_changed",)
     return values, decide("", assessment, _GUARDS_ALONE).reasons
 
 
@@ -112,58 +114,6 @@ def least_rate(task: LiveTask, deployment: Deployment) -> float:
     wary = deployment.monitors[deployment.monitor_name(task)].wants_audits
     wary |= deployment.last_request < deployment.wary_until
     return max(task.settings.audit_rate, WARY_RATE) if wary else task.settings.audit_rate
-
-
-class Steering:
-    """Keeps a router's policy up to date with the log."""
-
-    def __init__(self, task: LiveTask) -> None:
-        self._task = task
-        self._policy: Policy | None = None
-        self._planned_for: object = None
-        self._planned_at = 0
-
-    def policy(self, deployment: Deployment, owed: Iterable[float]) -> Policy | None:
-        """`owed` has the rates of this router's audits in flight, most of which will be refunded."""
-        task, account = self._task, deployment.account(self._task.settings.risk_budget)
-        conditions = deployment.serving, least_rate(task, deployment)
-        stale = deployment.last_request - self._planned_at >= min(max(account.answers // 100, 50), 500)
-        if stale or conditions != self._planned_for:
-            with task.log.read() as connection:
-                account = lifecycle.read_deployment(connection).account(account.budget)
-                recent, checked = _history(task, connection, deployment)
-            for rate in owed:
-                account.refund(rate)
-            self._policy = plan(account, recent, checked, conditions[1], task.missed_limit)
-            self._planned_for, self._planned_at = conditions, deployment.last_request
-        return self._policy
-
-
-def _history(
-    task: LiveTask, connection: Connection, deployment: Deployment
-) -> tuple[list[Score], list[Checked]]:
-    """Read the latest requests that a model saw, and the latest of them that the teacher answered."""
-    column, schema = tables.requests.c, task.schema
-    query = select(column.confidence, column.guess, column.rivals, column.reasons, column.answer)
-    query = query.where(column.confidence.is_not(None), column.budget.is_not(None)).order_by(column.id.desc())
-
-    def score_of(row: Any, guess: Any) -> Score:
-        eligible = not row.reasons or row.reasons in _STEERED
-        return Score(row.confidence, label_of(schema, guess), json.loads(row.rivals or "{}"), eligible)
-
-    recent = connection.execute(query.limit(_RECENT_REQUESTS))
-    scores = [score_of(row, json.loads(row.guess or "null")) for row in recent]
-    # An audit that failed counts as a disagreement here too, so that the gate does not go on unwatched.
-    failed = column.accepted & column.call.in_([Call.FAILED, Call.CAPPED])
-    replied = column.call.in_([Call.ANSWERED, Call.INVALID, Call.REFUSED]) | failed
-    since = max(deployment.last_change(task), deployment.last_request - 100 * _CHECKED_REQUESTS)
-    checked = []
-    for row in connection.execute(query.where(replied, column.id > since).limit(_CHECKED_REQUESTS)):
-        guess, answer = json.loads(row.guess or "null"), json.loads(row.answer or "null")
-        checked.append(
-            Checked(score_of(row, guess), not schema.agree(guess, answer), label_of(schema, answer))
-        )
-    return scores, checked
 
 
 @dataclass
@@ -182,9 +132,13 @@ class Admission:
     deferred: bool = False
     """Whether it stopped because the account will allow the next input once those audits have agreed."""
     _asked: set[str] = field(default_factory=set)
+    _rates: dict[int, float] = field(default_factory=dict)
 
     def admit(self, inputs: Sequence[Input]) -> list[Request]:
         task, now, rows = self.task, time.time(), []
+        scores = {id(item): _score(item.assessment) for item in inputs if item.assessment}
+        if self.policy and scores:
+            self._rates = dict(zip(scores, self.policy.rates([*scores.values()]), strict=True))
         with lifecycle.changing(task) as (connection, deployment):
             self._note_teacher(deployment)
             known = requests.find_known(task, connection, [item.digest for item in inputs if not item.fault])
@@ -262,7 +216,8 @@ class Admission:
         row.weight, draw = (1 - rate) / row.audit_rate, self.coin()
         audited = draw < row.audit_rate
         # The monitor reads each audit with a chance that makes them a uniform sample of the gate's answers.
-        if draw < (1 - rate) / (1 - lowest) * (1 if shadow else lowest) if lowest < 1 else audited:
+        thinned = (1 - rate) / (1 - lowest) if lowest < 1 else 1
+        if draw < thinned * (1 if shadow else lowest):
             row.monitor = self._monitor
         if self._basis is Basis.ACCOUNT and row.audit_rate < 1:
             account.record(rate, audited)
@@ -276,20 +231,15 @@ class Admission:
 
     def _steered_rate(self, row: Request, item: Input, assessment: Assessment) -> tuple[float, float]:
         """Return the audit rate that steering gives the whole answer, and the lowest that it gives any."""
-        policy, (values, guards) = self.policy, whole_answer(self.task.schema, assessment, item.text)
-        row.guess, row.confidence, row.reasons = (
-            _dumped(values),
-            assessment.whole_confidence,
-            " ".join(guards),
-        )
+        values, guards = whole_answer(self.task.schema, assessment, item.text)
+        row.guess, row.confidence = _dumped(values), assessment.whole_confidence
         row.rivals = _dumped({label: float(f"{chance:.3g}") for label, chance in assessment.rivals.items()})
-        if row.reasons or not policy:
-            row.reasons = row.reasons or "no_credit"
+        if guards or not self.policy:
+            row.reasons = " ".join(guards) or "no_credit"
             return 1, 1
-        score = Score(row.confidence, rivals=assessment.rivals)
-        if (rate := policy.rates([score])[0]) == 1:
-            row.reasons = "rare_class" if score.reaches(policy.cuts) else "low_confidence"
-        return max(rate, self._least_rate), max(float(policy.choices[0]), self._least_rate)
+        if (rate := self._rates[id(item)]) == 1:
+            row.reasons = "rare_class" if _score(assessment).reaches(self.policy.cuts) else "low_confidence"
+        return max(rate, self._least_rate), max(float(self.policy.choices[0]), self._least_rate)
 
     def _certified_rate(self, row: Request, assessment: Assessment) -> float:
         """Apply the version's own thresholds, which may leave a subclass open."""
@@ -306,10 +256,12 @@ class Admission:
         return self._least_rate if decision.route == "accept" else 1
 
     def _worth_waiting(self, account: Account, rate: float) -> bool:
+        if self.has_waited or not self.owed:
+            return False
         hoped = replace(account)
-        for owed in self.owed or ():
+        for owed in self.owed:
             hoped.refund(owed)
-        self.deferred = hoped.allows(rate) and not self.has_waited
+        self.deferred = hoped.allows(rate)
         return self.deferred
 
     def _escalate(self, row: Request, item: Input) -> None:
@@ -331,10 +283,8 @@ class Admission:
 
     def _note_share(self, rows: list[Request]) -> None:
         """Follow the accepted share. Under fixed thresholds, a shift in it shows that the traffic changed."""
-        deployment, accepted = (
-            self._deployment,
-            [row.accepted for row in rows if row.budget and row.confidence is not None],
-        )
+        deployment = self._deployment
+        accepted = [row.accepted for row in rows if row.budget and row.confidence is not None]
         if not accepted:
             return
         kept = (1 - 1 / _SHARE_REQUESTS) ** len(accepted) if deployment.accepted_share is not None else 0
@@ -343,10 +293,8 @@ class Admission:
         if self._basis is not Basis.ACCOUNT:
             usual = deployment.usual_share = deployment.usual_share or share
             if abs(share - usual) > max(4 * math.sqrt(usual * (1 - usual) / _SHARE_REQUESTS), 0.05):
-                deployment.usual_share, deployment.wary_until = (
-                    share,
-                    deployment.last_request + 2 * _WARY_REQUESTS,
-                )
+                deployment.usual_share = share
+                deployment.wary_until = deployment.last_request + 2 * _WARY_REQUESTS
 
 
 def settle(
@@ -394,18 +342,20 @@ def _note_failure(task: LiveTask, deployment: Deployment, reply: Reply) -> None:
         }
 
 
-def _replied(row: Request, reply: Reply) -> Request:
-    rejections = (row.rejections or 0) + reply.rejected
-    call = Call.INVALID if row.retry_at and rejections >= _MAX_REJECTIONS else reply.call
-    row = replace(row, call=call, rejections=rejections)
+def _replied(before: Request, reply: Reply) -> Request:
+    row = copy(before)
+    row.rejections = (row.rejections or 0) + reply.rejected
+    row.call = Call.INVALID if row.retry_at and row.rejections >= _MAX_REJECTIONS else reply.call
     if row.monitor and not row.accepted and not reply.values:  # A known text still has its earlier answer.
         return replace(row, call=Call.CACHED, answer=row.guess, monitor=None, title=None, text=None)
-    if call in OPEN and row.retry_at:
+    if row.call in OPEN and row.retry_at:
         return replace(row, retry_at=time.time() + _RETRY_SECONDS)
-    row = replace(row, answer=_dumped(reply.values), truncated=reply.truncated, retry_at=None)
-    if call in OPEN or reply.shared:  # The teacher has not read this copy, and nothing needs it.
-        return replace(row, title=None, text=None)
-    return replace(row, input_tokens=reply.input_tokens, output_tokens=reply.output_tokens, usd=reply.usd)
+    row.answer, row.truncated, row.retry_at = _dumped(reply.values), reply.truncated, None
+    if row.call in OPEN or reply.shared:  # The teacher has not read this copy, and nothing needs it.
+        row.title = row.text = None
+    else:
+        row.input_tokens, row.output_tokens, row.usd = reply.input_tokens, reply.output_tokens, reply.usd
+    return row
 
 
 def _enter(
@@ -431,6 +381,10 @@ def _enter(
         del deployment.monitors[row.monitor]
         deployment.known_since = deployment.last_request
         deployment.wary_until = deployment.last_request + _WARY_REQUESTS
+
+
+def _score(assessment: Assessment) -> Score:
+    return Score(assessment.whole_confidence, rivals=assessment.rivals)
 
 
 def _dumped(values: Any) -> str | None:

@@ -121,7 +121,12 @@ class Known(NamedTuple):
         return self.corrected or self.request > since
 
 
+_COLUMNS = tuple(requests.columns.keys())
 _BY_ID = select(requests).where(requests.c.id == bindparam("which"))
+_AMONG = {
+    name: select(requests).where(requests.c[name].in_(bindparam("values", expanding=True))).order_by("id")
+    for name in _COLUMNS
+}
 _UPDATE = requests.update().where(requests.c.id == bindparam("which"))
 _OF_TEXTS = requests.c.digest.in_(bindparam("digests", expanding=True))
 _LATEST = select(func.max(requests.c.id)).group_by(requests.c.digest)
@@ -148,7 +153,7 @@ def read_request(connection: Connection, request_id: int) -> Request:
 
 def as_request(row: Sequence[Any]) -> Request:
     """Take a row that starts with the table's columns."""
-    return Request(**dict(zip(requests.columns.keys(), row, strict=False)))
+    return Request(**dict(zip(_COLUMNS, row, strict=False)))
 
 
 def find(
@@ -158,7 +163,8 @@ def find(
 
 
 def find_among(connection: Connection, column: str, values: Sequence[Any]) -> Iterator[Request]:
-    return (row for part in _parts(values) for row in find(connection, requests.c[column].in_(part)))
+    for part in _parts(values):
+        yield from map(as_request, connection.execute(_AMONG[column], {"values": part}))
 
 
 def find_known(task: LiveTask, connection: Connection, digests: Sequence[str]) -> dict[str, Known]:
@@ -184,7 +190,7 @@ def update(connection: Connection, schema: Schema, changes: Sequence[tuple[Reque
     """Write each row's second form over its first."""
     if not changes:
         return
-    names = {name for old, new in changes for name, value in vars(new).items() if value != vars(old)[name]}
+    names = {name for old, new in changes for name, _ in vars(new).items() - vars(old).items()}
     if names:
         rows = [{"which": new.id} | {name: vars(new)[name] for name in names} for _, new in changes]
         connection.execute(_UPDATE, rows)
@@ -250,9 +256,11 @@ def _amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
 
 
 def _gate_amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
+    """An audit stands for `weight` of the gate's answers, and adds `variance` to the error of that count."""
     weight, guessed = row.weight or 0, schema.labels(row.guessed or {}) if row.guess else set()
-    yield "exposure", weight * row.audit_rate
-    yield "exposure_weight", weight**2 * row.audit_rate
+    exposure, variance = weight * row.audit_rate, weight / row.audit_rate
+    yield f"exposure:{weight:.2g}", exposure
+    yield from ((f"guessed:{label}", exposure) for label in guessed)
     if not row.call:
         yield from ((f"rows:{label}", 1) for label in guessed)
     elif (differs := row.disagrees(schema)) is None:
@@ -260,15 +268,15 @@ def _gate_amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
     else:
         yield from (("checked", 1), ("checked_weight", weight))
         if differs:
-            yield from (("disagreements", 1), ("differed_weight", weight), ("differed_square", weight**2))
+            yield from (("disagreements", 1), ("differed_weight", weight), ("differed_variance", variance))
             yield from ((f"disagreed:{label}", 1) for label in guessed)
         actual = schema.labels(row.answered or {}) if row.answer else guessed
         unaudited = (1 - row.audit_rate) / row.audit_rate
         yield from ((f"rows:{label}", 1) for label in actual)
-        yield from ((f"rows:{label}", -unaudited) for label in guessed - actual)
-        for label in actual - guessed:
-            yield f"rows:{label}", unaudited
-            yield from ((f"missed_weight:{label}", weight), (f"missed_square:{label}", weight**2))
+        for name, sign, confused in (("missed", 1, actual - guessed), ("mistaken", -1, guessed - actual)):
+            for label in confused:
+                yield f"rows:{label}", sign * unaudited
+                yield from ((f"{name}_weight:{label}", weight), (f"{name}_variance:{label}", variance))
 
 
 def _parts(values: Sequence[Any]) -> Iterator[Sequence[Any]]:

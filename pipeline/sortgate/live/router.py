@@ -22,11 +22,12 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from sortgate.errors import SortgateError
 from sortgate.live import lifecycle, requests
-from sortgate.live.accounting import Admission, Input, Steering, settle
+from sortgate.live.accounting import Admission, Input, settle
 from sortgate.live.answer import Answer, answer_of, hand_back
 from sortgate.live.calls import Caller, Progress, Settled
 from sortgate.live.lifecycle import Basis, State, Version
 from sortgate.live.maintenance import Maintenance
+from sortgate.live.planning import Steering
 from sortgate.live.requests import Known, Reply, Request
 from sortgate.live.store import BundleStore
 from sortgate.live.tables import OPEN, Call
@@ -74,11 +75,8 @@ class Router:
         self.coin = random.Random()
         """Only a replay seeds it: live traffic must not be able to foresee an audit."""
         self.open_bundle: Callable[..., Bundle] = open_bundle
-        self._steering, self._admitting, self._opening = (
-            Steering(self.task),
-            threading.Lock(),
-            threading.Lock(),
-        )
+        self._steering = Steering(self.task)
+        self._admitting, self._opening = threading.Lock(), threading.Lock()
         self._flying: dict[str, Future[Settled]] = {}
         self._audits: dict[Future[Settled], float] = {}
         self._retries: list[Future[Settled]] = []
@@ -209,10 +207,8 @@ class Router:
             policy = None
             if version and deployment.basis(self.task) is Basis.ACCOUNT:
                 policy = self._steering.policy(deployment, self._audits.values())
-            flying, owed = (
-                self._flying if self.caller else None,
-                [*self._audits.values()] if may_wait else None,
-            )
+            flying = self._flying if self.caller else None
+            owed = [*self._audits.values()] if may_wait else None
             admission = Admission(self.task, self.coin.random, policy, flying, owed, has_waited)
             admitted, dues = deque(admission.admit(new) if new else ()), []
             for item in inputs:
@@ -237,11 +233,8 @@ class Router:
         for item in inputs:
             if row := latest.get(item.key(self.task)):
                 now = known.get(item.digest)
-                outdated = (
-                    now
-                    and (now.corrected or row.source == "gate")
-                    and now.answer != (row.answer or row.guess)
-                )
+                given = row.answer or row.guess
+                outdated = now and (now.corrected or row.source == "gate") and now.answer != given
                 if not outdated and not (row.source == "gate" and row.version in doubted):
                     found[id(item)] = replace(row)
         return found

@@ -16,6 +16,8 @@ from sortgate.live.task import LiveTask
 from sortgate.runtime.certificate import percent
 
 SOURCES = ("gate", "teacher", "none")
+_MOST_UNSEEN = -math.log(0.025)
+"""With no disagreement found, an interval ends at about so many times the weight of one."""
 _WITHOUT_GATE = {
     "no_gate": "There is no gate yet.",
     "alarm": "Alarm: the gate differed from the teacher too often, and has stopped.",
@@ -175,21 +177,34 @@ def disagreement(counts: Mapping[str, float]) -> Disagreement:
     audits, differed = round(counts["checked"]), round(counts["disagreements"])
     if counts["checked_weight"] < 1e-6:
         return Disagreement(audits, differed, None, 0, 1)
-    low, high = weighted_count(counts["differed_weight"], counts["differed_square"], _usual_weight(counts))
-    rate, answers = counts["differed_weight"] / counts["checked_weight"], counts["exposure"]
-    high = (high + counts["owed_weight"]) / answers
-    return Disagreement(audits, differed, rate, min(low / answers, rate), min(max(high, rate), 1))
+    answers, unseen = _exposure(counts)
+    low, high = weighted_count(counts["differed_weight"], counts["differed_variance"], unseen)
+    rate, high = counts["differed_weight"] / counts["checked_weight"], high + counts["owed_weight"]
+    return Disagreement(audits, differed, rate, min(low / answers, rate), min(max(high / answers, rate), 1))
 
 
 def missed(counts: Mapping[str, float], task: LiveTask) -> dict[str, Missed]:
-    found = {}
-    for label in dict.fromkeys(entry.label for entry in task.schema.entries) if counts["exposure"] else ():
-        weight = counts[f"missed_weight:{label}"]
-        if (rows := max(counts[f"rows:{label}"], weight)) >= 1:
-            low, high = weighted_count(weight, counts[f"missed_square:{label}"], _usual_weight(counts))
-            low, high = (bound / (bound + rows - weight) if bound else 0 for bound in (low, high))
-            found[label] = Missed(round(rows), weight / rows, low, high, task.missed_limit(label))
-    return dict(sorted(found.items(), key=lambda item: -item[1].rate))
+    answers, unseen = _exposure(counts)
+    labels = dict.fromkeys(entry.label for entry in task.schema.entries) if answers else {}
+    found = {label: _missed(counts, label, unseen, task.missed_limit(label)) for label in labels}
+    return dict(sorted(((k, v) for k, v in found.items() if v.rows), key=lambda item: -item[1].rate))
+
+
+def _missed(counts: Mapping[str, float], label: str, unseen: float, limit: float) -> Missed:
+    """Two counts are estimated: the class's requests that got another answer, and the reverse."""
+    lost, mistaken = counts[f"missed_weight:{label}"], counts[f"mistaken_weight:{label}"]
+    fewest_lost, most_lost = weighted_count(lost, counts[f"missed_variance:{label}"], unseen)
+    fewest, most = weighted_count(mistaken, counts[f"mistaken_variance:{label}"], unseen)
+    given = counts[f"rows:{label}"] - lost + mistaken
+
+    def rightly(mistakes: float) -> float:
+        return max(given - min(mistakes, counts[f"guessed:{label}"]), 0)
+
+    def share(part: float, rest: float) -> float:
+        return part / (part + rest) if part > 1e-6 else 0
+
+    low, high = share(fewest_lost, rightly(fewest)), share(most_lost + counts["owed_weight"], rightly(most))
+    return Missed(round(lost + rightly(mistaken)), share(lost, rightly(mistaken)), low, high, limit)
 
 
 def prefixed(counts: Mapping[str, float], prefix: str) -> dict[str, int]:
@@ -259,9 +274,17 @@ def dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
 
 
-def _usual_weight(counts: Mapping[str, float]) -> float:
-    """Return how many answers a disagreement stands for, if it is one of the gate's answers at random."""
-    return counts["exposure_weight"] / counts["exposure"]
+def _exposure(counts: Mapping[str, float]) -> tuple[float, float]:
+    """Return the number of the gate's answers, and the weight of a disagreement that audits did not find.
+
+    That is the heaviest weight of any audit, unless too few answers were given at so low a rate to hide it.
+    """
+    family = {name.removeprefix("exposure:"): n for name, n in counts.items() if name.startswith("exposure:")}
+    answers = unseen = 0.0
+    for weight in sorted(family, key=float, reverse=True):
+        answers += family[weight]
+        unseen = max(unseen, min(float(weight), answers / _MOST_UNSEEN))
+    return answers, unseen
 
 
 def _spending(task: LiveTask, connection: Connection, counts: Mapping[str, float]) -> Spending:
