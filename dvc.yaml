@@ -145,10 +145,8 @@ stages:
         - pipeline/sortgate/train/${item.kind}/network.py
         - pipeline/sortgate/train/${item.kind}/settings.py
         - pipeline/sortgate/train/${item.kind}/targets.py
-        - pipeline/sortgate/train/batches.py
         - pipeline/sortgate/train/bert.py
         - pipeline/sortgate/train/encoder.py
-        - pipeline/sortgate/train/finetune.py
         - pipeline/sortgate/train/kinds.py
         - pipeline/sortgate/train/loop.py
         - pipeline/sortgate/train/objectives.py
@@ -167,7 +165,7 @@ stages:
   finetune:
     foreach: ${tasks}
     do:
-      desc: Train the encoder and its heads on the labels, and keep the best epoch on validation.
+      desc: Fit the probe on the frozen encoder, or train the encoder and keep the best epoch on validation.
       cmd: python -m stages.finetune ${key}
       deps:
         - data/${key}/dataset
@@ -193,11 +191,9 @@ stages:
         - pipeline/sortgate/train/${item.kind}/network.py
         - pipeline/sortgate/train/${item.kind}/settings.py
         - pipeline/sortgate/train/${item.kind}/targets.py
-        - pipeline/sortgate/train/batches.py
         - pipeline/sortgate/train/bert.py
         - pipeline/sortgate/train/encoder.py
         - pipeline/sortgate/train/export.py
-        - pipeline/sortgate/train/finetune.py
         - pipeline/sortgate/train/int8.py
         - pipeline/sortgate/train/kinds.py
         - pipeline/sortgate/train/loop.py
@@ -243,11 +239,9 @@ stages:
         - pipeline/sortgate/train/${item.kind}/network.py
         - pipeline/sortgate/train/${item.kind}/settings.py
         - pipeline/sortgate/train/${item.kind}/targets.py
-        - pipeline/sortgate/train/batches.py
         - pipeline/sortgate/train/bert.py
         - pipeline/sortgate/train/encoder.py
         - pipeline/sortgate/train/export.py
-        - pipeline/sortgate/train/finetune.py
         - pipeline/sortgate/train/int8.py
         - pipeline/sortgate/train/kinds.py
         - pipeline/sortgate/train/loop.py
@@ -336,7 +330,7 @@ stages:
   export:
     foreach: ${tasks}
     do:
-      desc: Check the graph against PyTorch, and pack what was certified into a bundle.
+      desc: Check a trained graph against PyTorch, and pack what was certified into a bundle.
       cmd: python -m stages.export ${key}
       deps:
         - data/${key}/encoder
@@ -375,11 +369,9 @@ stages:
         - pipeline/sortgate/train/${item.kind}/network.py
         - pipeline/sortgate/train/${item.kind}/settings.py
         - pipeline/sortgate/train/${item.kind}/targets.py
-        - pipeline/sortgate/train/batches.py
         - pipeline/sortgate/train/bert.py
         - pipeline/sortgate/train/encoder.py
         - pipeline/sortgate/train/export.py
-        - pipeline/sortgate/train/finetune.py
         - pipeline/sortgate/train/kinds.py
         - pipeline/sortgate/train/loop.py
         - pipeline/sortgate/train/objectives.py

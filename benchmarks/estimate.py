@@ -9,8 +9,7 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from benchmarks.peers.modernbert import MODEL
-from sortgate.train.batches import Tokens, chunks, in_memory
-from sortgate.train.loop import Objective, TrainingPlan
+from sortgate.train.loop import Objective, Tokens, TrainingPlan, chunks, in_memory
 from sortgate.train.objectives import encoder_flops
 from sortgate.train.runners.remote import estimate
 from sortgate.train.settings import LoopSettings, ModalSettings

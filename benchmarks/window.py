@@ -30,7 +30,7 @@ HEADS = {"type": dict.fromkeys("abcde", 1)}
 BATCH_SIZE = 4
 RUN = """
 import sys
-from sortgate.runtime.graph import Graph
+from sortgate.runtime.encoder import Graph
 Graph(sys.argv[1]).run([{"input_ids": range(int(sys.argv[2]))}] * 2)
 """
 

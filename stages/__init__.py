@@ -1,4 +1,4 @@
-"""One script per stage of dvc.yaml. Each reads its inputs, calls the library and writes its outputs."""
+"""One script for each stage of dvc.yaml. Most only call their step in `sortgate.train.steps`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Check the graph against the PyTorch checkpoint, and pack what was certified into a bundle."""
+"""Check a trained graph against its PyTorch checkpoint, and pack what was certified into a bundle."""
 
 from sortgate.task import Task, run
 from sortgate.train import steps

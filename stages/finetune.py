@@ -1,4 +1,4 @@
-"""Fine-tune the encoder and its heads, and keep the epoch that validation selects."""
+"""Fit the probe on the frozen encoder, or train the encoder and keep the epoch that validation selects."""
 
 from pathlib import Path
 

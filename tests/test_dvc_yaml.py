@@ -16,8 +16,8 @@ STEPS = LIBRARY / "train" / "steps.py"
 STAGES = yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"]
 # They validate, explain, show progress or only declare types: an edit there changes no output.
 INERT = {"__init__", "task", "params", "settings", "errors", "progress"}
-# They only choose where a stage's script runs, which the lock records as the param `runner`.
-INERT |= {"train/runners/__init__", "train/runners/launch"}
+# It only chooses where a stage's script runs, which the lock records as the param `runner`.
+INERT |= {"train/runners/__init__"}
 # What a module finds by name.
 LOADED = {
     "runtime/model.py": "runtime/{kind}/model.py",

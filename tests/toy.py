@@ -11,11 +11,17 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
-from sortgate.train.batches import NO_WORD, Tokens, batches_by_length, in_memory
 from sortgate.train.encoder import new_bert
-from sortgate.train.finetune import finetuning, keep_selected
-from sortgate.train.loop import Checkpoints, TrainingPlan, train
-from sortgate.train.objectives import pretraining
+from sortgate.train.loop import (
+    NO_WORD,
+    Checkpoints,
+    Tokens,
+    TrainingPlan,
+    batches_by_length,
+    in_memory,
+    train,
+)
+from sortgate.train.objectives import finetuning, keep_selected, pretraining
 
 OPENING, CLOSING, MASK = 2, 3, 4
 TOPICS = [[5, 6, 7], [8, 9, 10], [11, 12, 13], [14, 15, 16]]

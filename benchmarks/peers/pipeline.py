@@ -11,7 +11,7 @@ from benchmarks.peers.timing import Line, in_turn
 from sortgate.data.rows import read_split
 from sortgate.runtime.bundle import open_bundle
 from sortgate.task import load_tasks
-from sortgate.train.batches import Tokens
+from sortgate.train.loop import Tokens
 from sortgate.train.objectives import encoder_flops
 
 TEXTS, SIDE = 300, 2048

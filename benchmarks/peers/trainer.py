@@ -16,9 +16,9 @@ from sortgate.runtime.files import read_json
 from sortgate.task import load_tasks
 from sortgate.train.classify.network import ClassifierTrainer, Window
 from sortgate.train.encoder import load_encoder
-from sortgate.train.finetune import finetuning
 from sortgate.train.kinds import TrainingData
 from sortgate.train.loop import Checkpoints, train
+from sortgate.train.objectives import finetuning
 
 ROWS = 384
 

@@ -24,7 +24,7 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z]([A-Za-z0-9_-]*[A-Za-z0-9])?$")]
 class InputSettings(Settings):
     @property
     def sequence_tokens(self) -> int:
-        """The most that the encoder reads at once."""
+        """The most tokens that the encoder reads at once."""
         raise NotImplementedError
 
 
@@ -37,7 +37,7 @@ class CalibrateSettings(Settings):
 
 
 class TaskParams(Settings):
-    """A kind narrows `inputs`, `baseline`, `finetune` and `calibrate` to classes of its own."""
+    """A task's settings. A kind narrows `inputs`, `baseline`, `finetune` and `calibrate` to its own."""
 
     kind: str
     sources: Annotated[dict[Name, Pin], Field(min_length=1)]
@@ -64,9 +64,9 @@ class TaskParams(Settings):
     @model_validator(mode="after")
     def _roles_name_sources(self) -> Self:
         named = [*self.dataset.unlabelled, *self.dataset.train_only]
-        others = set(self.sources) - {
-            *(named if self.dataset.split.certification else self.dataset.unlabelled)
-        }
+        others = set(self.sources) - set(self.dataset.unlabelled)
+        if self.dataset.split.certification:
+            others -= set(self.dataset.train_only)
         if not set(named) <= set(self.sources) or not others or len(set(named)) < len(named):
             raise ValueError(
                 "dataset.unlabelled and dataset.train_only may name some, but not all, of these, "

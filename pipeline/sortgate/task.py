@@ -120,7 +120,7 @@ def run(main: Callable[[Task], None]) -> None:
 
 
 def project_root() -> Path:
-    """The user's own checkout. Under `dvc exp run --temp`, the stage runs in a copy without ignored files."""
+    """Return the user's own checkout. Under `dvc exp run --temp`, a stage runs in a copy of it."""
     return Path(os.environ.get("DVC_ROOT", "."))
 
 
@@ -135,8 +135,12 @@ def _params(name: str, section: dict[str, Any], file: ParamsFile) -> TaskParams:
         with explained(options, "tasks", name, "dataset", "options"):
             options.model_validate(params.dataset.options)
     smoke = {"max_steps": SMOKE_STEPS} if file.smoke else {}
-    changes = {"pretrain": smoke, "finetune": smoke | ({"epochs": file.epochs} if file.epochs else {})}
-    return params.model_copy(update={s: getattr(params, s).model_copy(update=c) for s, c in changes.items()})
+    epochs = {"epochs": file.epochs} if file.epochs else {}
+    pretrain, finetune = (
+        params.pretrain.model_copy(update=smoke),
+        params.finetune.model_copy(update=smoke | epochs),
+    )
+    return params.model_copy(update={"pretrain": pretrain, "finetune": finetune})
 
 
 if __name__ == "__main__":  # DVC itself sees no mistake in a key that no stage reads.

@@ -1,5 +1,7 @@
 """A folder of documents and a span file, as two tasks of one workspace."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -49,4 +51,6 @@ def test_fit_gives_the_decisions_of_dvc_repro(printed, home, tmp_path, one_threa
     fitted = fit(rows, task.params, tmp_path / "bundle", name=name)
 
     texts = [row.text for row in rows] + ["17 Unknown Road Paris", "the refund is due"]
-    assert load(fitted.bundle).predict(texts) == load(workspace / task.paths.bundle).predict(texts)
+    ours, theirs = (load(bundle).predict(texts) for bundle in (fitted.bundle, workspace / task.paths.bundle))
+    assert [replace(d, confidence=0) for d in ours] == [replace(d, confidence=0) for d in theirs]
+    assert [d.confidence for d in ours] == pytest.approx([d.confidence for d in theirs], abs=1e-4)

@@ -1,5 +1,6 @@
 """`fit` with the live recipe: nothing certifies, and the rows that were drawn at random validate."""
 
+import json
 import os
 import random
 from dataclasses import replace
@@ -11,12 +12,16 @@ from transformers import PreTrainedTokenizerFast
 
 from bundles import make_rows
 from imports import run_without
+from own_data import messages, write_csv
+from projects import STAGES, pinned
 from sortgate.certify.outcomes import assess_rows
 from sortgate.data.fetch import digest
+from sortgate.data.readers import read_rows
 from sortgate.data.rows import AUDITED, TRAIN_ONLY, Row
 from sortgate.errors import SortgateError
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.encoder import Embeddings, Graph
+from sortgate.runtime.files import read_json
 from sortgate.train.classify.settings import ClassifierParams
 from sortgate.train.fit import fit
 from toy import foreign
@@ -197,3 +202,27 @@ def test_without_pytorch_a_frozen_bert_trains_and_other_recipes_name_the_extra(
     script = WITHOUT_TORCH.format(params=make_params(**changes).model_dump_json(), bundle=str(tmp_path / "b"))
     result = run_without(("torch", "transformers", "accelerate", "sentencepiece", "dvc"), script)
     assert said in (result.stdout or result.stderr).splitlines()[-1], result.stderr
+
+
+ALL_STAGES = """
+import runpy
+names = "sources dataset tokenizer baseline pretrain finetune graph calibrate sweep export report"
+for stage in names.split():
+    sys.argv = [stage, "t"]
+    runpy.run_path(f"{stages}/{{stage}}.py", run_name="__main__")
+"""
+
+
+def test_without_pytorch_the_stages_give_the_bundle_that_fit_does(make_params, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_csv(Path("rows.csv"), messages(200))
+    split = {"train": 0.7, "validation": 0, "certification": 0.2, "test": 0.1}
+    dataset = {"columns": {"label": "label", "sublabel": "sublabel"}, "split": split}
+    params = make_params(sources={"data": pinned("rows.csv")}, dataset=dataset)
+    Path("params.yaml").write_text(json.dumps({"tasks": {"t": params.model_dump(mode="json")}}))
+    result = run_without(("torch", "transformers"), ALL_STAGES.format(stages=STAGES))
+    assert result.returncode == 0, result.stderr
+
+    rows = read_rows({"data": Path("data/t/sources/data")}, params.dataset)
+    assert digest(fit(rows, params, Path("bundle"), name="t").bundle) == digest(Path("data/t/bundle"))
+    assert read_json(Path("metrics/t.json"))["t"]["parity_max_diff"] is None

@@ -140,7 +140,8 @@ def open_bundle(folder: Path, *, lazily: bool = False, embeddings: Embeddings | 
     """
     try:
         hashes, files = verify(folder)["files"], model_files(folder)
-        model = open_model(files, hashes[files.graph.name], lazily=lazily, embeddings=embeddings)
+        sha256 = hashes[files.graph.name] if lazily or embeddings is not None else None
+        model = open_model(files, sha256, lazily=lazily, embeddings=embeddings)
         calibration = model.calibration_from(read_json(folder / CALIBRATION))
         return Bundle(model, calibration, read_certificate(folder).thresholds)
     except SortgateError:

@@ -38,19 +38,19 @@ class Model(Protocol[S, C]):
     def calibration_from(self, fields: dict[str, Any]) -> C: ...
 
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
-        """What the graph is given for these documents."""
+        """Return what the graph is given for these documents."""
 
     def score(self, documents: Sequence[Document], calibration: C | None = None) -> list[S | str]:
-        """For each document, the raw scores of the encoder and the lexical model, or why it has none.
+        """Return each document's raw scores from the encoder and the lexical model, or why it has none.
 
         Given a calibration, it may leave out what `assess` will not read under that one.
         """
 
     def assess(self, scores: Sequence[S | str], calibration: C | None) -> list[Assessment]:
-        """Without a calibration: the encoder alone, as it was trained."""
+        """Turn scores into guesses. Without a calibration, the encoder answers alone."""
 
     def unread(self, reason: str) -> Assessment:
-        """For an input that could not be scored."""
+        """Return the assessment of an input that could not be scored."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ class ModelFiles:
     graph: Path
     lexical: Path
     neighbours: Path
-    """Only a classifier that starts from a probe has this one."""
+    """Only a classifier with a probe has this file."""
     student: Path
-    """Only a distilled tagger has this one."""
+    """Only a distilled tagger has this file."""
 
 
 def open_model(

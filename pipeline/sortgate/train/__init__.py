@@ -1,1 +1,1 @@
-"""Encoders, one training loop, the objectives that plug into it, and where they run."""
+"""Train a model. `fit` does it in one call, and `steps` holds what it shares with the stages of dvc.yaml."""

@@ -1,8 +1,7 @@
-"""Create, save and load a Hugging Face encoder, and a network built on one.
+"""Create, save and load a Hugging Face encoder in PyTorch, and the networks that are built on one.
 
-An encoder's config records the tokenizer that it belongs to.
-
-Load the encoder that a pin delivered, or say what is wrong with its files.
+An encoder's config records the tokenizer that it belongs to. A pinned encoder that cannot be loaded gives an
+error that says what is wrong with its files.
 """
 
 import pickle
@@ -29,6 +28,8 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 _EAGER_UP_TO_TOKENS = 512
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def initial_encoder(
@@ -85,7 +86,7 @@ def prepare_for_training(
 def pad(
     sequences: Sequence[Sequence[int]], value: int = 0, device: torch.device | None = None
 ) -> torch.Tensor:
-    """To the longest in the batch."""
+    """Pad the sequences to the longest of them."""
     width = max(map(len, sequences))
     return torch.tensor(
         [[*sequence, *[value] * (width - len(sequence))] for sequence in sequences], device=device
@@ -94,23 +95,6 @@ def pad(
 
 def attention_mask(sequences: Sequence[Sequence[int]], device: torch.device | None = None) -> torch.Tensor:
     return pad([[1] * len(sequence) for sequence in sequences], device=device)
-
-
-def _require_exportable(config: PretrainedConfig) -> None:
-    """From the shapes alone, so before any weight is read or trained."""
-
-    def weight_bytes(layers: int) -> int:
-        keep_layers(shorter := deepcopy(config), layers)
-        with torch.device("meta"):
-            return 4 * AutoModel.from_config(shorter, trust_remote_code=False).num_parameters()
-
-    if (size := weight_bytes(depth := config.num_hidden_layers)) > MAX_WEIGHT_BYTES:
-        most = bisect_right(range(1, depth), MAX_WEIGHT_BYTES, key=weight_bytes)
-        fewer = f"Set encoder.layers to {most} or fewer, or choose" if most else "Choose"
-        raise SortgateError(
-            f"The encoder has {size / 1e9:.2f} GB of fp32 weights, and an ONNX file holds "
-            f"{MAX_WEIGHT_BYTES / 1e9:.2f} GB. {fewer} a smaller encoder."
-        )
 
 
 class Network(nn.Module):
@@ -157,10 +141,6 @@ def load_checkpoint(
     network = build(load_encoder(folder, tokenizer), read_json(folder / "model.json")["labels"])
     network.top.load_state_dict(load_file(folder / "top.safetensors"))
     return network.eval()
-
-
-_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def pinned_config(folder: Path, layers: int | None) -> PretrainedConfig:
@@ -219,8 +199,25 @@ def loading_explained() -> Iterator[None]:
         raise SortgateError(f"The pinned encoder cannot be loaded: {error}") from error
 
 
+def _require_exportable(config: PretrainedConfig) -> None:
+    """Refuse an encoder that is too large for an ONNX file, before any weight is read or trained."""
+
+    def weight_bytes(layers: int) -> int:
+        keep_layers(shorter := deepcopy(config), layers)
+        with torch.device("meta"):
+            return 4 * AutoModel.from_config(shorter, trust_remote_code=False).num_parameters()
+
+    if (size := weight_bytes(depth := config.num_hidden_layers)) > MAX_WEIGHT_BYTES:
+        most = bisect_right(range(1, depth), MAX_WEIGHT_BYTES, key=weight_bytes)
+        fewer = f"Set encoder.layers to {most} or fewer, or choose" if most else "Choose"
+        raise SortgateError(
+            f"The encoder has {size / 1e9:.2f} GB of fp32 weights, and an ONNX file holds "
+            f"{MAX_WEIGHT_BYTES / 1e9:.2f} GB. {fewer} a smaller encoder."
+        )
+
+
 def _require_weights(folder: Path) -> None:
-    """Weights in several files come with an index."""
+    """Refuse a folder without PyTorch weights. Weights in several files come with an index."""
     files = (folder / f"{name}{index}" for name in _WEIGHTS for index in ("", ".index.json"))
     if not (found := next(filter(Path.is_file, files), None)):
         raise SortgateError(

@@ -1,9 +1,7 @@
-"""Export a network to ONNX, and check the result against PyTorch.
+"""Export a PyTorch network to ONNX, and check the graph against it.
 
-Attention as plain matrix products, which every runtime has, in a form that fits a long window.
-
-Plain attention holds a score for each head and pair of tokens: 3 GB for twelve heads on 8,192 tokens, and
-several such arrays at once. One head at a time does the same arithmetic, in a twelfth of that.
+Attention is exported as plain matrix products, which every runtime has. Those hold a score for each head and
+pair of tokens, 3 GB for twelve heads on 8,192 tokens, so a long window is exported one head at a time.
 """
 
 import json
@@ -27,6 +25,8 @@ from sortgate.train.settings import PARITY_TOLERANCE
 
 _PARITY_BATCH_SIZES = (1, 2, 5)
 _PARITY_LENGTHS = 8
+_BY_HEAD = "eager_by_head"
+_ALL_HEADS_UP_TO_TOKENS = 1024
 _SPECIAL_TOKENS = 5  # Among the first ids is the padding, which some encoders give no position.
 
 
@@ -64,10 +64,10 @@ def export_frozen(encoder: PreTrainedModel, max_tokens: int, path: Path) -> None
 
 @torch.no_grad()
 def check_parity(network: Network, graph: Graph, sequences: Sequence[Inputs]) -> dict[str, Any]:
-    """The largest difference in each output, from the shortest real sequence to the longest.
+    """Return the largest difference in each output, and refuse a graph that is over the tolerance.
 
-    PyTorch is given padded batches of mixed length, as in training. The graph is given each sequence
-    alone and in batches of several sizes.
+    The sequences range from the shortest to the longest. PyTorch is given padded batches of mixed length, as
+    in training. The graph is given each sequence alone and in batches of several sizes.
     """
     by_length = sorted({len(sequence["input_ids"]): sequence for sequence in sequences}.items())
     picks = np.unique(np.linspace(0, len(by_length) - 1, _PARITY_LENGTHS).round().astype(int))
@@ -95,10 +95,6 @@ def check_parity(network: Network, graph: Graph, sequences: Sequence[Inputs]) ->
     }
 
 
-_BY_HEAD = "eager_by_head"
-_ALL_HEADS_UP_TO_TOKENS = 1024
-
-
 def use_plain_attention(encoder: PreTrainedModel) -> None:
     encoder.set_attn_implementation("eager")
     is_long = getattr(encoder.config, "max_position_embeddings", 0) > _ALL_HEADS_UP_TO_TOKENS
@@ -116,7 +112,7 @@ def _by_head(
     attention_mask: torch.Tensor | None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    """The model's own function on each head. Query heads that share their keys stay together."""
+    """Apply the model's own attention to each head. Query heads that share keys stay together."""
     attend, heads = sys.modules[type(module).__module__].eager_attention_forward, key.shape[1]
     if attention_mask is None or attention_mask.shape[1] == 1:
         masks = [attention_mask] * heads

@@ -1,4 +1,4 @@
-"""8-bit weights, and whether validation allows them.
+"""Round a graph's weights to 8 bits, and find whether validation allows that.
 
 Only the weights are rounded, and they are floats again when they are used. ONNX Runtime's integer kernels
 round the activations too, in ways that follow the batch and the processor, so a text's scores would not be
@@ -20,7 +20,7 @@ from sortgate.train.settings import GraphSettings
 
 
 def quantise(fp32: Path, int8: Path) -> None:
-    """A matrix gets a scale per column, and is restored on loading. A table gets one per row."""
+    """Write the rounded graph. A matrix gets a scale for each column, and a table one for each row."""
     model = onnx.load(fp32)
     graph, nodes = model.graph, []
     uses = [name for node in graph.node for name in node.input]
@@ -49,7 +49,7 @@ def quantise(fp32: Path, int8: Path) -> None:
 
 
 def compare(fp32: Model, int8: Model, rows: Sequence[Row], settings: GraphSettings) -> dict[str, Any]:
-    """On the encoder alone, since fusion would hide some of the damage."""
+    """Compare the two graphs on the encoder alone, since fusion would hide some of the damage."""
     exact, rounded = (assess_rows(model, rows, None) for model in (fp32, int8))
     agreement = float(np.mean([a.values == b.values for a, b in zip(exact, rounded, strict=True)]))
     before, after = (float(np.mean(list(map(is_correct, rows, side)))) for side in (exact, rounded))

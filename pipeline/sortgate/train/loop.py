@@ -1,10 +1,8 @@
-"""The training loop, for pre-training and fine-tuning of every kind, and its checkpoints.
+"""The training loop of every kind and stage, with its batches, its checkpoints and its processes.
 
-Every process reads the same stream, and takes its own batches of each step. Each batch seeds torch with its
-own number, and the learning rate is a function of the step. So the counts in a checkpoint are its random
-state and its schedule too, and a batch gets the same masks and dropout in whichever process it falls.
-
-The processor that trains, the precision that it trains in, and the other processes of the run.
+Every process reads the same stream of batches, and takes its own share of each step. Each batch seeds torch
+with its own number, and the learning rate is a function of the step. So a checkpoint needs no random state,
+and a batch gets the same masks and dropout in whichever process it falls.
 """
 
 import ctypes
@@ -12,14 +10,14 @@ import os
 import platform
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -27,25 +25,114 @@ from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
 from accelerate.utils import broadcast_object_list
 from torch import nn
 
+from sortgate.data.rows import TrainingText
 from sortgate.errors import SortgateError
 from sortgate.progress import progress
-from sortgate.train.batches import Batch, BatchStream, Position
+from sortgate.train.kinds import Curve
 from sortgate.train.settings import LoopSettings
 
-Curve = list[dict[str, float]]
-"""Per epoch: the training loss, and the validation figures."""
+T = TypeVar("T")
+Batch = list[Any]
+Position = tuple[int, int]
+"""A block, and how many of its batches have been read."""
+
+_POOL_BATCHES = 16
+_BLOCK_TEXTS = 4096
+_VALIDATION_TIMEOUT = timedelta(days=7)
+
+
+NO_WORD = -1
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: Sequence[int]
+    words: Sequence[int]
+    """For each token, the word that it is part of; `NO_WORD` for special tokens."""
+
+
+@dataclass(frozen=True)
+class BatchStream:
+    epochs: list[int]
+    """The number of batches in each epoch."""
+    blocks: Callable[[int], Iterator[list[Batch]]]
+    """Gives the blocks of batches from a given one on, the same on every call and in every process."""
+
+    def read(self, position: Position = (0, 0)) -> Iterator[tuple[Batch, Position]]:
+        """Yield each batch, with the position after it."""
+        start, skip = position
+        for number, block in enumerate(self.blocks(start), start):
+            for index in range(skip if number == start else 0, len(block)):
+                yield block[index], (number, index + 1)
+
+
+def in_memory(epochs: Sequence[list[Batch]]) -> BatchStream:
+    return BatchStream(list(map(len, epochs)), lambda start: iter(epochs[start:]))
+
+
+def streamed(
+    text: TrainingText, tokenise: Callable[[list[str]], Sequence[Tokens]], settings: LoopSettings
+) -> BatchStream:
+    """Make shuffled passes over the text, which is tokenised a block at a time.
+
+    The schedule needs its length before the text is read, so the first block says how long a pass is.
+    """
+
+    def parts() -> Iterator[Any]:
+        for number in count():
+            yield from text.shuffled(_BLOCK_TEXTS, np.random.default_rng([settings.seed, 0, number]))
+
+    def blocks(start: int) -> Iterator[list[Batch]]:
+        for number, part in islice(enumerate(parts()), start, None):
+            rng = np.random.default_rng([settings.seed, 1, number])
+            yield batches_by_length(tokenise(part.to_pylist()), settings, rng)
+
+    per_pass = round(len(next(blocks(0))) * len(text) / len(next(parts())))
+    return BatchStream([per_pass] * settings.epochs, blocks)
+
+
+def batches_by_length(
+    examples: Sequence[Tokens], settings: LoopSettings, rng: np.random.Generator
+) -> list[Batch]:
+    """Return shuffled batches of like length. Only small pools are sorted, as length tracks the label."""
+    size, limit = settings.batch_size, settings.batch_tokens
+    if limit:
+        size = max(limit * len(examples) // sum(map(_length, examples)), 1)
+    batches = []
+    for pool in chunks([examples[i] for i in rng.permutation(len(examples))], size * _POOL_BATCHES):
+        pool.sort(key=_length)
+        batches += _pack(pool, limit) if limit else chunks(pool, size)
+    return [batches[i] for i in rng.permutation(len(batches))]
+
+
+def chunks(items: list[T], size: int) -> list[list[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _pack(ascending: list[Tokens], tokens: int) -> list[Batch]:
+    """Fill batches up to so many tokens, with padding. A longer sequence gets a batch of its own."""
+    batches: list[Batch] = []
+    for example in ascending:
+        if not batches or (len(batches[-1]) + 1) * _length(example) > tokens:
+            batches.append([])
+        batches[-1].append(example)
+    return batches
+
+
+def _length(example: Tokens) -> int:
+    return len(example.ids)
 
 
 class Objective(nn.Module, ABC):
-    """`done` is the share of training that is done. Random draws must come from torch's own generator."""
+    """A loss. `done` is the share of training so far, and random draws must come from torch's generator."""
 
     @abstractmethod
     def forward(self, batch: Sequence[Any], done: float) -> torch.Tensor:
-        """The batch's mean loss."""
+        """Return the batch's mean loss."""
 
     @abstractmethod
     def flops(self, batch: Sequence[Any], done: float) -> float:
-        """Of the matrix products in a forward and a backward pass, without padding."""
+        """Count the operations in the matrix products of a forward and a backward pass, without padding."""
 
 
 class OutOfTimeError(SortgateError):
@@ -55,10 +142,10 @@ class OutOfTimeError(SortgateError):
 @dataclass(frozen=True)
 class Checkpoints:
     folder: Path
-    """One run's own: whoever names it must put the run's params, code and data into the name."""
+    """Only one run may use it, so its name must depend on the run's params, code and data."""
     every_seconds: float = 120
     deadline: float = float("inf")
-    """As a Unix time."""
+    """When to save and stop, as a Unix time."""
 
     @property
     def expired(self) -> bool:
@@ -77,7 +164,7 @@ class Checkpoints:
             partial.unlink(missing_ok=True)
 
     def load(self, name: str) -> Any:
-        """None if it was never saved."""
+        """Return a saved state, or None if it was never saved."""
         if not (path := self.folder / f"{name}.pt").exists():
             return None
         try:
@@ -88,15 +175,15 @@ class Checkpoints:
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """What there is to train."""
+    """An objective, its batches and its settings."""
 
     objective: Objective
     stream: BatchStream
     settings: LoopSettings
     learning_rates: Mapping[nn.Module, float] = field(default_factory=dict)
-    """For the parts that do not take the settings' rate."""
+    """The rates of the modules that do not take the one in the settings."""
     after_epoch: Callable[[int, Checkpoints], dict[str, float]] = lambda epoch, checkpoints: {}
-    """The epoch's figures. Only the main process calls it, with the objective in eval mode."""
+    """Returns an epoch's figures. Only the main process calls it, with the objective in eval mode."""
 
     @property
     def steps(self) -> list[list[int]]:
@@ -112,7 +199,7 @@ class TrainingPlan:
 @dataclass
 class History:
     losses: list[float] = field(default_factory=list)
-    """Of each step."""
+    """The loss of each step."""
     curve: Curve = field(default_factory=list)
     flops: float = 0
     batches: int = 0
@@ -124,11 +211,11 @@ class History:
 
 
 def train(plan: TrainingPlan, checkpoints: Checkpoints) -> History:
-    """Goes on from the last checkpoint, if there is one. Leaves the objective in eval mode."""
+    """Train, from the last checkpoint if there is one, and leave the objective in eval mode."""
     accelerator, objective, settings = open_accelerator(), plan.objective, plan.settings
     model = accelerator.prepare(objective)
     optimiser = torch.optim.AdamW(_parameter_groups(plan), fused=True)
-    wait_for_main = patient_barrier()
+    wait_for_main = validation_barrier()
     history = _restore(checkpoints, objective, optimiser)
     sizes = [size for epoch in plan.steps for size in epoch]
     ends = [0, *accumulate(map(len, plan.steps))]
@@ -183,7 +270,7 @@ def _accumulate(
     number: int,
     settings: LoopSettings,
 ) -> float:
-    """This process's part of the step's mean loss. `number` is that of the first batch."""
+    """Return this process's part of the step's mean loss. `number` is that of the step's first batch."""
     examples, total = sum(map(len, batches)), 0.0
     own = range(accelerator.process_index, len(batches), accelerator.num_processes)
     # With no batch left for it, a process must still join in the exchange of gradients.
@@ -216,7 +303,7 @@ def _end_epoch(plan: TrainingPlan, checkpoints: Checkpoints, history: History, f
 
 
 def _restore(checkpoints: Checkpoints, objective: Objective, optimiser: torch.optim.Optimizer) -> History:
-    """The main process reads for all, so machines need no disk in common."""
+    """Load the last checkpoint. The main process reads it for all, so machines need no common disk."""
     own = [checkpoints.folder.name, checkpoints.load("state") if is_main_process() else None]
     name, state = broadcast_object_list(own)
     if name != checkpoints.folder.name:
@@ -241,11 +328,8 @@ def _parameter_groups(plan: TrainingPlan) -> list[dict[str, Any]]:
     ]
 
 
-_PATIENCE = timedelta(days=7)
-
-
 def open_accelerator() -> Accelerator:
-    """CUDA, MPS or the CPU. It joins the other processes that the environment names."""
+    """Pick CUDA, MPS or the CPU, and join the other processes that the environment names."""
     _keep_freed_memory()
     # A pooler, or a head that one phase of an objective leaves out, gets no gradient.
     handlers = [DistributedDataParallelKwargs(find_unused_parameters=True)]
@@ -256,21 +340,21 @@ def is_main_process() -> bool:
     return PartialState(cpu=_on_cpu()).is_main_process
 
 
-def patient_barrier() -> Callable[[], object]:
-    """For processes to wait at while one of them works alone. Every process must ask for it together.
+def validation_barrier() -> Callable[[], object]:
+    """Return a barrier at which to wait while one process validates. All must call this together.
 
     An exchange of gradients gives up after NCCL's ten minutes, which is how a lost machine is noticed.
     So this has a group, and a timeout, of its own.
     """
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return lambda: None
-    wait = partial(torch.distributed.barrier, torch.distributed.new_group(timeout=_PATIENCE))
+    wait = partial(torch.distributed.barrier, torch.distributed.new_group(timeout=_VALIDATION_TIMEOUT))
     wait()  # NCCL connects a group on its first use, under the usual timeout.
     return wait
 
 
 def autocast(settings: LoopSettings) -> torch.autocast:
-    """Not Accelerate's own mixed precision, which is fixed for the process and leaves validation out."""
+    """Set the precision. Accelerate's own setting is fixed for the process, and leaves validation out."""
     device = PartialState(cpu=_on_cpu()).device.type
     enabled = settings.precision == "bf16" or (settings.precision == "auto" and _has_bf16(device))
     return torch.autocast(device, torch.bfloat16, enabled)
@@ -289,7 +373,7 @@ def _has_bf16(device: str) -> bool:
 
 
 def _keep_freed_memory() -> None:
-    """glibc gives large tensors back to the kernel after each step, and pays to fault them in again."""
+    """Stop glibc from returning large tensors to the kernel, only to fault them in on the next step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
         for option in (trim_threshold, mmap_threshold):

@@ -1,11 +1,14 @@
-"""Objectives that need no labels, for pre-training and as an auxiliary loss.
+"""What the loop minimises, in pre-training and in fine-tuning.
 
-There are three: masked words; next-token prediction and then masked words; and ELECTRA's replaced-token
-detection, in which a small generator fills the masks and the encoder finds what it changed.
+Pre-training has three objectives: masked words; next-token prediction and then masked words; and ELECTRA's
+replaced-token detection, in which a small generator fills the masks and the encoder finds what it changed.
+Fine-tuning takes its loss from a kind's `NetworkTrainer`, and may add masked words to it.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -15,10 +18,19 @@ from torch.nn import functional
 from transformers import ElectraConfig, ElectraModel, PreTrainedModel
 
 from sortgate.errors import SortgateError
-from sortgate.train.batches import NO_WORD, BatchStream, Tokens
-from sortgate.train.encoder import attention_mask, pad, prepare_for_training
-from sortgate.train.loop import Objective, TrainingPlan
-from sortgate.train.settings import MaskingSettings, PretrainSettings
+from sortgate.train.encoder import Network, attention_mask, pad, prepare_for_training
+from sortgate.train.kinds import Curve, Finetuned
+from sortgate.train.loop import (
+    NO_WORD,
+    BatchStream,
+    Checkpoints,
+    Objective,
+    Tokens,
+    TrainingPlan,
+    batches_by_length,
+    in_memory,
+)
+from sortgate.train.settings import FinetuneSettings, MaskingSettings, PretrainSettings
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,7 @@ class Masker:
         self.settings = settings
 
     def choose(self, words: Sequence[int]) -> NDArray[np.bool_]:
-        """Which tokens to predict. Each word is chosen with probability `rate`, however short the text."""
+        """Choose the tokens to predict. Each word has probability `rate`, however short the text."""
         rate, span = self.settings.rate, self.settings.mean_span_words
         index = np.asarray(words)
         index = np.where(index == NO_WORD, NO_WORD, index - index[index != NO_WORD].min(initial=index.max()))
@@ -52,7 +64,7 @@ class Masker:
         return hidden[index] & (index != NO_WORD)
 
     def __call__(self, batch: Sequence[Tokens], device: torch.device) -> MaskedBatch:
-        """As in BERT: 80% of the chosen tokens become the mask, 10% a random token, and 10% stay."""
+        """Corrupt a batch as BERT does: of the chosen tokens, 80% become the mask and 10% a random token."""
         original = pad([tokens.ids for tokens in batch], device=device)
         chosen = pad([self.choose(tokens.words).tolist() for tokens in batch], device=device).bool()
         draws = torch.rand(original.shape).to(device)
@@ -63,7 +75,7 @@ class Masker:
 
 
 def encoder_flops(encoder: PreTrainedModel, batch: Sequence[Tokens]) -> float:
-    """Six for each weight and token, and attention between every two tokens (Kaplan et al., 2020)."""
+    """Count six operations for each weight and token, and attention's (Kaplan et al., 2020)."""
     matrices = (
         m.weight for n, m in encoder.named_modules() if isinstance(m, nn.Linear) and "pooler" not in n
     )
@@ -92,7 +104,7 @@ class TokenHead(nn.Module):
 
 
 def token_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """Zero, not NaN, for a batch in which nothing was chosen."""
+    """Return the mean cross-entropy, which is zero and not NaN if no token was chosen."""
     return functional.cross_entropy(logits, targets, reduction="sum") / max(len(targets), 1)
 
 
@@ -104,7 +116,7 @@ class MaskedLanguageModel(Objective):
         self.masker = masker
 
     def predict(self, masked: MaskedBatch) -> torch.Tensor:
-        """Logits at the chosen positions only."""
+        """Return the logits at the chosen positions."""
         hidden = self.encoder(masked.corrupted, attention_mask=masked.attention).last_hidden_state
         return self.head(hidden[masked.chosen], embedding_table(self.encoder))
 
@@ -127,7 +139,7 @@ class CausalThenMasked(MaskedLanguageModel):
         self._refuse_look_ahead()
 
     def causal_states(self, ids: torch.Tensor) -> torch.Tensor:
-        """Padding is on the right, so hiding the future hides it too."""
+        """Encode with the future hidden, which hides the padding on the right too."""
         rows, length = ids.shape
         future = torch.full((length, length), -torch.inf, device=ids.device).triu(1)
         return self.encoder(ids, attention_mask=future.expand(rows, 1, length, length)).last_hidden_state
@@ -146,7 +158,7 @@ class CausalThenMasked(MaskedLanguageModel):
 
     @torch.no_grad()
     def _refuse_look_ahead(self) -> None:
-        """Not every architecture takes a ready-made mask, and one that ignored it would learn to copy."""
+        """Refuse an architecture that ignores a causal mask, since it would learn to copy."""
         self.encoder.eval()
         try:
             states = self.causal_states(torch.tensor([[5, 6, 7], [5, 6, 8]], device=self.encoder.device))
@@ -171,7 +183,7 @@ class ReplacedTokenDetection(Objective):
         self.head = nn.Sequential(nn.Linear(hidden, hidden), nn.GELU(), nn.Linear(hidden, 1))
 
     def detect(self, ids: torch.Tensor, attention: torch.Tensor) -> torch.Tensor:
-        """For each token, the logit that it was replaced."""
+        """Return each token's logit for having been replaced."""
         return self.head(self.encoder(ids, attention_mask=attention).last_hidden_state)[..., 0].float()
 
     def forward(self, batch: Sequence[Tokens], done: float) -> torch.Tensor:
@@ -195,7 +207,7 @@ class ReplacedTokenDetection(Objective):
 
 
 def _generator(encoder: PreTrainedModel, max_tokens: int) -> PreTrainedModel:
-    """A third as deep as the encoder, whose token embeddings it shares."""
+    """Build a generator a third as deep as the encoder, whose token embeddings it shares."""
     vocabulary_size, width = embedding_table(encoder).shape
     heads = max(width // 32, 1)
     config = ElectraConfig(
@@ -235,3 +247,86 @@ def build_objective(
             return CausalThenMasked(encoder, masker, settings.causal_share)
         case _:
             return MaskedLanguageModel(encoder, masker)
+
+
+Example = TypeVar("Example", bound=Tokens)
+
+
+class NetworkTrainer(ABC, Generic[Example]):
+    """A kind's network, with its examples, its loss and its validation."""
+
+    network: Network
+    inputs: dict[str, Any]
+    """How text becomes sequences, for the model's spec."""
+
+    @abstractmethod
+    def examples(self, rng: np.random.Generator) -> Sequence[Example]:
+        """Return one epoch's examples."""
+
+    @abstractmethod
+    def loss(self, batch: Sequence[Example]) -> torch.Tensor: ...
+
+    @abstractmethod
+    def validate(self) -> dict[str, float]: ...
+
+    @abstractmethod
+    def select(self, curve: Curve) -> int:
+        """Return the position of the epoch to keep."""
+
+    def conclude(self, curve: Curve) -> Finetuned:
+        """Finish the model, once the network has the selected epoch's weights."""
+        return Finetuned(self.inputs, curve)
+
+
+class _FinetuningObjective(Objective):
+    def __init__(self, trainer: NetworkTrainer, settings: FinetuneSettings, mask_id: int | None) -> None:
+        super().__init__()
+        self.network = trainer.network
+        self.loss = trainer.loss
+        self.mlm_weight = settings.mlm_weight
+
+        def masker(masking: MaskingSettings) -> Masker:
+            return Masker(masking, mask_id, self.network.encoder.config.vocab_size)
+
+        self.dropper = masker(MaskingSettings(rate=settings.word_dropout)) if settings.word_dropout else None
+        if self.mlm_weight:
+            self.mlm = MaskedLanguageModel(self.network.encoder, masker(settings.mlm_masking))
+
+    def forward(self, batch: Sequence[Tokens], done: float) -> torch.Tensor:
+        loss = self.loss([self._drop_words(example) for example in batch])
+        return loss + self.mlm_weight * self.mlm(batch, done) if self.mlm_weight else loss
+
+    def flops(self, batch: Sequence[Tokens], done: float) -> float:
+        auxiliary = self.mlm.flops(batch, done) if self.mlm_weight else 0
+        return encoder_flops(self.network.encoder, batch) + auxiliary
+
+    def _drop_words(self, example: Tokens) -> Tokens:
+        if not self.dropper:
+            return example
+        ids = np.where(self.dropper.choose(example.words), self.dropper.mask_id, example.ids)
+        return replace(example, ids=ids.tolist())
+
+
+def finetuning(trainer: NetworkTrainer, settings: FinetuneSettings, mask_id: int | None) -> TrainingPlan:
+    network = trainer.network
+    rng = np.random.default_rng(settings.seed)
+    epochs = [batches_by_length(trainer.examples(rng), settings, rng) for _ in range(settings.epochs)]
+    longest = max(len(example.ids) for batch in epochs[0] for example in batch)
+    prepare_for_training(network.encoder, settings.dropout, longest, settings.gradient_checkpointing)
+    network.encoder.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
+
+    def after_epoch(epoch: int, checkpoints: Checkpoints) -> dict[str, float]:
+        checkpoints.save(f"epoch-{epoch}", network.state_dict())
+        return trainer.validate()
+
+    objective = _FinetuningObjective(trainer, settings, mask_id)
+    return TrainingPlan(
+        objective, in_memory(epochs), settings, {network.top: settings.head_learning_rate}, after_epoch
+    )
+
+
+def keep_selected(trainer: NetworkTrainer, curve: Curve, checkpoints: Checkpoints) -> Curve:
+    """Load the selected epoch's weights on the CPU, and return the curve with that epoch marked."""
+    selected = trainer.select(curve)
+    trainer.network.cpu().load_state_dict(checkpoints.load(f"epoch-{selected + 1}"))
+    return [epoch | {"selected": int(position == selected)} for position, epoch in enumerate(curve)]

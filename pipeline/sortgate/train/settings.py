@@ -1,9 +1,4 @@
-"""The `encoder`, `tokenizer` and `pretrain` sections of a task, and what every `finetune` has.
-
-The `graph` section of a task.
-
-The top-level keys of params.yaml that say where, and how far, training runs.
-"""
+"""The sections of params.yaml that every kind's training shares, and the keys that say where it runs."""
 
 from typing import Annotated, Literal, Self
 
@@ -106,7 +101,7 @@ PARITY_TOLERANCE = 1e-4
 
 class GraphSettings(Settings):
     try_int8: bool = True
-    """Ship 8-bit weights if validation shows that they agree with fp32."""
+    """Ship 8-bit weights if validation shows that they agree with fp32, or if a probe was fitted on them."""
     min_agreement: Share = 0.99
     """The share of validation rows on which the two must give the same answer."""
     max_accuracy_drop: Share = 0.005

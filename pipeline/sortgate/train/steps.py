@@ -109,8 +109,8 @@ def pretrain(task: Task, launch: Launch) -> None:
 
     import torch
 
-    from sortgate.train.batches import streamed
     from sortgate.train.encoder import initial_encoder
+    from sortgate.train.loop import streamed
     from sortgate.train.objectives import pretraining
 
     torch.manual_seed(params.pretrain.seed)
@@ -174,7 +174,7 @@ def finetune(task: Task, launch: Launch, embeddings: Embeddings | None = None) -
     import torch
 
     from sortgate.train.encoder import load_encoder, save_checkpoint
-    from sortgate.train.finetune import finetuning, keep_selected
+    from sortgate.train.objectives import finetuning, keep_selected
 
     torch.manual_seed(params.finetune.seed)
     trainer = task.kind.finetune.trainer(load_encoder(paths.pretrain, data.tokenizer), data, params, probe)

@@ -54,7 +54,7 @@ def _convert_tokenizer(encoder: Path, folder: Path) -> None:
 
 
 def train_tokenizer(texts: Iterable[str], settings: TokenizerSettings, folder: Path) -> None:
-    """SentencePiece trains, as it is deterministic; `tokenizers` runs the result, as it is in the runtime."""
+    """Train with SentencePiece, which is deterministic, and save for `tokenizers`, which serving uses."""
     import sentencepiece  # Here, since a pinned encoder needs no such extra.
 
     digits = [normalizers.Replace(Regex(r"\d"), "0")] if settings.fold_digits else []

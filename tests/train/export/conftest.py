@@ -21,13 +21,13 @@ def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
     tokenizer, fp32 = make_tokenizer(folder), model_files(folder)
     int8 = replace(fp32, graph=folder / "int8.onnx")
-    supervision, _ = fit(bert(tokenizer.backend.get_vocab_size(), width=128), tokenizer, learning_rate=1e-3)
-    export_graph(supervision.network, HEADS, fp32.graph)
+    trainer, _ = fit(bert(tokenizer.backend.get_vocab_size(), width=128), tokenizer, learning_rate=1e-3)
+    export_graph(trainer.network, HEADS, fp32.graph)
     quantise(fp32.graph, int8.graph)
     lexical, _ = baseline.fit(
         TRAIN, VALIDATION, HEADS, ClassifierBaselineSettings(c_values=(1,)), ClassifierInputSettings()
     )
     np.savez(fp32.lexical, labels=json.dumps(HEADS), **lexical)
-    spec = {"kind": "classify", "labels": HEADS, "inputs": supervision.inputs}
+    spec = {"kind": "classify", "labels": HEADS, "inputs": trainer.inputs}
     write_json(fp32.spec, spec | {"tokenizer_sha256": tokenizer.sha256})
-    return SimpleNamespace(network=supervision.network, tokenizer=tokenizer, fp32=fp32, int8=int8)
+    return SimpleNamespace(network=trainer.network, tokenizer=tokenizer, fp32=fp32, int8=int8)

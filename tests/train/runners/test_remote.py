@@ -16,7 +16,7 @@ from sortgate.train.runners.worker import BLOBS, RESULT, RUNS, Limits
 
 CONTAINER = """
 import json, pathlib, sys
-from sortgate.training.runners.worker import Limits, work
+from sortgate.train.runners.worker import Limits, work
 outcome = work(json.loads(sys.argv[1]), pathlib.Path.cwd(), lambda: None, Limits(**json.loads(sys.argv[2])))
 pathlib.Path("outcome").write_text(outcome)
 """

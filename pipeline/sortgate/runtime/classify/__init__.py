@@ -17,7 +17,7 @@ def subclass_head(label: str) -> str:
 
 
 def by_head(logits: NDArray, heads: Heads) -> dict[str, NDArray]:
-    """Splits the last axis, on which all heads' classes lie end to end."""
+    """Split the last axis, on which all heads' classes lie end to end."""
     ends = pairwise(accumulate(map(len, heads.values()), initial=0))
     return {head: logits[..., start:end] for head, (start, end) in zip(heads, ends, strict=True)}
 

@@ -55,12 +55,12 @@ class Fusion:
     temperature: float = 1.0
     cascade: "Fusion | None" = None
     min_confidence: float = 0.0
-    """Of a cascade: from here up, it answers."""
+    """In a cascade, the confidence from which it answers."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierCalibration(Calibration):
-    """By default, no guard trips."""
+    """The heads' weights and the guards' cut-offs. By default, no guard trips."""
 
     heads: dict[str, Fusion]
     margin_curve: Sequence[float] | None = None
@@ -96,12 +96,12 @@ def encoder_alone(heads: Heads) -> ClassifierCalibration:
 def window_logits(
     scores: ClassifierScores, head: str, heads: Heads, calibration: ClassifierCalibration
 ) -> NDArray:
-    """[window, class]: each window's vote, fused with the lexical model's view of the whole text."""
+    """Return [window, class]: each window's vote, fused with the lexical model's on the whole text."""
     return _fuse(scores, head, heads, _fusion(scores, head, heads, calibration))
 
 
 def needs_encoder(scores: ClassifierScores, heads: Heads, calibration: ClassifierCalibration) -> bool:
-    """Whether `assess` reads the encoder's logits. This reads only the lexical model's."""
+    """Return whether `assess` will read the encoder's logits, judging by the lexical model's alone."""
     if (fusion := _fusion(scores, TYPE_HEAD, heads, calibration)).encoder:
         return True
     if len(heads) == 1:
@@ -136,7 +136,7 @@ def softmax(logits: NDArray) -> NDArray:
 def choose_subclass(
     scores: ClassifierScores, head: str, heads: Heads, calibration: ClassifierCalibration
 ) -> tuple[str, float]:
-    """The prior shift moves the choice towards rare or common classes, and leaves probabilities alone."""
+    """Return the subclass and its probability. The prior shift moves the choice, not the probability."""
     logits = window_logits(scores, head, heads, calibration).mean(axis=0)
     choice = int(np.argmax(logits + calibration.prior_shift * log_prior(heads[head])))
     return list(heads[head])[choice], float(softmax(logits)[choice])

@@ -1,9 +1,8 @@
-"""Cut a document into the windows that the encoder reads: title, blank line, a stretch of text.
+"""Cut a document into the windows that the encoder reads: its title, a blank line and a stretch of text.
 
-The lexical model, which reads everything, may pick the sentences that fill them.
-
-What makes a long licence restrictive is one clause, seldom its first or its last. A sentence is telling if
-its words and pairs pull the types' logits far apart, in whichever direction.
+The lexical model, which reads everything, may pick the sentences that fill them, since the clause that
+decides a document's type can be anywhere in it. It prefers sentences whose words and pairs pull the types'
+logits far apart, in whichever direction.
 """
 
 import re
@@ -29,7 +28,7 @@ class Excerpter:
         self._lexical, self._types = lexical, types
 
     def excerpt(self, text: str, tokenizer: FrozenTokenizer, budget: int) -> tuple[list[int], int]:
-        """The most telling tokens that fit, in the text's order; and how many tokens the text has."""
+        """Return the best sentences' tokens that fit, in the text's order, and the text's token count."""
         sentences = _SENTENCE.findall(text)
         ids = tokenizer.encode(sentences)
         lengths = np.array([len(tokens) for tokens in ids], int)
@@ -116,7 +115,7 @@ class Windower:
 
 
 def normalised_start(text: str, characters: int | None) -> str:
-    """So many of the normalised text's first characters, at the cost of little more."""
+    """Return the start of the normalised text, without normalising much more than that."""
     size = characters * 5 // 4 if characters else len(text)
     while len(start := normalise(text[:size])) <= (characters or 0) and size < len(text):
         size *= 2
@@ -124,7 +123,7 @@ def normalised_start(text: str, characters: int | None) -> str:
 
 
 def masked(document: Document, patterns: Sequence[str]) -> Document:
-    """Takes a normalised document, and removes each pattern's matches in turn, whatever their case."""
+    """Remove each pattern's matches from a normalised document, whatever their case."""
 
     def remove(text: str) -> str:
         rest = text
@@ -136,7 +135,7 @@ def masked(document: Document, patterns: Sequence[str]) -> Document:
 
 
 def window_starts(tokens: int, width: int, overlap: int, max_windows: int | None) -> list[int]:
-    """Full windows, evenly spaced from the first token to the last.
+    """Return the starts of full windows, evenly spaced from the first token to the last.
 
     There are just enough to overlap by at least `overlap`, unless `max_windows` leaves gaps.
     """

@@ -41,7 +41,7 @@ class LexicalScores(NamedTuple):
 
 
 def count_ngrams(documents: Sequence[Document], opening_words: int, characters: int = 0) -> list[Block]:
-    """Words and pairs of the whole text, then of its opening, where documents name themselves.
+    """Count the words and pairs of the whole text, then of its opening, then runs of characters.
 
     In the opening a word counts the more the earlier it comes, and by its first letters alone: a class
     with ten examples cannot afford to learn "distribution" and "distributor" apart.
@@ -81,7 +81,7 @@ def _count(
 
 
 def tf_idf(block: Block, index: Index, idf: NDArray) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Each n-gram's position in the table, and its value. `idf` ends with one more entry, for unseen ones."""
+    """Return each n-gram's position in the table, and its value. `idf` ends with that of unseen ones."""
     found = index.find(block.hashes)
     values = block.frequencies.astype(float) * idf[found]
     return found, values / np.sqrt(np.bincount(block.owners, np.square(values)))[block.owners]
@@ -124,7 +124,7 @@ class LexicalModel:
         return LexicalScores(logits, known_in(1), known_in(4) if len(blocks) > 4 else np.ones(count))
 
     def pulls(self, positions: NDArray, types: int) -> NDArray:
-        """[n-gram, type]: its weights times its IDF. Zero for one that is not in the table."""
+        """Return [n-gram, type]: its weights times its IDF, or zero if it is not in the table."""
         factors = (
             self._scales.take(positions, mode="clip")
             * self.idf[positions]
@@ -133,7 +133,7 @@ class LexicalModel:
         return self._weights.take(positions, axis=0, mode="clip")[:, :types] * factors[:, None]
 
     def passage_leads(self, document: Document, types: int, answer: int) -> NDArray | None:
-        """For each type, its greatest lead over `answer` in any passage. None for a text of one passage.
+        """Return each type's greatest lead over `answer` in any passage, or None for a short text.
 
         A passage starts at every fourth word, and is read as a document of its own, opening and all.
         """

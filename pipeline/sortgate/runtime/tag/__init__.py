@@ -1,4 +1,4 @@
-"""Serving a tagger. This module has many strings' words as arrays, and spans as BIO tags on them.
+"""Serve a tagger. This module holds many strings' words as arrays, and spans as BIO tags on them.
 
 Tag 0 is O. Label n has B at 2n + 1, and I at 2n + 2.
 """
@@ -27,7 +27,7 @@ class Words:
 
     spellings: list[str]
     shapes: NDArray
-    """Of each spelling."""
+    """The shape of each spelling."""
     codes: NDArray
     """Each word's place in `spellings`."""
     starts: NDArray
@@ -38,7 +38,7 @@ class Words:
 
 
 def split_all(texts: Sequence[str]) -> Words:
-    """`split_words` of each, without an object for every word."""
+    """Split each text as `split_words` does, without an object for every word."""
     joined, classes = " ".join(texts), " ".join(map(character_classes, texts))
     bounds = np.fromiter(map(len, WORD.split(classes)), int).cumsum()  # A gap, a word, and so on.
     starts, ends = bounds[:-1].reshape(-1, 2).T
@@ -65,11 +65,15 @@ SHAPES = 12
 
 
 def shape(word: str) -> int:
-    """What a tokenizer that folds case and digits would hide. Below `SHAPES`."""
+    """Number what folding case and digits would hide of a word. The number is below `SHAPES`."""
     if word.isalpha():
-        return 6 if word.islower() else 7 if word.isupper() else 8 if word.istitle() else 9
+        if word.islower():
+            return 6
+        if word.isupper():
+            return 7
+        return 8 if word.istitle() else 9
     if word.isdigit():
-        return len(word) - 1 if len(word) < 6 else 5
+        return min(len(word), 6) - 1
     return 10 if word.isalnum() else 11
 
 
@@ -78,14 +82,14 @@ def tag_count(labels: Labels) -> int:
 
 
 def forbidden(tags: int) -> NDArray[np.bool_]:
-    """[from, to], the start and end last. An I may only follow the B or I of its own label."""
+    """Return the forbidden [from, to], the start and end last. An I must follow its own B or I."""
     before, after = np.ogrid[: tags + 1, : tags + 1]
     is_inside = (after > 0) & (after % 2 == 0)
     return is_inside & (before != after) & (before != after - 1)
 
 
 def to_spans(texts: Sequence[str], words: Words, tags: NDArray, labels: Labels) -> list[tuple[Span, ...]]:
-    """For each string. Takes valid BIO."""
+    """Return each string's spans, from valid BIO tags."""
     inside, owners = (tags > 0) & (tags % 2 == 0), np.arange(len(texts)).repeat(words.counts)
     firsts, lasts = np.flatnonzero(tags % 2), np.flatnonzero((tags > 0) & ~np.roll(inside, -1))
     starts, ends, order = words.starts[firsts].tolist(), words.ends[lasts].tolist(), list(labels)

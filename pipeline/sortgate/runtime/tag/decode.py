@@ -20,7 +20,7 @@ from sortgate.text import Span
 
 @dataclass(frozen=True, kw_only=True)
 class TaggerCalibration(Calibration):
-    """By default: the encoder alone, as it was trained."""
+    """The models' weights and the guards' cut-offs. By default, the encoder answers alone."""
 
     encoder: float = 1.0
     lexical: float = 0.0
@@ -53,19 +53,19 @@ class TaggerScores(NamedTuple):
 
 
 def student_answer(scores: TaggerScores, calibration: TaggerCalibration) -> Parse | None:
-    """None if the string needs the encoder."""
+    """Return the student's parse, or None if the string needs the encoder."""
     least, parse = calibration.cascade_confidence, scores.student
     return parse if parse and least is not None and parse.probability >= least else None
 
 
 def joined(scores: Sequence[TaggerScores]) -> Chain:
-    """The strings' words end to end. Takes strings that the encoder read."""
+    """Join the scores of strings that the encoder read, with their words end to end."""
     chains = [item.chain for item in scores if item.chain]
     return Chain(np.concatenate([chain.emissions for chain in chains], axis=1), chains[0].transitions)
 
 
 def fuse(scores: Sequence[TaggerScores], calibration: TaggerCalibration) -> tuple[NDArray, NDArray]:
-    """The emissions and transitions of one CRF."""
+    """Return the emissions and transitions of the fused CRF."""
     emissions, transitions = (
         (calibration.encoder * encoder.astype(float) + calibration.lexical * lexical.astype(float))
         / calibration.temperature
@@ -94,7 +94,10 @@ def assess(
     assessments, least = [], calibration.min_familiarity
     for item, answer in zip(scores, answers, strict=True):
         spans, probability = answer or next(fused)
-        guards: tuple[str, ...] = ("out_of_distribution",) * (least is not None and item.familiarity < least)
-        guards += ("no_spans",) * (calibration.needs_spans and not spans)
-        assessments.append(Assessment(confidence=probability, guards=guards, spans=spans))
+        guards = []
+        if least is not None and item.familiarity < least:
+            guards.append("out_of_distribution")
+        if calibration.needs_spans and not spans:
+            guards.append("no_spans")
+        assessments.append(Assessment(confidence=probability, guards=tuple(guards), spans=spans))
     return assessments

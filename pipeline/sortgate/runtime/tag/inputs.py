@@ -27,20 +27,20 @@ class Encoded:
 
 
 def unreadable(text: str, max_tokens: int) -> str | None:
-    """The reason, where it is plain without tokenising."""
+    """Return why a text cannot be read, if that is plain without tokenising it."""
     if len(text) > max_tokens * _MAX_CHARACTERS_PER_TOKEN:
         return "oversized"
     return None if text[:1].isalnum() or INVISIBLE.sub("", text).strip() else "empty"
 
 
 def surely_fits(texts: Sequence[str], words: NDArray, tokenizer: FrozenTokenizer, max_tokens: int) -> NDArray:
-    """In ASCII, a token takes at least one character, or else the space that is put before each word."""
+    """Return which texts fit. In ASCII, a token takes a character, or the space before a word."""
     characters = np.array([len(text) if text.isascii() else max_tokens for text in texts])
     return characters + words + len(tokenizer.opening + tokenizer.closing) <= max_tokens
 
 
 def encode(texts: Sequence[str], tokenizer: FrozenTokenizer, max_tokens: int) -> list[Encoded | str]:
-    """Or, for a text that cannot be read whole, the reason."""
+    """Encode each text, or give the reason why it cannot be read whole."""
     faults = [unreadable(text, max_tokens) for text in texts]
     words = split_all(["" if fault else text for text, fault in zip(texts, faults, strict=True)])
     *found, unknown = tokenizer.encode([f" {word}" for word in (*words.spellings, "?")])

@@ -29,7 +29,7 @@ _NEGLIGIBLE = -600.0  # Below the best tag's score. Raising a score to it can on
 
 
 def features(words: Words) -> Hashes:
-    """[feature, word]. The first `_TRAITS` are the word's own; the rest are its context."""
+    """Return [feature, word]. The first `_TRAITS` are the word's own, and the rest its context."""
     lengths, total = words.counts, len(words.codes)
     owners = np.arange(len(lengths)).repeat(lengths)
     places = np.arange(total) + _REACH * (owners + 1)  # Blanks part each string from the next.
@@ -57,7 +57,7 @@ def features(words: Words) -> Hashes:
 
 
 def _traits(words: Words) -> list[Hashes]:
-    """Of each word: its spelling; its shape, and whether it is attached; its start; its end; its length."""
+    """Hash each word's spelling, its shape and attachment, its start, its end and its length."""
     folded = _DIGIT.sub("0", "\n".join(words.spellings).casefold()).split("\n")
     sizes = np.fromiter(map(len, folded), int, len(folded))
     return [
@@ -78,14 +78,14 @@ class FeatureCrf:
         self._weights = np.pad(weights.astype(np.float32), [(0, 1), (0, 0)])  # A row for unseen features.
 
     def emissions(self, hashes: Hashes) -> NDArray[np.float32]:
-        """[word, tag]"""
+        """Return the scores, [word, tag]."""
         total = np.zeros((hashes.shape[1], self._weights.shape[1]), np.float32)
         for rows in self._index.find(hashes):
             total += self._weights.take(rows, axis=0)
         return total
 
     def familiarity(self, hashes: Hashes, counts: NDArray) -> list[float]:
-        """Of each string: the share of its features that training saw."""
+        """Return the share of each string's features that training saw."""
         known = (self._index.find(hashes) != self._index.missing).sum(axis=0)
         return (np.add.reduceat(known, counts.cumsum() - counts) / (counts * len(hashes))).tolist()
 
@@ -95,7 +95,7 @@ def valid(transitions: NDArray) -> NDArray:
 
 
 def viterbi(emissions: NDArray, transitions: NDArray, counts: NDArray) -> Paths:
-    """Each word's tag, on its string's best path."""
+    """Return each word's tag on its string's best path."""
     transitions = transitions.astype(emissions.dtype)
     steps, inner = _steps(counts), transitions[:-1, :-1]
     bests = [transitions[-1, :-1, None] + emissions[steps[0]].T]  # Strings last, for long inner loops.
@@ -117,28 +117,28 @@ def path_score(emissions: NDArray, transitions: NDArray, counts: NDArray, tags: 
 
 
 def log_partition(emissions: NDArray, transitions: NDArray, counts: NDArray) -> NDArray:
-    """For each string: the log of the sum, over all paths, of exp(score)."""
+    """Return each string's log of the sum, over all paths, of exp(score)."""
     last = _forward(emissions, transitions, counts)[counts.cumsum() - 1] + transitions[:-1, -1]
     top = last.max(axis=1)
     return np.log(np.exp(last - top[:, None]).sum(axis=1)) + top
 
 
 def marginals(emissions: NDArray, transitions: NDArray, counts: NDArray) -> NDArray:
-    """[word, tag]: the probability of that tag there."""
+    """Return [word, tag]: the probability of that tag at that word."""
     backward = _forward(emissions[::-1], transitions.T, counts[::-1])[::-1]
     both = _forward(emissions, transitions, counts) + backward - emissions
     return np.exp(both - log_partition(emissions, transitions, counts).repeat(counts)[:, None])
 
 
 def _steps(counts: NDArray) -> list[NDArray]:
-    """Every string's first word, then every second word, and so on. The longest strings come first."""
+    """Return every string's first word, then every second word, and so on, the longest strings first."""
     firsts = (counts.cumsum() - counts)[np.argsort(-counts)]
     longer = len(counts) - np.bincount(counts).cumsum()[:-1]
     return [firsts[:strings] + position for position, strings in enumerate(longer.tolist())]
 
 
 def _forward(emissions: NDArray, transitions: NDArray, counts: NDArray) -> NDArray:
-    """Each log-sum-exp is a matrix product. It is einsum's, as BLAS rounds by the size of the batch."""
+    """Run the forward pass. Its matrix products are einsum's, as BLAS rounds by the size of the batch."""
     peak, (first, *rest) = transitions[:-1, :-1].max(axis=0), _steps(counts)
     odds, alphas = np.exp(transitions[:-1, :-1] - peak), np.empty(emissions.shape)
     alphas[first] = alpha = transitions[-1, :-1] + emissions[first]

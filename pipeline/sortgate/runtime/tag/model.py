@@ -66,7 +66,8 @@ class TaggerModel(Model[TaggerScores, TaggerCalibration]):
         words = split_all(texts)
         hashes = features(words)
         parses: Sequence[Parse | None] = [None] * len(texts)
-        if (student := self._student) and (calibration is None or calibration.cascade_confidence is not None):
+        student = self._student
+        if student and (calibration is None or calibration.cascade_confidence is not None):
             parses = parse(texts, words, student.emissions(hashes), student.transitions, self.labels)
         alone = list(map(TaggerScores, texts, self._lexical.familiarity(hashes, words.counts), parses))
 
@@ -88,7 +89,8 @@ class TaggerModel(Model[TaggerScores, TaggerCalibration]):
             emissions = np.stack([np.concatenate(neural), self._lexical.emissions(hashes[:, own])])
             transitions, end = np.stack([outputs[0]["transitions"], self._lexical.transitions]), 0
             for place, item in read.items():
-                chain = Chain(emissions[:, end : (end := end + len(item.firsts))], transitions)
+                start, end = end, end + len(item.firsts)
+                chain = Chain(emissions[:, start:end], transitions)
                 scores[place] = alone[place]._replace(chain=chain)
         return scores
 

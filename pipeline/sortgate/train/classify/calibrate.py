@@ -42,8 +42,8 @@ _MIN_GAIN = 2.0  # In log-likelihood: about what one useless weight would gain b
 Weights = dict[str, Fusion]
 
 
-class _Verdicts(NamedTuple):
-    """Of one head, on each row that it has a label for."""
+class _HeadResults(NamedTuple):
+    """How one head does on each row that it has a label for."""
 
     confidence: NDArray
     log_likelihood: NDArray
@@ -53,7 +53,7 @@ class _Verdicts(NamedTuple):
 def validation_scores(
     model: ClassifierModel, rows: Sequence[Row], held_out: Sequence[Path]
 ) -> tuple[Sequence[Row], Sequence[ClassifierScores | str]]:
-    """Under cross-validation, the scores are those of each row's own fold."""
+    """Return the rows that validate, with their scores from models that never saw them."""
     if rows[0].fold < 0:
         return rows, score_rows(model, rows)
     (lexical, probe), heads = map(read_arrays, held_out), model.heads
@@ -80,7 +80,7 @@ def fit(
     scores: Sequence[ClassifierScores | str],
     settings: ClassifierCalibrateSettings,
 ) -> dict[str, ClassifierCalibration]:
-    """The baseline gets the same treatment and the same guards, without the encoder."""
+    """Calibrate the model, and the baseline in the same way but without the encoder."""
     scored = [item for item in scores if isinstance(item, ClassifierScores)]
     if not scored:
         raise SortgateError("Every validation row is over inputs.max_characters. Raise it in params.yaml.")
@@ -108,7 +108,7 @@ def _fuse(scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, lexi
     parts = ("encoder", "lexical", "neighbours") if scores[0].neighbours else ("encoder", "lexical")
     for head, classes in heads.items():
         fused = _fit_weights(scores, truth, {head: classes}, parts)
-        before, after = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
+        before, after = (_head_results(scores, truth, head, heads, side) for side in (lexical, fused))
         if (after.log_likelihood - before.log_likelihood).sum() > _MIN_GAIN:
             weights |= fused
     return weights
@@ -122,25 +122,25 @@ def _add_cascades(
     lexical: Weights,
     least: float,
 ) -> Weights:
-    """The lexical model answers alone where it is sure enough that the encoder would hardly help."""
+    """Let the lexical model answer alone where it is so sure that the encoder would hardly help."""
     weights = dict(fused)
     for head in (head for head in heads if fused[head].encoder):
-        alone, both = (_verdicts(scores, truth, head, heads, side) for side in (lexical, fused))
+        alone, both = (_head_results(scores, truth, head, heads, side) for side in (lexical, fused))
         cut_off = cascade_cut_off(alone.confidence, alone.right, both.right, least)
         cascade = replace(lexical[head], min_confidence=cut_off)
         weights[head] = replace(fused[head], cascade=cascade)
     return weights
 
 
-def _verdicts(
+def _head_results(
     scores: Sequence[ClassifierScores], truth: Targets, head: str, heads: Heads, weights: Weights
-) -> _Verdicts:
+) -> _HeadResults:
     rows = np.flatnonzero(truth[head] != IGNORED).tolist()
     logits = [
         window_logits(scores[i], head, heads, ClassifierCalibration(heads=weights)).mean(axis=0) for i in rows
     ]
     log_p, codes = log_softmax(np.reshape(logits, (-1, len(heads[head]))), axis=1), truth[head][rows]
-    return _Verdicts(np.exp(log_p.max(axis=1)), log_p[range(len(rows)), codes], log_p.argmax(1) == codes)
+    return _HeadResults(np.exp(log_p.max(axis=1)), log_p[range(len(rows)), codes], log_p.argmax(1) == codes)
 
 
 def _fit_weights(
@@ -218,7 +218,7 @@ def _cut_off(values: list[float], percentile: float) -> float | None:
 def _passage_limits(
     scores: Sequence[ClassifierScores], truth: NDArray, percentile: float
 ) -> list[list[float]] | None:
-    """Some types share much of their wording, so a lead is measured from what is usual for that pair."""
+    """Return each pair of types' limit, which is measured from their usual lead as some share wording."""
     right = [
         (code, item.passage_leads)
         for item, code in zip(scores, truth, strict=True)
@@ -239,7 +239,7 @@ def _passage_limits(
 def _fit_shared(
     scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, parts: tuple[str, ...]
 ) -> Weights:
-    """The models' weights add up to one. Only the temperature is a head's own."""
+    """Fit weights that the heads share, which add up to one, and a temperature for each head."""
     data = {}
     for head, classes in heads.items():
         known = truth[head] != IGNORED

@@ -64,7 +64,7 @@ def trainer(
 
 
 class Probe:
-    """Is fitted as it is made, through the frozen encoder's graph."""
+    """Kernel ridge regression on the frozen graph's embeddings. Making one fits it."""
 
     def __init__(self, graph: Graph, data: TrainingData, params: ClassifierParams) -> None:
         self._graph, self._data, self._reader = graph, data, RowReader(data, params.inputs)

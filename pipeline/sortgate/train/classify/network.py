@@ -26,7 +26,6 @@ from sortgate.runtime.classify.inputs import masked, window_starts
 from sortgate.runtime.encoder import EMBEDDING, FrozenTokenizer
 from sortgate.text import Document, normalise
 from sortgate.train import loop
-from sortgate.train.batches import NO_WORD, Tokens
 from sortgate.train.classify.settings import (
     ClassifierFinetuneSettings,
     ClassifierInputSettings,
@@ -34,8 +33,9 @@ from sortgate.train.classify.settings import (
 )
 from sortgate.train.classify.targets import IGNORED, RowReader, epoch_figures, targets
 from sortgate.train.encoder import Network, attention_mask, mean_state, pad, unit_length
-from sortgate.train.finetune import NetworkTrainer
 from sortgate.train.kinds import Curve, Finetuned, TrainingData
+from sortgate.train.loop import NO_WORD, Tokens
+from sortgate.train.objectives import NetworkTrainer
 
 if TYPE_CHECKING:
     from sortgate.train.classify.finetune import Probe
@@ -65,7 +65,7 @@ class Classifier(Network):
         return self.top(torch.cat([mean, hidden.amax(dim=1)], dim=1)).float().split(self.sizes, dim=1)
 
     def set_heads(self, weights: NDArray) -> None:
-        """[dimension, class], with the bias as the last row."""
+        """Set the heads from [dimension, class], with the bias as the last row."""
         self.top.load_state_dict({"weight": torch.tensor(weights[:-1].T), "bias": torch.tensor(weights[-1])})
 
 
@@ -75,6 +75,7 @@ build = Classifier
 def tokenise(
     texts: Sequence[str], tokenizer: FrozenTokenizer, settings: ClassifierInputSettings
 ) -> list[Tokens]:
+    """Cut texts into windows with word boundaries, for pre-training."""
     width = settings.window_tokens - len(tokenizer.opening + tokenizer.closing)
     before, after = [NO_WORD] * len(tokenizer.opening), [NO_WORD] * len(tokenizer.closing)
     windows = []
@@ -143,7 +144,7 @@ class ClassifierTrainer(NetworkTrainer[Window]):
         return epoch_figures(self._read(self._validation)[0], self._truth, self._heads)
 
     def _read(self, rows: Sequence[list[Window]]) -> list[NDArray]:
-        """Each row's logits, and its embedding if the network gives one, as means over its windows."""
+        """Return each row's logits, and its embedding if there is one, as means over its windows."""
         windows = sorted(
             ((w, i) for i, row in enumerate(rows) for w in row), key=lambda pair: len(pair[0].ids)
         )
@@ -200,7 +201,7 @@ def head_loss(
     classes: dict[str, int],
     settings: ClassifierFinetuneSettings,
 ) -> torch.Tensor:
-    """Summed over the batch. Class weights average one over the training rows."""
+    """Return a head's loss, summed over the batch. Class weights average one over the training rows."""
     prior = torch.from_numpy(log_prior(classes)).to(logits)
     weights = torch.exp(-_WEIGHT_POWERS[settings.class_weights] * prior)
     weights = weights / (weights * prior.exp()).sum()
@@ -217,7 +218,7 @@ def head_loss(
 
 
 def select_epoch(curve: Curve, settings: SelectionSettings) -> int:
-    """Of equals, the later epoch."""
+    """Return the position of the best epoch, and of equals the later."""
     least = max(epoch["type_f1"] for epoch in curve) - settings.type_f1_tolerance
     contenders = [i for i, epoch in enumerate(curve) if epoch["type_f1"] >= least]
     return max(contenders, key=lambda i: (curve[i]["ece"] < settings.max_ece, curve[i][settings.metric], i))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 IGNORED = -1
 _CHUNK_ROWS = 128
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[-_./]")
 _RIDGE_TARGET = 10  # For a row's own class. It puts the scores on about the scale of logits.
 
 Targets = dict[str, NDArray[np.int64]]
@@ -47,7 +48,7 @@ class RowReader:
 
 
 def targets(rows: Sequence[Row], heads: Heads) -> Targets:
-    """Per head, each row's class; `IGNORED` for another type's row, or a class that training lacks."""
+    """Return each row's class by head: `IGNORED` for another type's row, or a class that training lacks."""
     codes = {head: np.full(len(rows), IGNORED) for head in heads}
     index = {head: {name: i for i, name in enumerate(classes)} for head, classes in heads.items()}
     for position, row in enumerate(rows):
@@ -58,17 +59,15 @@ def targets(rows: Sequence[Row], heads: Heads) -> Targets:
 
 
 def name_rows(heads: Heads) -> list[Row]:
-    """Each class's name as a text of that class. A catch-all's name says nothing of its texts."""
-    named = [(label, None) for label in heads[TYPE_HEAD]]
-    pairs = [*named, *((label, name) for label, _ in named for name in heads.get(subclass_head(label), ()))]
-    texts = (
-        " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[-_./]", " ", name or label).split()) for label, name in pairs
-    )
-    rows = (
-        Row(id="", text=text, label=pair[0], sublabel=pair[1])
-        for text, pair in zip(texts, pairs, strict=True)
-    )
-    return [row for row in rows if row.text.casefold() not in ("", "other", "unknown")]
+    """Make a training row of each class's name. A catch-all's name says nothing, and is left out."""
+    classes: list[tuple[str, str | None]] = [(label, None) for label in heads[TYPE_HEAD]]
+    classes += [(label, name) for label in heads[TYPE_HEAD] for name in heads.get(subclass_head(label), ())]
+    rows = []
+    for label, sublabel in classes:
+        text = " ".join(_WORD_BREAK.sub(" ", sublabel or label).split())
+        if text.casefold() not in ("", "other", "unknown"):
+            rows.append(Row(id="", text=text, label=label, sublabel=sublabel))
+    return rows
 
 
 def number_groups(rows: Sequence[Row]) -> NDArray:
@@ -99,7 +98,7 @@ def fit_ridge_heads(
 
 
 def per_class(linear: Any, classes: int, absent: float) -> NDArray[np.float32]:
-    """[feature, class] of a scikit-learn model, with the bias last. An unseen class scores `absent`."""
+    """Return a scikit-learn model's [feature, class], the bias last. An unseen class scores `absent`."""
     own = np.vstack([linear.coef_.T, linear.intercept_])
     weights = np.zeros((len(own), classes), np.float32)
     weights[-1] = absent
@@ -124,7 +123,7 @@ def head_f1(truth: NDArray, predicted: NDArray) -> float:
 
 
 def subclass_f1(truth: Targets, predicted: Targets) -> float:
-    """Macro-F1 over the subclasses of all heads, each row being given its true type. 0 if there are none."""
+    """Return the macro-F1 over all heads' subclasses, given each row's true type, or 0 if there are none."""
     heads = [head for head in truth if head != TYPE_HEAD and (truth[head] != IGNORED).any()]
     classes = [len(set(truth[head]) - {IGNORED}) for head in heads]
     return (
@@ -133,7 +132,7 @@ def subclass_f1(truth: Targets, predicted: Targets) -> float:
 
 
 def f1_per_class(truth: NDArray, predicted: NDArray, classes: int) -> NDArray[np.float64]:
-    """NaN for a class that is absent from the truth."""
+    """Return each class's F1, which is NaN for a class that is absent from the truth."""
     support = np.bincount(truth, minlength=classes)
     claimed = np.bincount(predicted[predicted >= 0], minlength=classes)
     hits = np.bincount(truth[truth == predicted], minlength=classes)
@@ -141,7 +140,7 @@ def f1_per_class(truth: NDArray, predicted: NDArray, classes: int) -> NDArray[np
 
 
 def macro_f1(truth: NDArray, predicted: NDArray) -> float:
-    """The mean over the classes present in the truth; NaN of no rows."""
+    """Return the mean F1 of the classes that are present in the truth, or NaN of no rows."""
     if not len(truth):
         return np.nan
     return float(np.nanmean(f1_per_class(truth, predicted, int(max(truth.max(), predicted.max())) + 1)))

@@ -26,7 +26,7 @@ _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix
 
 
 def attempt(request: JobRequest) -> JobStatus:
-    """Runs in the container. After a pre-emption, Modal calls it again with the same request."""
+    """Run in the container. After a pre-emption, Modal calls this again with the same request."""
     return work(request, Path(_MOUNT), modal.Volume.from_name(_NAME).commit, Limits())
 
 
@@ -92,7 +92,7 @@ def _explained() -> Iterator[None]:
 
 
 def pinned_packages() -> list[str]:
-    """A local tag, as in `+cpu` or `+cu126`, is dropped, which gives the index's own build of that version.
+    """Return the installed versions of what training needs, without local tags such as `+cpu`.
 
     What torch requires differs by build, and it pins its own GPU libraries, so those are left to pip.
     """

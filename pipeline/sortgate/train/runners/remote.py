@@ -1,4 +1,4 @@
-"""Send a job away: estimate its cost, upload what the volume lacks, run it within budget, and fetch it."""
+"""Run a job remotely: estimate its cost, upload what the volume lacks, train, and fetch the result."""
 
 import json
 import shutil
@@ -34,7 +34,7 @@ class Cloud(Protocol):
     def connect(self) -> None: ...
 
     def names(self, folder: str) -> set[str]:
-        """Empty if there is no such folder."""
+        """List a folder, which is empty if it does not exist."""
 
     def read(self, path: str) -> Iterable[bytes]: ...
 
@@ -96,7 +96,7 @@ def _upload(cloud: Cloud, files: Mapping[str, Path]) -> None:
 
 
 def _download(cloud: Cloud, run: str, output: Path) -> None:
-    """The output appears only once every file has passed."""
+    """Fetch the outputs, which appear only once every file has matched its hash."""
     damaged = (
         "so nothing was kept. Run the stage again, which only downloads. "
         f"If that fails too, delete {run} from the volume to train again."
@@ -122,7 +122,7 @@ def _download(cloud: Cloud, run: str, output: Path) -> None:
 class Cost:
     hours: float
     usd_per_hour: float
-    """Of the whole container."""
+    """The price of the whole container."""
     basis: list[str]
 
     @property
@@ -172,7 +172,7 @@ def require_budget(estimate: Cost, budget_usd: float | None) -> float:
 
 
 def _prices(modal: ModalSettings) -> tuple[Gpu, float]:
-    """The GPU's, and the price of the cores and memory beside it. Modal ignores the case of a GPU's name."""
+    """Return the GPU's prices, and that of the cores and memory. A GPU's name may be in any case."""
     table = YAML(typ="safe").load(Path(__file__).with_name("prices.yaml"))
     own, gpus = modal.prices.model_dump(exclude_none=True), table["gpus"]
     for name, gpu in own.pop("gpus").items():

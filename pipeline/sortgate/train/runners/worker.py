@@ -1,7 +1,7 @@
-"""The remote function's body: one attempt at a stage, within what is left of its budget.
+"""What runs on the remote machine: one attempt at a stage, within what is left of its budget.
 
 The volume holds `blobs/SHA256`, and for each job `runs/KEY/` with its checkpoints, ledger and result.
-The ledger has a file for each attempt, which pays in advance, since a pre-emption leaves no time to settle.
+The ledger has a file for each attempt, which is charged in advance, since a pre-emption gives no warning.
 """
 
 import json
@@ -42,21 +42,21 @@ class JobRequest(TypedDict):
 @dataclass(frozen=True)
 class Limits:
     start_seconds: float = 60
-    """Charged to each attempt, for the container's start."""
+    """Each attempt is charged this much for the container's start."""
     stop_seconds: float = 120
-    """Kept back, to finish a step and save it. The stage is killed if it takes longer."""
+    """This much is kept to finish a step and save it. The stage is killed if it takes longer."""
     tick_seconds: float = 15
     attempt_seconds: float = 23 * 3600
     """Modal lets a call run for a day."""
 
     def seconds_left(self, request: JobRequest, spent_usd: float) -> float:
-        """For training, in one more attempt."""
+        """Return how long one more attempt may train."""
         bought = (request["budget_usd"] - spent_usd) / request["usd_per_hour"] * 3600
         return min(bought, self.attempt_seconds) - self.start_seconds - self.stop_seconds
 
 
 def work(request: JobRequest, volume: Path, commit: Callable[[], None], limits: Limits) -> JobStatus:
-    """`commit` makes the volume's changes outlive the container."""
+    """Make one attempt. `commit` makes the volume's changes outlive the container."""
     run, started = volume / RUNS / request["key"], time.time()
     if (run / RESULT).exists():
         return "done"
@@ -76,7 +76,7 @@ def work(request: JobRequest, volume: Path, commit: Callable[[], None], limits: 
         pay()
         with TemporaryDirectory() as scratch:
             project = Path(scratch)
-            if not _lay_out(request["files"], volume / BLOBS, project, pay, limits):
+            if not _copy_inputs(request["files"], volume / BLOBS, project, pay, limits):
                 return "failed"
             outcome = _supervise(request, project, run / "checkpoints", started + left, pay, limits)
             if outcome == "done":
@@ -90,7 +90,7 @@ def work(request: JobRequest, volume: Path, commit: Callable[[], None], limits: 
         pay(ahead=0)
 
 
-def _lay_out(
+def _copy_inputs(
     files: dict[str, str], blobs: Path, project: Path, pay: Callable[[], None], limits: Limits
 ) -> bool:
     paid = time.time()
@@ -123,7 +123,9 @@ def _supervise(
             pay()
             with suppress(subprocess.TimeoutExpired):
                 code = stage.wait(min(limits.tick_seconds, left))
-                return "done" if code == 0 else "paused" if code == OUT_OF_TIME else "failed"
+                if code == OUT_OF_TIME:
+                    return "paused"
+                return "done" if code == 0 else "failed"
         return "paused"
     finally:
         with suppress(ProcessLookupError):

@@ -27,7 +27,7 @@ def fit(
     settings: TaggerBaselineSettings,
     inputs: TaggerInputSettings,
 ) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
-    """The limit in `inputs` is the encoder's; this model reads strings of any length."""
+    """Return the CRF's arrays. It reads strings of any length, so the limit in `inputs` does not apply."""
     trainer, held_out = pycrfsuite.Trainer(verbose=False), [_example(row, labels) for row in validation]
     for row in train:
         trainer.append(*_example(row, labels))

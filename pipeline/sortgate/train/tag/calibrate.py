@@ -38,7 +38,7 @@ def fit(
     scores: Sequence[TaggerScores | str],
     settings: TaggerCalibrateSettings,
 ) -> dict[str, TaggerCalibration]:
-    """The baseline gets the same treatment and the same guard, without the encoder."""
+    """Calibrate the model, and the baseline in the same way but without the encoder."""
     scored = [(row, item) for row, item in zip(rows, scores, strict=True) if isinstance(item, TaggerScores)]
     if not scored:
         raise SortgateError("Every validation row is over inputs.max_tokens. Raise it in params.yaml.")

@@ -16,7 +16,7 @@ from sortgate.text import Span, split_words
 
 
 def clean(rows: Sequence[Row], settings: DatasetSettings) -> Cleaned:
-    """A label rule that drops a label removes its spans, and keeps their rows."""
+    """Normalise the rows. A rule that drops a label removes its spans, and keeps their rows."""
     spellings = unify_spellings(span.label for row in rows for span in row.spans or ())
     labels = {spelling: settings.labels.apply(label) for spelling, label in spellings.items()}
     cleaned, cutting = Cleaned(merged_spellings=merged_spellings(spellings)), []
@@ -50,6 +50,6 @@ def label_set(train: Sequence[Row]) -> Labels:
 
 
 def _trimmed(span: Span, label: str) -> Span:
-    """Without the white space that a careless selection takes in."""
+    """Remove the white space that a careless selection takes in."""
     start, text = span.end - len(span.text.lstrip()), span.text.strip()
     return Span(label, start, start + len(text), text)

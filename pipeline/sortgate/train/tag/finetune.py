@@ -1,12 +1,8 @@
-"""Train a tagger on real rows, and on synthetic ones if there are any. Real validation rows judge it.
+"""Train a tagger on real and synthetic rows, and distil it into a feature CRF, the student.
 
-What the student learns from: the strings that the fused tagger reads for it, and its scores on them.
-
-Distil the fused tagger into a feature CRF, which then answers the strings that it is sure of.
-
-The student learns the tagger's probabilities of all parses, and no labels. So it can learn from any text,
-and is in doubt where the tagger is. A CRF's gradient is how often it expects to use each weight, less how
-often the tagger does.
+Only real rows validate. The student learns the fused tagger's probabilities of all parses, and no labels. So
+it can learn from any text, and is in doubt where the tagger is. A CRF's gradient is how often it expects to
+use each weight, less how often the tagger does.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -29,15 +25,21 @@ from sortgate.runtime.tag.inputs import Encoded, encode
 from sortgate.runtime.tag.lexical import FeatureCrf, features, valid, viterbi
 from sortgate.text import Hashes, split_words
 from sortgate.train import loop
-from sortgate.train.batches import Tokens
 from sortgate.train.encoder import pad
-from sortgate.train.finetune import NetworkTrainer
-from sortgate.train.kinds import Finetuned, TrainingData
-from sortgate.train.loop import Curve
+from sortgate.train.kinds import Curve, Finetuned, TrainingData
+from sortgate.train.loop import Tokens
+from sortgate.train.objectives import NetworkTrainer
 from sortgate.train.settings import LoopSettings
 from sortgate.train.tag.network import Tagger, readable, word_ids
 from sortgate.train.tag.settings import TaggerParams
 from sortgate.train.tag.targets import likeliest_scales, to_tags
+
+_MAX_WORDS = 500_000  # Of real rows, and again of other text. Their scores are held in memory.
+_REAL_SHARE = 0.1  # Real rows are repeated until they are this much of the other strings.
+_LEAST_USES = 3
+_BATCH_STRINGS = 64
+_LEAST_PASSES, _LEAST_STEPS = 3, 1000
+_RATE = 0.3
 
 
 def trainer(
@@ -75,7 +77,8 @@ class TaggerTrainer(NetworkTrainer[Tagged]):
         self.inputs = params.inputs.model_dump()
         self._settings = settings = params.finetune
         rows = [row for row in train if row.split != SYNTHETIC]
-        needed = settings.synthetic_per_epoch and settings.synthetic_per_epoch * settings.epochs
+        per_epoch = settings.synthetic_per_epoch
+        needed = None if per_epoch is None else per_epoch * settings.epochs
         rows += [row for row in train if row.split == SYNTHETIC][:needed]
         examples, self._validation = tagged(rows), tagged(data.validation)
         self._real = [example for example in examples if not example.synthetic]
@@ -85,9 +88,7 @@ class TaggerTrainer(NetworkTrainer[Tagged]):
             _encoded(data.unlabelled, tokenizer, params.inputs.max_tokens),
             (example.encoded for example in synthetic),
         )
-        self._per_epoch = (
-            len(synthetic) if settings.synthetic_per_epoch is None else settings.synthetic_per_epoch
-        )
+        self._per_epoch = len(synthetic) if per_epoch is None else per_epoch
 
     def examples(self, rng: np.random.Generator) -> list[Tagged]:
         return [*self._real * self._settings.real_repeats, *islice(self._synthetic, self._per_epoch)]
@@ -109,7 +110,7 @@ class TaggerTrainer(NetworkTrainer[Tagged]):
         return {"accuracy": float(np.mean(exact)), "loss": float(np.mean(losses))}
 
     def select(self, curve: Curve) -> int:
-        """The latest epoch within a standard error of the best exact match: a few rows are not a trend."""
+        """Keep the latest epoch whose exact match is within a standard error of the best."""
         best = max(epoch["accuracy"] for epoch in curve)
         least = best - (best * (1 - best) / len(self._validation)) ** 0.5
         return max(i for i, epoch in enumerate(curve) if epoch["accuracy"] >= least)
@@ -132,14 +133,10 @@ class TaggerTrainer(NetworkTrainer[Tagged]):
 
 
 def _encoded(texts: Iterable[str], tokenizer: FrozenTokenizer, max_tokens: int) -> Iterator[Encoded]:
-    """Those that can be read, a few at a time."""
+    """Encode the texts that can be read, a few at a time."""
     texts = iter(texts)
     while some := list(islice(texts, 1024)):
         yield from (item for item in encode(some, tokenizer, max_tokens) if isinstance(item, Encoded))
-
-
-_MAX_WORDS = 500_000  # Of real rows, and again of other text. Their scores are held in memory.
-_REAL_SHARE = 0.1  # Real rows are repeated until they are this much of the other strings.
 
 
 class FusedTagger:
@@ -153,7 +150,7 @@ class FusedTagger:
         validation: Sequence[Encoded],
         truth: Sequence[Sequence[int]],
     ) -> dict[str, NDArray]:
-        """The student's arrays. Validation weighs the two fused models, and then scales the student."""
+        """Return the student's arrays. Validation weighs the two fused models, then scales the student."""
         checked, _, emissions, transitions = self._read(validation)
         scales = likeliest_scales(emissions, transitions, truth).astype(np.float32)
 
@@ -173,7 +170,7 @@ class FusedTagger:
         }
 
     def _read(self, strings: Sequence[Encoded]) -> tuple[Hashes, NDArray, NDArray, NDArray]:
-        """Their features and numbers of words; then the emissions and transitions of both models."""
+        """Return the strings' features and numbers of words, and both models' emissions and transitions."""
         neural: dict[int, NDArray] = {}
         order = sorted(range(len(strings)), key=lambda i: len(strings[i].ids))
         self._network.to(loop.open_accelerator().device).eval()
@@ -193,15 +190,10 @@ class FusedTagger:
 def _first_words(strings: Iterable[Encoded]) -> Iterator[Encoded]:
     words = 0
     for string in strings:
-        if (words := words + len(string.firsts)) > _MAX_WORDS:
+        words += len(string.firsts)
+        if words > _MAX_WORDS:
             return
         yield string
-
-
-_LEAST_USES = 3
-_BATCH_STRINGS = 64
-_LEAST_PASSES, _LEAST_STEPS = 3, 1000
-_RATE = 0.3
 
 
 class Expectations(NamedTuple):
@@ -213,7 +205,7 @@ class Expectations(NamedTuple):
 
 class _Batch(NamedTuple):
     rows: NDArray
-    """Of the weights that it uses."""
+    """The rows of the weights that the batch uses."""
     features: sparse.csr_array
     """[word, one of `rows`]"""
     wanted: Expectations
@@ -222,7 +214,7 @@ class _Batch(NamedTuple):
 def distil(
     hashes: Hashes, counts: NDArray, emissions: NDArray, transitions: NDArray, repeats: NDArray
 ) -> dict[str, NDArray]:
-    """Takes the strings' features and numbers of words, the tagger's scores, and how often to show each."""
+    """Fit a CRF to the tagger's scores. `counts` are words, and `repeats` how often to show a string."""
     table, uses = np.unique(hashes, return_counts=True)
     table, rng = table[uses >= _LEAST_USES], np.random.default_rng(0)
     found = Index(table).find(hashes).T
@@ -247,7 +239,7 @@ def distil(
 def _descend(
     batches: list[_Batch], features: int, tags: int, rng: np.random.Generator
 ) -> tuple[NDArray, NDArray]:
-    """AdaGrad, with one rate for each feature. The weights' last row is for rare features, and stays zero."""
+    """Run AdaGrad with a rate for each feature. The weights' last row is for rare ones, and stays zero."""
     weights, transitions = np.zeros((features + 1, tags), np.float32), np.zeros((tags + 1, tags + 1))
     squares, transition_squares = np.full((len(weights), 1), 0.01, np.float32), np.full_like(transitions, 0.1)
     passes = max(_LEAST_PASSES, _LEAST_STEPS // len(batches))
@@ -267,7 +259,7 @@ def _descend(
 
 
 def expectations(emissions: NDArray, transitions: NDArray) -> Expectations:
-    """Forward, then backward, in probabilities. Takes strings of one length."""
+    """Run the forward-backward algorithm, in probabilities, on strings of one length."""
     odds = np.exp(transitions)
     inner, reach, forward = odds[:-1, :-1], odds[-1, :-1], []
     for scores in emissions.astype(float).swapaxes(0, 1):

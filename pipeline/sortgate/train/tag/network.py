@@ -1,7 +1,4 @@
-"""An encoder that also sees each word's shape, a score per token and tag, and the trainable half of a CRF.
-
-Strings as tokens with word boundaries, for the masked objectives.
-"""
+"""The tagger's network: an encoder that also sees each word's shape, with a CRF on top."""
 
 import sys
 from bisect import bisect
@@ -16,8 +13,8 @@ from sortgate.errors import SortgateError
 from sortgate.runtime.encoder import FrozenTokenizer
 from sortgate.runtime.tag import Labels, forbidden, tag_count
 from sortgate.runtime.tag.inputs import SHAPE_IDS, Encoded, encode
-from sortgate.train.batches import NO_WORD, Tokens
 from sortgate.train.encoder import Network, attention_mask, pad
+from sortgate.train.loop import NO_WORD, Tokens
 from sortgate.train.tag.settings import TaggerInputSettings
 
 _FORBIDDEN = -1e4  # Not -inf, whose gradient is NaN.
@@ -36,7 +33,7 @@ class CRF(nn.Module):
     def loss(
         self, emissions: torch.Tensor, tags: torch.Tensor, lengths: torch.Tensor, smoothing: float = 0.0
     ) -> torch.Tensor:
-        """Each padded sequence's negative log-likelihood, in fp32 whatever the encoder ran in.
+        """Return each padded sequence's negative log-likelihood, in fp32 whatever the encoder ran in.
 
         Smoothing moves that share of the target from the true path to all valid paths alike.
         """
@@ -55,7 +52,7 @@ class CRF(nn.Module):
         return (emissions.gather(2, tags[..., None])[..., 0] * real).sum(1) + steps.sum(1)
 
     def _mean_path_score(self, emissions: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        """With all scores at zero, the partition's gradient is how often a valid path uses each score."""
+        """Return the mean score of valid paths. At zero, the partition's gradient is each score's use."""
         transitions = self.transitions.expand(len(emissions), -1, -1)
         with torch.enable_grad():
             zeros = [torch.zeros_like(scores, requires_grad=True) for scores in (emissions, transitions)]
@@ -78,7 +75,7 @@ class CRF(nn.Module):
         return (last + transitions[..., :-1, -1]).logsumexp(1)
 
 
-class Top(nn.Module):
+class TaggerHead(nn.Module):
     def __init__(self, encoder: PreTrainedModel, tags: int) -> None:
         super().__init__()
         words = encoder.get_input_embeddings()
@@ -90,25 +87,25 @@ class Top(nn.Module):
 
 
 class Tagger(Network):
-    top: Top
+    top: TaggerHead
     input_names = ("input_ids", "shape_ids")
     output_names = ("emissions", "transitions")
 
     def __init__(self, encoder: PreTrainedModel, labels: Labels) -> None:
         super().__init__()
         self.encoder = encoder
-        self.top = Top(encoder, tag_count(labels))
+        self.top = TaggerHead(encoder, tag_count(labels))
 
     def forward(
         self, input_ids: torch.Tensor, shape_ids: torch.Tensor, attention: torch.Tensor | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The transitions are an output so that the graph holds the whole model."""
+        """Return the emissions, and the transitions too, so that the graph holds the whole model."""
         embedded = self.encoder.get_input_embeddings()(input_ids) + self.top.shapes(shape_ids)
         hidden = self.encoder(inputs_embeds=embedded, attention_mask=attention).last_hidden_state
         return self.top.emit(hidden).float(), self.top.crf.transitions.expand(input_ids.shape[0], -1, -1)
 
     def word_scores(self, batch: Sequence[Encoded], ids: Sequence[Sequence[int]] = ()) -> torch.Tensor:
-        """[string, word, tag]. `ids` stand in for the strings' own, where words were dropped."""
+        """Return [string, word, tag]. `ids` replace the strings' own, where words were dropped."""
         device, ids = self.encoder.device, ids or [string.ids for string in batch]
         shape_ids = pad([string.shape_ids for string in batch], device=device)
         emissions, _ = self(pad(ids, device=device), shape_ids, attention_mask(ids, device))
@@ -126,7 +123,7 @@ def tokenise(texts: Sequence[str], tokenizer: FrozenTokenizer, settings: TaggerI
 def readable(
     texts: Sequence[str], tokenizer: FrozenTokenizer, settings: TaggerInputSettings
 ) -> dict[int, Encoded]:
-    """By position, the texts that serving would read. It escalates the rest, so nothing trains on them."""
+    """Encode the texts that serving would read, by position. Nothing trains on the others."""
     encoded = encode(texts, tokenizer, settings.max_tokens)
     kept = {position: item for position, item in enumerate(encoded) if isinstance(item, Encoded)}
     limit = f"inputs.max_tokens ({settings.max_tokens})"

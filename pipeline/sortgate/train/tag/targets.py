@@ -13,7 +13,7 @@ from sortgate.text import Word
 
 
 def to_tags(row: Row, words: Sequence[Word], labels: Labels) -> list[int]:
-    """A word belongs to the span that holds its first character. A label that training lacks is O."""
+    """Tag each word by the span that holds its first character. A label that training lacks is O."""
     tags, order = [0] * len(words), list(labels)
     for span in (span for span in row.spans or () if span.label in labels):
         inside = [i for i, word in enumerate(words) if span.start <= word.start < span.end]
@@ -23,7 +23,7 @@ def to_tags(row: Row, words: Sequence[Word], labels: Labels) -> list[int]:
 
 
 def likeliest_scales(emissions: NDArray, transitions: NDArray, truth: Sequence[Sequence[int]]) -> NDArray:
-    """One for each model. Takes [model, word, tag] and [model, from, to], and each string's tags."""
+    """Return each model's scale. Takes [model, word, tag], [model, from, to] and each string's tags."""
     tags, counts = np.concatenate(truth), np.array(list(map(len, truth)))
 
     def loss(scales: NDArray) -> float:

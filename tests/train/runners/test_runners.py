@@ -11,8 +11,7 @@ import yaml
 from projects import STAGES, TRAINING, job, outputs, run_stage, set_params
 from sortgate.errors import SortgateError
 from sortgate.runtime.files import read_json
-from sortgate.train import runners as jobs
-from sortgate.train.runners import launch
+from sortgate.train import loop, runners
 
 # Killed halfway through writing its tenth checkpoint, which falls in the second epoch.
 DOOMED = """
@@ -31,14 +30,14 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 # From the first step on, an exchange gives up after three seconds. The first validation takes six.
 SLOW = """
 import datetime, runpy, time, torch
-from sortgate.training import loop
+from sortgate.train import loop
 check, end_epoch = loop._check, loop._end_epoch
 def impatient(*arguments):
     torch.distributed.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=3))
     check(*arguments)
-def slow(course, checkpoints, history, first_step):
+def slow(plan, checkpoints, history, first_step):
     time.sleep(0 if first_step else 6)
-    end_epoch(course, checkpoints, history, first_step)
+    end_epoch(plan, checkpoints, history, first_step)
 loop._check, loop._end_epoch = impatient, slow
 runpy.run_path({script!r}, run_name="__main__")
 """
@@ -59,16 +58,16 @@ def test_stage_killed_mid_epoch_resumes_to_the_same_bytes(stage, capsys):
 
 @pytest.mark.parametrize("stage", TRAINING)
 def test_changed_params_code_or_data_never_find_an_old_checkpoint(stage, tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "LIBRARY", shutil.copytree(jobs.LIBRARY, tmp_path / "library"))
+    monkeypatch.setattr(runners, "LIBRARY", shutil.copytree(runners.LIBRARY, tmp_path / "library"))
     keys = [job(stage).key]
     set_params(checkpoint_seconds=5, modal={"budget_usd": 9})
     set_params("sweep", risk_budget=0.1)
-    (jobs.LIBRARY / "cli/predict.py").write_text("")
+    (runners.LIBRARY / "cli/predict.py").write_text("")
     assert job(stage).key == keys[0], "none of that can change the weights"
     for change in (
         lambda: set_params(stage, seed=1),
         lambda: set_params(smoke=True),
-        lambda: (jobs.LIBRARY / "training/loop.py").write_text(""),
+        lambda: (runners.LIBRARY / "training/loop.py").write_text(""),
         lambda: Path("data/t/dataset/train.parquet").write_text(""),
     ):
         change()
@@ -80,9 +79,9 @@ def test_changed_params_code_or_data_never_find_an_old_checkpoint(stage, tmp_pat
 def test_job_covers_what_dvc_yaml_lists(stage):
     listed = yaml.safe_load((STAGES.parent / "dvc.yaml").read_text())["stages"][stage]["do"]
     deps = [Path(dep).parts for dep in listed["deps"]]
-    assert {parts[2] for parts in deps if parts[0] == "data"} == set(jobs.READS[stage])
-    assert {parts[2] for parts in deps if parts[0] == "pipeline"} <= set(jobs.CODE)
-    assert {key.split(".")[2] for key in listed["params"] if "." in key} == jobs.SECTIONS[stage]
+    assert {parts[2] for parts in deps if parts[0] == "data"} == set(runners.READS[stage])
+    assert {parts[2] for parts in deps if parts[0] == "pipeline"} <= set(runners.CODE)
+    assert {key.split(".")[2] for key in listed["params"] if "." in key} == runners.SECTIONS[stage]
 
 
 @pytest.mark.parametrize("stage", TRAINING)
@@ -111,7 +110,7 @@ def test_other_processes_outwait_a_validation_that_is_longer_than_their_timeout(
     set_params("finetune", processes=2, accumulation=1)
     shutil.rmtree(job("finetune").output)
     (script := tmp_path / "finetune.py").write_text(SLOW.format(script=str(job("finetune").script)))
-    launch._start_processes(jobs.Job(script, job("finetune").task), tmp_path / "checkpoints")
+    runners._start_processes(runners.Job(script, job("finetune").task), tmp_path / "checkpoints")
     assert len(read_json(job("finetune").output / "curve.json")) == 2
 
 
@@ -119,6 +118,6 @@ def test_a_full_gpu_is_told_what_to_change(monkeypatch):
     def train(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(launch, "train", train)
+    monkeypatch.setattr(loop, "train", train)
     with pytest.raises(SortgateError, match=r"Under finetune .* turn on gradient_checkpointing, or halve"):
         run_stage("finetune")

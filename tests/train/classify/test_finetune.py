@@ -33,7 +33,13 @@ def build(rows, stages, validation=0, **finetune):
             },
         },
         "encoder": {"layers": 1, "width": 32},
-        "baseline": {"c_values": [1], "characters": 500, "class_names": True, "min_rows": 1},
+        "baseline": {
+            "c_values": [1],
+            "characters": 500,
+            "opening_words": 0,
+            "class_names": True,
+            "min_rows": 1,
+        },
         "finetune": {"probe": True, "epochs": 0, "precision": "fp32"} | finetune,
         "calibrate": {"nearest_percentile": 1, "escalate_short": True, "cascade_confidence": None},
         "sweep": {"risk_budget": "auto", "sublabel_risk_budget": "auto"},
@@ -78,13 +84,18 @@ def test_cross_validation_does_not_flatter_a_model_of_random_labels():
 @pytest.mark.parametrize("validation", [0, 0.15])
 @pytest.mark.parametrize("rate", [1e-9, 3e-3])
 def test_fine_tuning_is_kept_only_where_it_helps(validation, rate):
-    """The label is whether two words agree, which no linear model of the words can learn."""
+    """The label is the order of two words, which neither n-grams nor a random encoder's mean can tell."""
     rng, rows = random.Random(0), []
     for row in messages(800):
-        pair = rng.choices(["north", "south"], k=2)
-        first, second = pair[0], {"north": "east", "south": "west"}[pair[1]]
-        text = f"{first} {first} {' '.join(row['text'].split()[:4])} {second} {second}"
-        rows.append({"text": text, "label": "same" if pair[0] == pair[1] else "differ", "sublabel": ""})
+        first, second = rng.sample(["north", "south"], 2)
+        filler = row["text"].split()
+        rows.append(
+            {
+                "text": f"dear {first} the {' '.join(filler[:4])} dear {second} the",
+                "label": first,
+                "sublabel": "",
+            }
+        )
     [kept] = build(rows, STAGES, validation, epochs=12, learning_rate=rate, head_learning_rate=rate)
     assert (kept > 0) == (rate > 1e-6)
     held_out = np.load(DATA / "finetune/held_out.npz")
