@@ -76,6 +76,7 @@ PROVIDERS = {
         setup=[
             error(400, "Your credit balance is too low.", type="invalid_request_error"),
             error(400, "You have reached your specified API usage limits.", type="invalid_request_error"),
+            error(429, "You have reached your specified API usage limits.", type="rate_limit_error"),
         ],
         passing=[error(529, "Overloaded", type="overloaded_error")],
         refusals=[error(400, "prompt is too long: 200251 tokens > 200000 maximum")],

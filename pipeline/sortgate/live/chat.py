@@ -138,6 +138,8 @@ class ChatTeacher:
             "The server reported an error." if error.status == 200 else f"The server answered {error.status}."
         )
         own, todo = shown(error.message), advice(error.status, words)
+        if own and not own.endswith((".", "!", "?")):
+            own += "."
         detail = " ".join(filter(None, (said, own, todo)))
         cause = " ".join(filter(None, (said, without(own, " ".join(message.split())), todo)))
 

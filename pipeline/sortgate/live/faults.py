@@ -33,7 +33,9 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns).replace(" ", r"[\s_-]?"), re.IGNORECASE)
 
 
-_SPENT = _any_of("insufficient (quota|fund)", "budget", "spend", "credit(?! card)", "balance(?!r)")
+_SPENT = _any_of(
+    "insufficient (quota|fund)", "usage limit", "budget", "spend", "credit(?! card)", "balance(?!r)"
+)
 _BAD_KEY = _any_of(
     "(invalid|incorrect|expired|missing|wrong) (api )?key",
     "key (is |has |was )?(not valid|invalid|expired|disabled|revoked|blocked)",
