@@ -7,6 +7,7 @@ from sqlalchemy import event
 from lives import configure, deployment, logged, make_task, truth
 from sortgate import Router
 from sortgate.live import retention, tables
+from sortgate.live.export import export
 from sortgate.live.log import Log, LogError
 from sortgate.live.status import read_status
 
@@ -55,7 +56,7 @@ def test_old_rows_are_deleted_and_the_rest_exported(tmp_path, database, monkeypa
         patch.setattr(time, "time", lambda: last_week)
         route(task, "old")
     route(configure(tmp_path, keep_days=3), "new \0 \ud800")
-    retention.export(task.log, tmp_path / "log.parquet")
+    export(task.log, tmp_path / "log.parquet")
     [row] = pq.read_table(tmp_path / "log.parquet").to_pylist()
     assert (row["request_id"], row["text"], row["audit_rate"]) == (2, "new \ufffd \ufffd", 1)
     assert read_status(task).requests == deployment(task).account(0.05).answers == 2

@@ -1,16 +1,20 @@
 """`sortgate log` and `sortgate labels`: what goes into the log by hand, and what comes out of it."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from sortgate.cli.common import EncodingOption, TaskOption, live_task, say, warn
 from sortgate.cli.output import csv_cell, whole_file, write_csv, write_file
-from sortgate.errors import SortgateError
+from sortgate.errors import SortgateError, printable
 
-app = typer.Typer(help="Export the log, delete from it, or add your LLM's answers.", no_args_is_help=True)
+app = typer.Typer(
+    help="Export the log, import past answers, delete from it, or add your LLM's answers.",
+    no_args_is_help=True,
+)
 labels = typer.Typer(help="Export people's labels, or import them from your own tool.", no_args_is_help=True)
 
 
@@ -19,15 +23,56 @@ def export(
     file: Annotated[Path, typer.Argument(metavar="FILE.parquet", help="It will hold the texts.")],
     task: TaskOption = None,
 ) -> None:
-    """Write every request to Parquet."""
+    """Write every request to Parquet, with all that `log import` needs to restore the log."""
     if file.suffix.lower() != ".parquet":
         raise SortgateError(f"{file} must end in .parquet.")
     with live_task(task) as live:
-        from sortgate.live import retention
+        from sortgate.live.export import export
 
         with whole_file(file) as partial:
-            rows = retention.export(live.log, partial)
+            rows = export(live.log, partial)
     print(f"Wrote {rows:,} requests to {file}.")
+
+
+def _column(help: str) -> Any:
+    return typer.Option(help=help, metavar="NAME", rich_help_panel="Columns (found by their usual names)")
+
+
+@app.command("import")
+def import_answers(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...", help="Tables of texts and answers, OpenAI's batch files, or a log's export."
+        ),
+    ],
+    task: TaskOption = None,
+    text_column: Annotated[str | None, _column("The text.")] = None,
+    title_column: Annotated[str | None, _column("A title, or none.")] = None,
+    label_column: Annotated[str | None, _column("The teacher's class.")] = None,
+    sublabel_column: Annotated[str | None, _column("Its subclass, or none.")] = None,
+    spans_column: Annotated[str | None, _column("The teacher's spans.")] = None,
+    encoding: EncodingOption = None,
+) -> None:
+    """Add your teacher's past answers, to train on and to give again. An export restores an empty log."""
+    given = {"text": text_column, "title": title_column}
+    given |= {"label": label_column, "sublabel": sublabel_column, "spans": spans_column}
+    with live_task(task) as live:
+        from sortgate.live.imports import import_files
+
+        print(printable(import_files(live, files, given, encoding, say)))
+
+
+@app.command()
+def start(task: TaskOption = None) -> None:
+    """Go on with an empty log, after the earlier one was deleted or `log` was changed."""
+    with replace(live_task(task), may_be_empty=True) as live:
+        if not live.log.is_empty():
+            raise SortgateError(
+                f"The log {live.log.name} is in use, and holds requests. Nothing was changed."
+            )
+        live.last_log.forget()
+        print(printable(f"The log {live.log.name} starts empty."))
 
 
 @app.command()

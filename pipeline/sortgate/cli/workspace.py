@@ -102,17 +102,22 @@ def add(
     """Add a source to a task. The rows that it has keep their splits."""
     if train_only and unlabelled:
         raise SortgateError("Give --train-only or --unlabelled, not both. Unlabelled text is never held out.")
-    with needs("train", "sortgate add"):
+    with needs("live", "sortgate add"):
+        from sortgate.live.sources import add_to_taught, taught_task
         from sortgate.project.tasks import add_source
 
     role = "train_only" if train_only else "unlabelled" if unlabelled else None
-    lines = add_source(data, task, role, encoding)
-    print(*map(printable, lines), "Run `dvc repro` to train on it.", sep="\n")
+    if taught := taught_task(task):
+        with taught:
+            lines, command = add_to_taught(taught, data, role, encoding), "sortgate learn --force"
+    else:
+        lines, command = add_source(data, task, role, encoding), "dvc repro"
+    print(*map(printable, lines), f"Run `{command}` to train on it.", sep="\n")
 
 
 def pin(task: Annotated[str | None, typer.Option(metavar="NAME", help="By default, all.")] = None) -> None:
     """Pin each source that has changed to what it now holds."""
-    with needs("train", "sortgate pin"):
+    with needs("live", "sortgate pin"):
         from sortgate.project.tasks import repin
 
     if changed := repin(task):

@@ -116,6 +116,15 @@ def least_rate(task: LiveTask, deployment: Deployment) -> float:
     return max(task.settings.audit_rate, WARY_RATE) if wary else task.settings.audit_rate
 
 
+def note_teacher(task: LiveTask, deployment: Deployment) -> None:
+    """Record where this teacher's answers start, and audit more for a while if it follows another."""
+    if task.fingerprint not in deployment.teachers:
+        edited = bool(deployment.teachers)
+        deployment.teachers[task.fingerprint] = deployment.last_request if edited else 0
+        if edited:
+            deployment.wary_until = deployment.last_request + _WARY_REQUESTS
+
+
 @dataclass
 class Admission:
     """One transaction, which routes the first inputs of a batch: all of them, unless it is better to wait."""
@@ -140,7 +149,7 @@ class Admission:
         if self.policy and scores:
             self._rates = dict(zip(scores, self.policy.rates([*scores.values()]), strict=True))
         with lifecycle.changing(task) as (connection, deployment):
-            self._note_teacher(deployment)
+            note_teacher(task, deployment)
             known = requests.find_known(task, connection, [item.digest for item in inputs if not item.fault])
             self._deployment, self._basis = deployment, deployment.basis(task)
             self._least_rate, self._monitor = least_rate(task, deployment), deployment.monitor_name(task)
@@ -273,13 +282,6 @@ class Admission:
         row.audited, row.call, row.teacher = audited, Call.PENDING, self.task.settings.teacher.model
         row.title, row.text, row.digest = item.title, item.text, item.digest
         self._asked.add(item.digest)
-
-    def _note_teacher(self, deployment: Deployment) -> None:
-        if self.task.fingerprint not in deployment.teachers:
-            edited = bool(deployment.teachers)
-            deployment.teachers[self.task.fingerprint] = deployment.last_request if edited else 0
-            if edited:
-                deployment.wary_until = deployment.last_request + _WARY_REQUESTS
 
     def _note_share(self, rows: list[Request]) -> None:
         """Follow the accepted share. Under fixed thresholds, a shift in it shows that the traffic changed."""

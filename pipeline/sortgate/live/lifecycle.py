@@ -166,6 +166,8 @@ def changing(task: LiveTask) -> Iterator[tuple[Connection, Deployment]]:
         for name in ("accounts", "monitors"):
             stored[name] = {key: vars(value) for key, value in stored[name].items()}
         connection.execute(about.update(), {"last_request": stored.pop("last_request"), "deployment": stored})
+    if deployment.last_request:
+        task.last_log.note(task.log)
 
 
 def read_versions(connection: Connection) -> list[Version]:

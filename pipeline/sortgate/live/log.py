@@ -56,6 +56,11 @@ class Log:
             )
             yield connection
 
+    def is_empty(self) -> bool:
+        """Say whether it has never held a request."""
+        with self.read() as connection:
+            return not connection.scalar(select(tables.about.c.last_request))
+
     def scrub(self) -> None:
         """Empty SQLite's write-ahead file, which keeps old pages with the texts that were just deleted."""
         if self.is_sqlite:

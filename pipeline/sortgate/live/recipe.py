@@ -22,7 +22,7 @@ _FINETUNING_STEPS = 1500
 
 def recipe(task: LiveTask, documents: Sequence[Document]) -> TaskParams:
     """Return the params to train with, the log among their sources. The documents choose a preset."""
-    params = _params_with_log(task, documents, Pin(path=_snapshot_path(task)))
+    params = _params_with_log(task, documents, Pin(path=snapshot_path(task)))
     return parse_tasks(presets.dump_params(params), task.workspace / _PARAMS)[task.name].params
 
 
@@ -34,18 +34,18 @@ def pin_log(task: LiveTask, documents: Sequence[Document] = ()) -> int:
     with task.log.read() as connection:
         snapshot = take_snapshot(task, connection, read_deployment(connection))
     documents = [*documents, *(Document(row.text or "", row.title or "") for row in snapshot.rows)]
-    path = task.workspace / _snapshot_path(task)
+    path = task.workspace / snapshot_path(task)
     write_snapshot(snapshot, task.schema, recipe(task, documents).dataset.columns, path)
-    params = _params_with_log(task, documents, Pin(path=_snapshot_path(task), sha256=sha256_file(path)))
+    params = _params_with_log(task, documents, Pin(path=snapshot_path(task), sha256=sha256_file(path)))
     files = {_PARAMS: presets.dump_params(params)}
     if f'\n  "{task.name}": ' not in (pipeline := (task.workspace / "dvc.yaml").read_text("utf-8")):
         files["dvc.yaml"] = workspace.with_artifact(pipeline, task.name)
-        files[f"data/{task.name}/.gitignore"] = "/*\n!/.gitignore\n!/manifest.json\n"
+        files |= workspace.data_ignore(task.name)
     with workspace.written(task.workspace, files):
         return len(snapshot.rows)
 
 
-def _snapshot_path(task: LiveTask) -> str:
+def snapshot_path(task: LiveTask) -> str:
     return Path(LIVE, task.name, "snapshot.parquet").as_posix()
 
 

@@ -1,14 +1,11 @@
-"""Take rows out of the log: by age, by request, or as a copy in Parquet."""
+"""Take rows out of the log: by age, or by request."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
-from sortgate.errors import needs
-from sortgate.live.log import Log
 from sortgate.live.requests import find, read_request, update
 from sortgate.live.tables import OPEN, Call, labels, plans, requests
 from sortgate.live.task import LiveTask
@@ -56,35 +53,3 @@ def forget(task: LiveTask, request_ids: Iterable[int]) -> int:
 def _erase_copies(task: LiveTask) -> None:
     task.embeddings_file.unlink(missing_ok=True)
     task.log.scrub()
-
-
-def export(log: Log, path: Path) -> int:
-    with needs("files", "Writing Parquet"):
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
-    types = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), str: pa.string()}
-    kept = [
-        column
-        for column in requests.columns
-        if column.name not in ("key", "digest", "retry_at", "rejections", "rivals", "charged", "monitor")
-    ]
-    schema = pa.schema({column.name: types[column.type.python_type] for column in kept})
-    schema = schema.set(0, pa.field("request_id", pa.int64())).set(
-        1, pa.field("time", pa.timestamp("ms", "UTC"))
-    )
-
-    def steps() -> Iterator[list[tuple]]:
-        with log.read() as connection:
-            last, after = connection.scalar(select(func.max(requests.c.id))) or 0, 0
-            query = select(*kept).where(requests.c.id <= last).order_by(requests.c.id).limit(_STEP_ROWS)
-            while rows := connection.execute(query.where(requests.c.id > after)).all():
-                yield [(row.id, int(row.time * 1000), *row[2:]) for row in rows]
-                after = rows[-1].id
-
-    count = 0
-    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
-        for rows in steps():
-            writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=schema))
-            count += len(rows)
-    return count

@@ -13,6 +13,7 @@ import jinja2
 from sortgate.data.rows import read_split
 from sortgate.errors import SortgateError
 from sortgate.live import lifecycle
+from sortgate.live.last_log import LastLog
 from sortgate.live.settings import FUNCTION, NO_TEACHER
 from sortgate.live.task import CLASSES, LIVE, PROMPT, SETTINGS, live_tasks, open_task
 from sortgate.project import presets, workspace
@@ -85,6 +86,7 @@ def start(
     if not risk_budget and name in tasks and (folder / tasks[name].paths.bundle / CERTIFICATE).is_file():
         budget = max(budget, read_certificate(folder / tasks[name].paths.bundle).answer.risk_bound or 0)
     files = task_files(name, classes, teacher, preset, budget)
+    LastLog(folder / LIVE / name, name).delete()  # A task of the same name may have been here.
     if exists:
         with workspace.written(folder, files):
             done = f"Gave {name} a teacher, in {folder / LIVE / name}, which is yours to commit."

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from ruamel.yaml import YAML, YAMLError
 
 from sortgate.errors import SortgateError
+from sortgate.live.last_log import SQLITE_FILE, LastLog
 from sortgate.live.log import Log
 from sortgate.live.settings import LiveSettings
 from sortgate.runtime.bundle import training_columns
@@ -34,6 +35,8 @@ class LiveTask:
     name: str
     settings: LiveSettings
     schema: Schema
+    may_be_empty: bool = False
+    """Whether its log may be empty though an earlier one was not."""
 
     @property
     def folder(self) -> Path:
@@ -82,11 +85,19 @@ class LiveTask:
 
     @cached_property
     def log(self) -> Log:
-        if not self.settings.log:
-            return Log(self.folder / "log.sqlite", self.name)
-        if "${" in (url := os.path.expandvars(self.settings.log)):
+        if "${" in (url := os.path.expandvars(self.settings.log or "")):
             raise SortgateError(f"`log` in {self.folder / SETTINGS} names a variable that is not set.")
-        return Log(url, self.name)
+        with ExitStack() as unless_accepted:
+            log = Log(url if self.settings.log else self.folder / SQLITE_FILE, self.name)
+            unless_accepted.callback(log.close)
+            if not self.may_be_empty:
+                self.last_log.check(log)
+            unless_accepted.pop_all()
+        return log
+
+    @cached_property
+    def last_log(self) -> LastLog:
+        return LastLog(self.folder, self.name)
 
     def missed_limit(self, label: str) -> float:
         """Return the share of a class's requests that the gate may answer as another class."""

@@ -92,7 +92,12 @@ def find_columns(path: Path, choices: Choices, encoding: str | None = None) -> L
 
 
 def text_columns(
-    files: Iterable[Path], given: Choices, trained: Mapping[str, str], wants_title: bool, encoding: str | None
+    files: Iterable[Path],
+    given: Choices,
+    trained: Mapping[str, str],
+    wants_title: bool,
+    encoding: str | None,
+    any_header: bool = False,
 ) -> inputs.Columns:
     """Return the text, title and id columns of inputs that are to be answered.
 
@@ -101,7 +106,11 @@ def text_columns(
     columns = _text_columns(given, trained, trained.get("text", "text"), trained.get("title"), encoding)
     is_decided = False
     for file in files:
-        if not (file.is_file() and is_table(file, columns) and (table := _peek(file, columns))):
+        if not (
+            file.is_file()
+            and is_table(file, columns, any_header=any_header)
+            and (table := _peek(file, columns))
+        ):
             continue
         if not is_decided:
             finder = ColumnFinder(str(file), table.header, trained, option("{}"))

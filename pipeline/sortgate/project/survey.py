@@ -143,7 +143,7 @@ def default_name(pin: Pin) -> str:
 @contextmanager
 def fetched(pin: Pin, workspace: Path, shown_as: str, key: str = "--from") -> Iterator[Path]:
     """Yield a scratch copy of the data, in a folder of its own. Errors name the original."""
-    with needs("train", "Reading a task's sources"):
+    with needs("live", "Reading a task's sources"):
         from sortgate.data.fetch import fetch
 
     with tempfile.TemporaryDirectory() as scratch:

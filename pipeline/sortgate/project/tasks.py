@@ -102,9 +102,7 @@ def init(
             raise SortgateError(f"{error}\n{hint}" if layout.header else str(error)) from error
     summary = summarise(name, preset, replace(layout, notes=[*layout.notes, *remarks]), found, task)
 
-    # DVC's own rules would be lost with the copy that `dvc exp run --temp` writes them in.
-    for_git = {f"data/{name}/.gitignore": "/*\n!/.gitignore\n!/manifest.json\n"}
-    for_git |= workspace.missing_attributes(folder, [pin])
+    for_git = workspace.data_ignore(name) | workspace.missing_attributes(folder, [pin])
     if adding:
         # Not committed: params.yaml may hold edits that are the user's to commit.
         merged = presets.with_task((folder / "params.yaml").read_text("utf-8"), params)
@@ -239,7 +237,7 @@ def _task(name: str | None) -> Task:
     tasks = load_tasks()
     if not tasks:
         raise SortgateError(
-            "params.yaml has no task yet. The first `sortgate learn` writes one, so run that first."
+            "params.yaml has no task yet. `sortgate add FILE` or `sortgate log pin` writes one."
         )
     if name is None and len(tasks) == 1:
         [name] = tasks

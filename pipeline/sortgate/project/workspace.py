@@ -114,6 +114,11 @@ def with_artifact(pipeline: str, task: str) -> str:
     return f'{pipeline}  "{task}": {{type: model, path: {Paths(task).bundle.as_posix()}}}\n'
 
 
+def data_ignore(task: str) -> dict[str, str]:
+    """Return a task's .gitignore by its path. DVC's own rules would be lost with a `--temp` run's copy."""
+    return {f"data/{task}/.gitignore": "/*\n!/.gitignore\n!/manifest.json\n"}
+
+
 def missing_params(params: dict[str, Any]) -> list[str]:
     """Return the keys that dvc.yaml lists and params.yaml lacks. DVC needs even those with a default."""
 
