@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from bundles import make_rows, write_table
+from imports import run_without
 from sortgate.task import load_tasks
 
 
@@ -29,10 +30,12 @@ def test_labels_are_added_before_the_first_training_and_again_in_a_clone(cli):
     assert list(load_tasks()["inbox"].params.sources) == ["log", "gold", "more"]
 
 
-def test_preset_suits_the_language_of_the_new_texts(cli):
+def test_preset_suits_the_language_of_the_new_texts_and_needs_no_torch():
     rows = (f"Пожалуйста, оплатите этот счёт номер {n} до пятницы {'да ' * n},{n % 2}" for n in range(60))
     Path("ru.csv").write_text("\n".join(["text,label", *(row.replace(",", "", 1) for row in rows)]), "utf-8")
-    assert cli("add", "ru.csv").code == 0
+    without = ("torch", "transformers", "dvc")
+    added = run_without(without, "from sortgate.cli import app; app(['add', 'ru.csv'])")
+    assert added.returncode == 0, added.stderr
     assert "multilingual" in Path("params.yaml").read_text("utf-8").partition("\ntasks:")[2]
 
 

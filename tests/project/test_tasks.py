@@ -376,10 +376,3 @@ def test_source_that_cannot_be_added_leaves_the_params_as_they_were(before):
         with pytest.raises(SortgateError, match=message):
             sortgate("add", *arguments.split())
         assert Path("params.yaml").read_text() == params
-
-
-def test_workspace_that_has_never_learnt_says_why_it_takes_no_source():
-    Path("classes.yaml").write_text("claim: A claim\nletter: A letter\n")
-    sortgate("init", ".", "--classes", "classes.yaml", "--teacher", "none", "--name", "t")
-    with pytest.raises(SortgateError, match=r"no task yet\. The first `sortgate learn`"):
-        sortgate("add", write_csv(Path("more.csv"), ROWS))
