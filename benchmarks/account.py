@@ -1,6 +1,6 @@
 """Does the account's claim hold through the real router, and what does it cost on calm traffic?
 
-python -m benchmarks.account [LIVES]
+python -m benchmarks.account [lives] [calm]
 
 A life starts from a log of answers that the teacher gave, on which the model was right. Then the model turns
 bad. The claim fails if, at any moment, the gate's wrong answers exceed the budget's share of the answers so
@@ -237,7 +237,7 @@ def calm(population: Population, budget: float, requests: int, audit_rate: float
     return Calm(served / requests, wrong / max(served, 1), float(oracle), alarms)
 
 
-def main(lives: int = 1000) -> None:
+def show_lives(lives: int) -> None:
     print(f"Of {lives:,} lives (a tenth as many with the wrong charge): failed, mean wrong answers served\n")
     print("| traffic | the router's steering | reckless | reckless, with a wrong charge |")
     modes = (ExitStack, lives), (reckless, lives), (wrong_charge, lives // 10)
@@ -252,7 +252,9 @@ def main(lives: int = 1000) -> None:
                 cells.append(f"{failed:.1%}, {wrong:.0f}")
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
-    print("\nOn a million calm requests\n")
+
+def show_calm() -> None:
+    print("On a million calm requests\n")
     print("| model | budget | oracle | the gate | its own disagreement | alarms |")
     for name, budget in (("90% accurate", 0.05), ("90% accurate", 0.02), ("96% accurate", 0.02)):
         found = calm(POPULATIONS[name], budget, 1_000_000)
@@ -261,4 +263,8 @@ def main(lives: int = 1000) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parts = sys.argv[1:] or ["lives", "calm"]
+    if "lives" in parts:
+        show_lives(1000)
+    if "calm" in parts:
+        show_calm()
