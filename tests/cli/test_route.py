@@ -87,3 +87,8 @@ def test_answers_come_back_beside_their_own_rows(cli, server, task):
     rows = cli("route", "in.csv", "--keep-columns").decisions
     assert [row["body"] for row in rows] == [f"{kind} {n}" for n, kind in enumerate(kinds)]
     assert [row["sortgate_label"] for row in rows] == [row["label"] for row in rows] == kinds
+
+
+def test_replay_finds_its_text_column_too(cli):
+    Path("past.csv").write_text("message,llm\nPay,invoice\nDear Ann,letter\n")
+    assert cli("replay", "past.csv", "--answer-column", "llm", "--json").json["rows"] == 2

@@ -109,10 +109,11 @@ def add(
     role = "train_only" if train_only else "unlabelled" if unlabelled else None
     if taught := taught_task(task):
         with taught:
-            lines, command = add_to_taught(taught, data, role, encoding), "sortgate learn --force"
+            lines = add_to_taught(taught, data, role, encoding)
+        advice = "Once the log has answers, `sortgate learn --force` trains on both."
     else:
-        lines, command = add_source(data, task, role, encoding), "dvc repro"
-    print(*map(printable, lines), f"Run `{command}` to train on it.", sep="\n")
+        lines, advice = add_source(data, task, role, encoding), "Run `dvc repro` to train on it."
+    print(*map(printable, lines), advice, sep="\n")
 
 
 def pin(task: Annotated[str | None, typer.Option(metavar="NAME", help="By default, all.")] = None) -> None:

@@ -21,14 +21,16 @@ _SAMPLE_ROWS = 2000
 
 
 def taught_task(name: str | None) -> LiveTask | None:
-    """Open the task that is named, or else the only one, if it has a teacher."""
-    taught = live_tasks(Path())
-    names = sorted({*taught, *load_tasks()})
+    """Open the task that is named, or else the only one, if it learns from its teacher's answers."""
+    taught, sections = live_tasks(Path()), load_tasks()
+    names = sorted({*taught, *sections})
     if taught and name is None and len(names) == 1:
         [name] = names
     if taught and name not in names:
         raise SortgateError(f"Give --task one of: {', '.join(names)}.")
-    return open_task(task=name) if name in taught else None
+    if name not in taught or (name in sections and LOG_SOURCE not in sections[name].params.sources):
+        return None
+    return open_task(task=name)
 
 
 def add_to_taught(task: LiveTask, data: str, role: str | None, encoding: str | None) -> list[str]:
@@ -36,8 +38,8 @@ def add_to_taught(task: LiveTask, data: str, role: str | None, encoding: str | N
 
     A fresh clone has the section and lacks the pinned file, so the log is pinned there too.
     """
-    section, snapshot = load_tasks().get(task.name), task.workspace / snapshot_path(task)
-    if section and (LOG_SOURCE not in section.params.sources or snapshot.exists()):
+    snapshot = task.workspace / snapshot_path(task)
+    if task.name in load_tasks() and snapshot.exists():
         return add_source(data, task.name, role, encoding)
     documents = _sample(data, encoding)
     pipeline_files = {name: Path(name).read_bytes().decode() for name in ("params.yaml", "dvc.yaml")}
@@ -46,6 +48,7 @@ def add_to_taught(task: LiveTask, data: str, role: str | None, encoding: str | N
         pin_log(task, documents)
         lines = add_source(data, task.name, role, encoding)
         undo.pop_all()
+    lines = [line for line in lines if not line.startswith(snapshot.name)]  # An empty log is no fault.
     return [f"Pinned the log as a source of {task.name} in params.yaml.", *lines]
 
 

@@ -36,7 +36,8 @@ class Results(list[Any]):
         """Return a DataFrame with the columns of the CSV output, on the index of the input."""
         import pandas as pd
 
-        frame = pd.DataFrame([*map(flat_cells, self)], index=self._index, columns=self._columns)
+        rows = [[cells.get(name) for name in self._columns] for cells in map(flat_cells, self)]
+        frame = pd.DataFrame(rows, index=self._index, columns=self._columns)
         return frame.astype({name: type for name, type in _PANDAS_TYPES.items() if name in frame})
 
     def to_arrow(self) -> Any:
