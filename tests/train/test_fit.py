@@ -22,6 +22,7 @@ from sortgate.errors import SortgateError
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.encoder import Embeddings, Graph
 from sortgate.runtime.files import read_json
+from sortgate.task import load_tasks
 from sortgate.train.classify.settings import ClassifierParams
 from sortgate.train.fit import fit
 from toy import foreign
@@ -184,6 +185,7 @@ WITHOUT_TORCH = """
 from pathlib import Path
 from sortgate.data.rows import Row
 from sortgate.train.classify.settings import ClassifierParams
+from sortgate.task import load_tasks
 from sortgate.train.fit import fit
 
 rows = [Row(id=str(i), text=f"invoice{{i % 2}} word{{i}}", label=str(i % 2)) for i in range(40)]
@@ -223,6 +225,7 @@ def test_without_pytorch_the_stages_give_the_bundle_that_fit_does(make_params, t
     result = run_without(("torch", "transformers"), ALL_STAGES.format(stages=STAGES))
     assert result.returncode == 0, result.stderr
 
+    params = load_tasks()["t"].params
     rows = read_rows({"data": Path("data/t/sources/data")}, params.dataset)
     assert digest(fit(rows, params, Path("bundle"), name="t").bundle) == digest(Path("data/t/bundle"))
     assert read_json(Path("metrics/t.json"))["t"]["parity_max_diff"] is None

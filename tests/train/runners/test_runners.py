@@ -67,7 +67,7 @@ def test_changed_params_code_or_data_never_find_an_old_checkpoint(stage, tmp_pat
     for change in (
         lambda: set_params(stage, seed=1),
         lambda: set_params(smoke=True),
-        lambda: (runners.LIBRARY / "training/loop.py").write_text(""),
+        lambda: (runners.LIBRARY / "train/loop.py").write_text(""),
         lambda: Path("data/t/dataset/train.parquet").write_text(""),
     ):
         change()

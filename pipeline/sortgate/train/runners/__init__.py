@@ -39,7 +39,7 @@ READS = {
     "finetune": ("dataset", "tokenizer", "baseline", "pretrain"),
 }
 SECTIONS = {"pretrain": {"encoder", "inputs", "pretrain"}, "finetune": {"inputs", "finetune"}}
-CODE = ("certify", "data", "runtime", "schema", "text", "train")
+CODE = ("certify", "data", "runtime", "schema", "text.py", "train")
 
 Finish = Callable[["History", "Checkpoints"], None]
 """Writes the stage's outputs."""
