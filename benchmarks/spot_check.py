@@ -29,7 +29,7 @@ from sortgate.project import workspace
 from sortgate.runtime.encoder import Embeddings
 from sortgate.schema import Schema, Values
 
-RISK_BUDGET, DRAWS, LOOK_EVERY = 0.1, 1000, 10
+RISK_BUDGET, DRAWS, LOOK_EVERY = 0.1, 200, 10
 NAMES = ("gate", "teacher", "whole")
 
 

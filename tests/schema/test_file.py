@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from sortgate.errors import SortgateError
@@ -65,3 +67,12 @@ def test_init_shows_the_classes_and_points_out_examples_that_became_subclasses(c
     said = cli("init", "ws", "--classes", "c.yaml", "--teacher", "none").out
     assert "\n    bill / You charged me twice\n  memo: A short note\n" in said
     assert "If those are examples" in said
+
+
+def test_json_keeps_its_emoji_and_null_is_no_description(tmp_path):
+    classes = [
+        {"name": "👍", "description": "Fine 👌"},
+        {"name": "👎", "description": None, "subclasses": None},
+    ]
+    entries = read(tmp_path, json.dumps(classes)).entries
+    assert [(entry.name, entry.description) for entry in entries] == [("👍", "Fine 👌"), ("👎", "")]

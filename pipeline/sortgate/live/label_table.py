@@ -6,7 +6,8 @@ shows how its rows were chosen, or what their labeller saw, so imported labels o
 
 import json
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ class ExportedRow:
         """Return the row with something put before its text, and its offsets moved to match."""
         if not self.answer or text == self.text:
             return replace(self, text=text)
-        places = {at: at + len(text) - len(self.text) for at in range(len(self.text))}
+        places = {at: [at + len(text) - len(self.text)] for at in range(len(self.text))}
         return replace(self, text=text, answer=_moved(self.schema, self.answer, places))
 
     def to_dict(self) -> dict[str, Any]:
@@ -249,29 +250,36 @@ def _compare(column: str, cell: str, logged: str, request: int) -> None:
         )
 
 
-def _align(cell: str, logged: str) -> dict[int, int] | None:
-    """Map each visible character's place in a cell to that in the log's text, or return None if they differ.
+def _align(cell: str, logged: str) -> dict[int, list[int]] | None:
+    """Map each visible character's place in a cell to its places in the log's text, if it is that text.
 
-    Their spacing may differ, and the cell may start with the apostrophe that an export put there.
+    Their spacing and the encoding of accents may differ, and an export may have put an apostrophe first.
     """
-    theirs = [match.start() for match in _VISIBLE.finditer(logged)]
-    ours = [match.start() for match in _VISIBLE.finditer(cell)]
-    wanted = [logged[at] for at in theirs]
-    for places in (ours, ours[1:]) if cell.startswith("'") else (ours,):
-        shown = wanted[: len(places)] if len(cell) >= _EXCEL_CELL_CHARACTERS else wanted
-        if [cell[at] for at in places] == shown:
-            return dict(zip(places, theirs, strict=False))
+    ours, theirs = _letters(cell), _letters(logged)
+    for letters in (ours, ours[1:]) if cell.startswith("'") else (ours,):
+        wanted = theirs[: len(letters)] if len(cell) >= _EXCEL_CELL_CHARACTERS else theirs
+        if [letter for letter, _ in letters] == [letter for letter, _ in wanted]:
+            places = defaultdict(list)
+            for (_, here), (_, there) in zip(letters, wanted, strict=True):
+                places[here].append(there)
+            return places
     return None
 
 
-def _moved(schema: Schema, values: Values, places: dict[int, int]) -> Values:
-    """Return an answer with its offsets moved. `places` has the new place of each character."""
+def _letters(text: str) -> list[tuple[str, int]]:
+    """Return each visible character with its place, with accents apart from their letters."""
+    found = _VISIBLE.finditer(text)
+    return [(part, match.start()) for match in found for part in unicodedata.normalize("NFD", match[0])]
+
+
+def _moved(schema: Schema, values: Values, places: dict[int, list[int]]) -> Values:
+    """Return an answer with its offsets moved. `places` has the new places of each character."""
     moved = dict(values)
     for field in schema.fields:
         if field.indexes_text:
             moved[field.name] = []
             for start, end, label in values[field.name]:
-                if not (inside := [places[at] for at in range(start, end) if at in places]):
+                if not (inside := [place for at in range(start, end) for place in places.get(at, ())]):
                     raise InvalidAnswerError("A span is empty, or lies outside the text.")
                 moved[field.name].append([inside[0], inside[-1] + 1, label])
     return moved

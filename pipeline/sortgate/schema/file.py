@@ -20,6 +20,7 @@ _HEADINGS = ("spans", "classes", "labels", "categories", "intents", "topics")
 _ABOUT_THE_FILE = ("task", "name", "title", "description", "version", "language")
 _NAME_KEYS = ("name", "label", "class", "category", "intent", "topic")
 _DESCRIPTION_KEYS = ("description", "desc", "definition")
+_NOTHING = ("", "null", "~", None)
 _LINES_SHOWN, _CHARACTERS_SHOWN, _SENTENCE_WORDS = 40, 100, 4
 
 
@@ -142,12 +143,12 @@ def _name_key(fields: dict[str, Any], records: list[dict[str, Any]]) -> str | No
 def _described(name: str, value: Any) -> tuple[str, list[tuple[str, Any]]]:
     """Return a class's description and its subclasses."""
     if not isinstance(value, dict | list):
-        return " ".join(str(value or "").split()), []
+        return _description(value), []
     if isinstance(value, list) or not _is_described(value):
         return "", _pairs(value)
     fields = _lowered(value)
     descriptions = [fields.pop(key) for key in _DESCRIPTION_KEYS if key in fields]
-    below = fields.pop("subclasses", None) or []
+    below = fields.pop("subclasses", "")
     if fields:
         raise SortgateError(
             f'"{name}" has `{next(iter(fields))}`. A class may have a `description` and `subclasses`, and no '
@@ -155,7 +156,7 @@ def _described(name: str, value: Any) -> tuple[str, list[tuple[str, Any]]]:
         )
     if not all(isinstance(each, str) for each in descriptions):
         raise SortgateError(f'The description of "{name}" must be text. Put quotes around it.')
-    return " ".join(" ".join(descriptions).split()), _pairs(below)
+    return " ".join(map(_description, descriptions)), _pairs(below if below not in _NOTHING else [])
 
 
 def _is_described(value: Any) -> bool:
@@ -168,10 +169,19 @@ def _lowered(fields: dict[Any, Any]) -> dict[str, Any]:
     return {str(key).strip().lower(): value for key, value in fields.items()}
 
 
+def _description(value: str | None) -> str:
+    return "" if value in _NOTHING else " ".join(_whole_characters(str(value)).split())
+
+
+def _whole_characters(text: str) -> str:
+    """Join the two escapes as which JSON spells an emoji. YAML reads them as two broken characters."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def _name(name: Any) -> str:
-    if not isinstance(name, str) or not spelling(name):
+    if not isinstance(name, str) or not spelling(_whole_characters(name)):
         raise SortgateError(f"A class has no name. {_SHAPE}")
-    return " ".join(normalise(name).split())  # As training spells it.
+    return " ".join(normalise(_whole_characters(name)).split())  # As training spells it.
 
 
 def _refuse_twins(names: Iterable[str]) -> None:

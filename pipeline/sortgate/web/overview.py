@@ -33,6 +33,10 @@ class ListedTask:
     """None if its files or its log do not open."""
     problems: list[str]
 
+    @property
+    def needs_attention(self) -> bool:
+        return not self.status or self.status.alarm or bool(self.problems)
+
 
 @dataclass(frozen=True)
 class Outlook:
@@ -51,6 +55,7 @@ class Outlook:
 
 
 def read_task_list(tasks: WatchedTasks) -> list[ListedTask]:
+    """List the tasks by name, but first those that need a person."""
     listed = []
     for name in tasks.names():
         try:
@@ -61,7 +66,7 @@ def read_task_list(tasks: WatchedTasks) -> list[ListedTask]:
             listed.append(ListedTask(name, status, _problems(watched.task, status, watched.fault)))
         except SortgateError as error:
             listed.append(ListedTask(name, None, [str(error)]))
-    return listed
+    return sorted(listed, key=lambda each: not each.needs_attention)
 
 
 def read_overview(task: LiveTask, sampler: Sampler, fault: str | None) -> dict[str, Any]:
@@ -74,7 +79,6 @@ def read_overview(task: LiveTask, sampler: Sampler, fault: str | None) -> dict[s
         found = spot_check.measure(task.schema, sampler.pool(connection, checks), checks) if checks else None
         alarm = read_alarm(connection, task.schema, deployment) if deployment.alarm else None
         outlook = _outlook(task, connection, deployment, known)
-    events = [(version.number, event) for version in status.versions for event in version.history]
     title, _, claim = headline(status).partition(". ")
     return {
         "status": status,
@@ -88,7 +92,6 @@ def read_overview(task: LiveTask, sampler: Sampler, fault: str | None) -> dict[s
         "accuracy": found,
         "escalated": prefixed(counts, "escalated:"),
         "disagreed": prefixed(counts, "disagreed:"),
-        "events": sorted(events, key=lambda pair: pair[1].time, reverse=True),
         "waiting": lifecycle.latest(known, State.WAITING),
         **_ways_back(deployment, known),
     }

@@ -36,7 +36,7 @@ class WatchedTasks:
         return [self._only] if self._only else live_tasks(self._workspace)
 
     def get(self, name: str | None) -> Watched:
-        """Return a task, opened again if its files have changed. The name may be left out if it is alone."""
+        """Return a task, opened again after an edit or a failure. The name may be left out if it is alone."""
         names = self.names()
         if name is None and len(names) == 1:
             [name] = names
@@ -45,7 +45,7 @@ class WatchedTasks:
         stamp = [_stamp(self._workspace / LIVE / name / file) for file in (SETTINGS, CLASSES, PROMPT)]
         with self._lock:
             opened_at, before = self._opened.get(name, (None, None))
-            if not before or opened_at != stamp:
+            if not before or before.fault or opened_at != stamp:
                 self._opened[name] = stamp, self._open(name, before)
             return self._opened[name][1]
 

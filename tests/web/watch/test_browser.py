@@ -349,7 +349,7 @@ def test_on_a_dark_phone_every_figure_and_class_can_be_opened_and_stays_open(new
 
 
 def test_list_of_tasks_leads_to_each_ones_own_queue(classifier, open_tab):
-    shutil.copytree("live/t", "live/a", ignore=shutil.ignore_patterns("log.*"))
+    shutil.copytree("live/t", "live/a", ignore=shutil.ignore_patterns("*log*"))
     with classifier.served() as address:
         (tab := open_tab(address)).locator("#task-t").click()
         tab.get_by_role("link", name="Spot check", exact=True).click()

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import subprocess
+import unicodedata
 import warnings
 from pathlib import Path
 
@@ -123,7 +124,7 @@ def test_offsets_index_the_text_in_the_sheet_both_ways(towns, cli):
     for row in rows:
         [span] = json.loads(row["spans"])
         assert row["text"][span["start"] : span["end"]] == span["text"] == row["text"].split()[-1]
-        row["text"] = row["text"].replace("\r\n", "\n")
+        row["text"] = unicodedata.normalize("NFD", row["text"].replace("\r\n", "\n"))
         row["spans"] = json.dumps(last_word(row["text"], "État"))
     write_sheet("out.csv", rows)
     assert "Imported 4 labels" in cli("labels", "import", "out.csv").out

@@ -169,7 +169,7 @@ def test_alarm_says_since_when_what_moved_and_what_comes_next(classifier):
     assert f"began at about request {now.changed_at + 1}" in page
     assert f"{rate:.1%} of its answers differed from the teacher's ({len(differed)} of {len(since)}" in page
     assert re.search(r"audits since then\. invoice → letter", page)
-    assert f"A new version can train after {200 - (now.last_request - now.alarm_at)}," in page
+    assert f"A new version can train after {200 - (now.last_request - now.alarm_at)} more" in page
     assert not buttons(client)
 
 
@@ -178,7 +178,7 @@ def test_overview_says_when_saving_can_begin(new_life):
     life.route(texts(150, 9))
     page = words(life.client())
     assert "Saving can begin after about 535 more answers" in page  # ln(80) / 0.128 / 5% is 685.
-    assert "can train after 50," in page
+    assert "can train after 50 more" in page
     assert "Credit: 5% of 150 answers8 Debt: the most that differ, with 95% confidence34" in page
 
 
@@ -218,7 +218,7 @@ def test_mistake_in_a_file_is_shown_and_does_not_break_stop(classifier, opened_b
 
 def test_several_tasks_open_on_a_list_and_each_has_its_own_pages(classifier):
     for name in ("other", "broken"):
-        shutil.copytree("live/t", f"live/{name}", ignore=shutil.ignore_patterns("log.*"))
+        shutil.copytree("live/t", f"live/{name}", ignore=shutil.ignore_patterns("*log*"))
     (classifier.task.workspace / "live/broken/live.yaml").write_text("teacher: [")
     page = words(client := classifier.client())
     assert re.search("3 tasks.*broken unreadable.*live.yaml cannot be read.*other learning.*t serving", page)

@@ -1,6 +1,7 @@
 // A queue's page: save, skip and undo. Each field of the answer has an editor, from its script in fields/.
 //
-// An editor is built from its section of the page, and a function that it calls when its value is complete.
+// An editor is built from its section of the page, and two functions: it calls `complete` when its value is,
+// and `activate` to get the keys when a person works on it outside that section. It has:
 //   value         what is posted under the field's name
 //   objection()   why it cannot be saved yet, if it can't
 //   command(e)    what a key does, if it does anything
@@ -15,20 +16,24 @@ const queue = location.pathname.split("/").pop();
 const widgets = $("script[data-widgets]").dataset.widgets.split(" ");
 const Editors = new Map(await Promise.all(widgets.map(async (name) => [name, (await import(`./fields/${name}.js`)).default])));
 let fields = [];
+let active;
 let sending = false;
 
 function start() {
   fields = all(".field").map((section, place) => {
     const Editor = Editors.get(section.dataset.widget);
-    return { section, editor: new Editor(section, () => goOn(place)) };
+    const activate = () => (active = fields[place]);
+    section.onpointerdown = activate;
+    section.addEventListener("focusin", activate);
+    return { section, editor: new Editor(section, { complete: () => goOn(place), activate }) };
   });
+  active = fields[0];
   if (fields.length) $("#save").hidden = fields.length === 1 && fields[0].editor.oneStep;
   if (fields.length && matchMedia("(pointer: fine)").matches) focus(fields[0]);
   $("main").setAttribute("aria-busy", false);
 }
 
 const focus = ({ section }) => $("input, textarea, button", section)?.focus({ preventScroll: true });
-const current = () => fields.find(({ section }) => section.contains(document.activeElement)) ?? fields[0];
 const isBusy = () => $("main").getAttribute("aria-busy") === "true";
 
 function goOn(place) {
@@ -76,7 +81,7 @@ function skip() {
 
 // Changes to this row are taken back first, and only then the row before it.
 function undo() {
-  if (fields.length && [current(), ...fields.toReversed()].some(({ editor }) => editor.undo())) return;
+  if (fields.length && [active, ...fields.toReversed()].some(({ editor }) => editor.undo())) return;
   const { label } = $("#undo").dataset;
   if (label) send(`undo/${label}`, {}, `?undone=${label}`);
   else tell("There is nothing to undo.");
@@ -93,7 +98,7 @@ function command(event) {
   if (!text) return;
   const pages = { PageDown: 0.8, PageUp: -0.8 }[key];
   if (pages && text.scrollHeight > text.clientHeight) return () => text.scrollBy(0, pages * text.clientHeight);
-  return current().editor.command(event);
+  return active.editor.command(event);
 }
 
 document.addEventListener("keydown", (event) => {
@@ -102,7 +107,7 @@ document.addEventListener("keydown", (event) => {
   if (act) {
     event.preventDefault();
     act();
-  } else if (isCharacter && fields.length && !event.target.matches("input, textarea")) focus(current());
+  } else if (isCharacter && fields.length && !event.target.matches("input, textarea")) focus(active);
 });
 document.addEventListener("click", ({ target, detail }) => {
   const act = { save, skip, undo }[target.closest("button")?.id];

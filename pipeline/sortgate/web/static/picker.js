@@ -24,7 +24,7 @@ export class Picker {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (/^[1-9]$/.test(key) && this.list.matches(".numbered")) return once(event, () => this.#pick(this.listed[key - 1]));
     if (key === "Enter" && !target.closest("a, button")) return once(event, () => this.#pick(this.listed[this.active]));
-    if (target.matches("article")) return; // There the arrows scroll the text.
+    if (target.matches("article") && target.scrollHeight > target.clientHeight) return; // There the arrows scroll the text.
     if (key === "ArrowDown") return () => this.#activate(this.active + 1);
     if (key === "ArrowUp") return () => this.#activate(Math.max(this.active - 1, 0));
   }

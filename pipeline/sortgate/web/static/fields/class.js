@@ -6,11 +6,11 @@ export default class ClassEditor {
   oneStep = true;
   value = null;
 
-  constructor(section, onComplete) {
+  constructor(section, { complete }) {
     this.isAlone = !section.previousElementSibling && !section.nextElementSibling;
     this.picker = new Picker(section, (name) => {
       this.#choose(name);
-      onComplete();
+      complete();
       if (this.isAlone) this.#choose(null); // The pick was the save, so there is nothing to keep or to undo.
     });
   }

@@ -40,7 +40,7 @@ export default class SpansEditor {
   units = [];
   selected = [];
 
-  constructor(section) {
+  constructor(section, { activate }) {
     const { text, draft } = $("[data-text]", section).dataset;
     this.characters = [...JSON.parse(text)];
     this.value = JSON.parse(draft);
@@ -56,7 +56,7 @@ export default class SpansEditor {
     this.text.classList.add("words");
     this.#draw();
     this.#select(0, 0);
-    this.#listen(section);
+    this.#listen(section, activate);
   }
 
   get changed() {
@@ -92,8 +92,9 @@ export default class SpansEditor {
     return true;
   }
 
-  #listen(section) {
+  #listen(section, activate) {
     const article = this.text.closest("article");
+    article.addEventListener("pointerdown", activate);
     article.onpointerdown = (event) => this.#press(event);
     article.onpointermove = (event) => {
       const unit = this.places.get(event.target);
@@ -200,7 +201,7 @@ export default class SpansEditor {
   #draw() {
     const starting = new Map(this.value.map((span) => [span[0], span]));
     const edges = [...new Set([...this.edges, ...this.value.flatMap(([start, end]) => [start, end])])].sort((a, b) => a - b);
-    const drawn = new DocumentFragment();
+    const drawn = document.createElement("div"); // Adding words one by one to the page takes quadratic time.
     let [parent, markEnd] = [drawn, -1];
     this.units = [];
     for (const [place, end] of edges.slice(1).entries()) {
@@ -223,6 +224,7 @@ export default class SpansEditor {
   #markFor([start, end, label]) {
     const mark = document.createElement("mark");
     Object.assign(mark.dataset, { label, colour: this.colours.get(label) ?? "gone", span: JSON.stringify([start, end]) });
+    mark.classList.toggle("right-to-left", RIGHT_TO_LEFT.test(this.characters.slice(Math.max(end - 3, start), end).join("")));
     return mark;
   }
 }
