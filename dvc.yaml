@@ -304,6 +304,7 @@ stages:
         - pipeline/sortgate/certify/calibration.py
         - pipeline/sortgate/certify/intervals.py
         - pipeline/sortgate/certify/outcomes.py
+        - pipeline/sortgate/certify/rare.py
         - pipeline/sortgate/certify/settings.py
         - pipeline/sortgate/certify/sweep.py
         - pipeline/sortgate/certify/walk.py
@@ -347,6 +348,7 @@ stages:
         - pipeline/sortgate/certify/evidence.py
         - pipeline/sortgate/certify/intervals.py
         - pipeline/sortgate/certify/outcomes.py
+        - pipeline/sortgate/certify/rare.py
         - pipeline/sortgate/certify/settings.py
         - pipeline/sortgate/certify/sweep.py
         - pipeline/sortgate/certify/walk.py
@@ -403,6 +405,7 @@ stages:
         - pipeline/sortgate/certify/calibration.py
         - pipeline/sortgate/certify/intervals.py
         - pipeline/sortgate/certify/outcomes.py
+        - pipeline/sortgate/certify/rare.py
         - pipeline/sortgate/certify/scorecard.py
         - pipeline/sortgate/certify/settings.py
         - pipeline/sortgate/certify/sweep.py

@@ -85,7 +85,6 @@ tasks:
     sweep:
       risk_budget: 0.05
       sublabel_risk_budget: 0.05
-      ceiling_ratio: 1.5
     report:
       gates:
         accuracy: {min: 0.87}
@@ -147,7 +146,6 @@ tasks:
       cascade_confidence: 0.9 # Lower is faster, but lets in confident mistakes, which cost certified coverage.
     sweep:
       risk_budget: 0.07
-      ceiling_ratio: 1.5
     report:
       gates:
         accuracy: {min: 0.8}

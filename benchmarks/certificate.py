@@ -9,14 +9,23 @@ from functools import partial
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+from scipy.stats import norm
 
 from sortgate.certify.evaluate import check
 from sortgate.certify.intervals import ANYTIME, EXACT, BinomialTest
+from sortgate.certify.outcomes import Outcome
+from sortgate.certify.settings import SweepSettings
+from sortgate.certify.sweep import certify_gate
 from sortgate.certify.walk import Sample, candidate_thresholds, certify, choose_budget
 from sortgate.runtime.certificate import Claim
+from sortgate.runtime.decision import Assessment, Guess, Thresholds
 
 BUDGET = 0.02
 SIZES = (300, 2000, 20_000)
+CLASS_SIZES = (300, 1500, 5000)
+RARE, COMMON = "fraud", "normal"
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ class Population:
         return Sample(scores, rng.random(rows) < self.floor + self.slope * (1 - scores) ** 4)
 
     def risk(self, threshold: float) -> float:
-        """The true error among the rows that the threshold accepts."""
+        """Return the true error among the rows that the threshold accepts."""
         return self.floor + self.slope * (1 - threshold) ** 4 / 5
 
 
@@ -54,7 +63,7 @@ POPULATIONS = {
 
 
 def naive_threshold(validation: Sample, certification: Sample) -> float | None:
-    """The loosest threshold whose observed error is within the budget."""
+    """Return the loosest threshold whose observed error is within the budget."""
     for threshold in reversed(candidate_thresholds(validation)):
         accepted, errors = certification.count(threshold)
         if accepted and errors <= BUDGET * accepted:
@@ -75,7 +84,7 @@ def simulate(
 
 
 def false_passes(draws: int, step: int, recertify: bool = False) -> float:
-    """How often a model just over budget passes any of ten looks, with `step` more rows for each."""
+    """Measure how often a model just over budget passes any of ten looks, with `step` more rows for each."""
     rng, passed = np.random.default_rng(42), 0
     for _ in range(draws):
         validation, rows = JUST_OVER.draw(750, rng), JUST_OVER.draw(10 * step, rng)
@@ -97,6 +106,78 @@ def whole_procedure(population: Population, draws: int, rows: int, ceiling_ratio
     stated = [(claim.threshold, claim.bound) for claim in claims if claim.threshold is not None]
     violations = sum(population.risk(threshold) > bound for threshold, bound in stated)
     return Record(len(stated) / draws, violations / draws, sum(1 - t for t, _ in stated) / draws)
+
+
+@dataclass(frozen=True)
+class RareClass:
+    """Two classes. A row's evidence for the rare one is normal, with a mean of `separation` if it is one.
+
+    The model's log odds are the true ones plus `bias`, so a negative bias overlooks the rare class.
+    """
+
+    share: float
+    separation: float
+    bias: float = 0.0
+
+    def _log_odds(self, evidence: NDArray) -> NDArray:
+        return logit(self.share) + self.separation * (evidence - self.separation / 2) + self.bias
+
+    def _below(self, chance: float, is_rare: bool) -> float:
+        """Return the true share of one class's rows to which the model gives the rare class less chance."""
+        evidence = (logit(chance) - self._log_odds(np.zeros(1))[0]) / self.separation
+        return float(norm.cdf(evidence, self.separation if is_rare else 0))
+
+    def draw(self, rows: int, rng: np.random.Generator) -> list[Outcome]:
+        is_rare = rng.random(rows) < self.share
+        chances = expit(self._log_odds(rng.normal(np.where(is_rare, self.separation, 0))))
+        outcomes = []
+        for label, chance in zip(np.where(is_rare, RARE, COMMON).tolist(), chances.tolist(), strict=True):
+            guess, rival, doubt = (RARE, COMMON, 1 - chance) if chance > 0.5 else (COMMON, RARE, chance)
+            assessment = Assessment(confidence=1 - doubt, guess=Guess(guess), rivals={rival: doubt})
+            outcomes.append(Outcome("", "", True, label, None, guess == label, None, assessment))
+        return outcomes
+
+    def truth(self, thresholds: Thresholds) -> tuple[float, float, float]:
+        """Return a gate's true coverage, its true error, and the rare class's true missed share."""
+        if thresholds.answer is None:
+            return 0.0, 0.0, 0.0
+        doubt = min(1 - thresholds.answer, 0.5)
+        low, high = min(doubt, thresholds.cuts.get(RARE, 1)), 1 - min(doubt, thresholds.cuts.get(COMMON, 1))
+        missed, found = self._below(low, True), 1 - self._below(high, True)
+        passed, accused = self._below(low, False), 1 - self._below(high, False)
+        coverage = self.share * (missed + found) + (1 - self.share) * (passed + accused)
+        errors = self.share * missed + (1 - self.share) * accused
+        return coverage, errors / coverage if coverage else 0.0, missed
+
+
+@dataclass(frozen=True)
+class ClassRecord:
+    certified: float
+    """The share of draws that certify the rare class's limit."""
+    limit_violated: float
+    """The share of draws that certify it, though the true missed share is over it."""
+    budget_violated: float
+    missed: float
+    coverage: float
+    """Both are true means."""
+
+
+RARE_CLASSES = {
+    "2% rare, easy": RareClass(0.02, 3.0),
+    "14% rare, hard": RareClass(0.14, 1.8),
+    "14% rare, overlooked": RareClass(0.14, 1.8, bias=-1.5),
+}
+
+
+def protect(population: RareClass, draws: int, rows: int, test: BinomialTest = EXACT) -> ClassRecord:
+    """Certify whole gates at a budget of 5%, which limits each class to 15%, with 750 validation rows."""
+    rng, settings, results = np.random.default_rng(42), SweepSettings(risk_budget=0.05), []
+    for _ in range(draws):
+        gate = certify_gate(population.draw(750, rng), population.draw(rows, rng), settings, test)
+        coverage, risk, missed = population.truth(gate.thresholds)
+        certified = any(claim.certified for claim in gate.classes if claim.label == RARE)
+        results.append((certified, certified and missed > 0.15, risk > 0.05, missed, coverage))
+    return ClassRecord(*np.mean(results, axis=0).tolist())
 
 
 def main() -> None:
@@ -126,6 +207,19 @@ def main() -> None:
         "ten recertifyings",
         lambda rows: false_passes(draws // 4, rows // 10, True),
     )
+
+    print_classes(draws // 2)
+
+
+def print_classes(draws: int) -> None:
+    print(f"\nOn {CLASS_SIZES} rows: class certified, limit violated, budget violated, missed, coverage\n")
+    for name, rare_class in RARE_CLASSES.items():
+        cells = [
+            f"{r.certified:.0%}, {r.limit_violated:.1%}, {r.budget_violated:.1%}, "
+            f"{r.missed:.0%}, {r.coverage:.0%}"
+            for r in (protect(rare_class, draws, rows) for rows in CLASS_SIZES)
+        ]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

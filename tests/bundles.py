@@ -130,7 +130,7 @@ def _pack(
 ) -> Path:
     files, sweep, labels = (
         bundle.model_files(folder),
-        SweepSettings(risk_budget=0.05, ceiling_ratio=ceiling_ratio),
+        SweepSettings(risk_budget=0.05, ceiling_ratio=ceiling_ratio, budget_was_auto=True),
         json.dumps(spec["labels"]),
     )
     folder.mkdir(parents=True)

@@ -4,7 +4,7 @@ import pytest
 
 from sortgate.certify.outcomes import Outcome, judge
 from sortgate.certify.settings import SweepSettings
-from sortgate.certify.sweep import certify_gate, risk_coverage
+from sortgate.certify.sweep import certify_gate, risk_coverage, with_budget
 from sortgate.data.rows import Row
 from sortgate.runtime.decision import UNKNOWN, Assessment, Guess, Thresholds, decide
 
@@ -116,3 +116,24 @@ def test_subclass_rule_is_served_as_certified_when_the_type_walk_ends_above_its_
     assert gate.thresholds.answer > gate.thresholds.sublabel_floor
     served = sum(decide(row.id, row.assessment, gate.thresholds).sublabel != UNKNOWN for row in rows)
     assert served == gate.sublabel.accepted > 0
+
+
+def test_only_an_auto_budget_may_be_narrowly_missed_and_it_stays_so_for_a_renewal():
+    validation, rows = outcomes(100, 0.9), outcomes(100, 0.9, errors=6)
+    auto = SweepSettings(risk_budget="auto", ceiling_ratio=1.5)
+    near = certify_gate(outcomes(100, 0.9, errors=5), rows, auto)
+    assert near.answer.risk_budget == 0.1 < near.answer.risk_bound <= 0.15
+    assert certify_gate(validation, rows, with_budget(auto, near)).answer.missed
+    named = SweepSettings(risk_budget=0.1, ceiling_ratio=1.5)
+    assert certify_gate(validation, rows, named).thresholds.answer is None
+    assert certify_gate(validation, rows, with_budget(named, near)).thresholds.answer is None
+
+
+@pytest.mark.parametrize(
+    ("budget", "sublabel_budget", "ships"),
+    [("auto", "auto", True), ("auto", 0.05, False), (0.05, "auto", False)],
+)
+def test_subclass_may_narrowly_miss_its_budget_only_if_the_user_named_neither(budget, sublabel_budget, ships):
+    settings = SweepSettings(risk_budget=budget, sublabel_risk_budget=sublabel_budget, ceiling_ratio=1.5)
+    gate = certify_gate(outcomes(400, 0.9), outcomes(400, 0.9, sublabel_errors=16), settings)
+    assert (gate.sublabel.risk_budget, gate.thresholds.sublabel is not None) == (0.05, ships)

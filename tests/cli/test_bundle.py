@@ -9,12 +9,14 @@ import sortgate
 from bundles import SPLIT_SEEDS, build_bundle, make_addresses, make_rows, write_table
 from sortgate.certify.evaluate import check, selection
 from sortgate.certify.evidence import Evidence, write_seen
+from sortgate.certify.outcomes import assess_rows
 from sortgate.certify.settings import SweepSettings
 from sortgate.certify.walk import Sample
 from sortgate.data.duplicates import jaccard, shingles
 from sortgate.data.settings import DatasetSettings
+from sortgate.runtime.bundle import CERTIFICATE, open_bundle, seal
 from sortgate.runtime.certificate import Claim
-from sortgate.runtime.files import sha256_file, sha256_files
+from sortgate.runtime.files import read_json, sha256_file, sha256_files, write_json
 from texts import distinct_rows, text
 
 
@@ -243,3 +245,29 @@ def test_near_miss_is_stated_by_inspect_and_tested_against_its_own_bound(cli, ev
     assert claim["risk_budget"] == 0.05 < claim["risk_bound"] <= 0.075
     assert "The budget of 5% was missed" in cli("inspect", folder).out
     assert evaluate(folder, ROWS).json["answer"]["risk_budget"] == claim["risk_bound"]
+
+
+def test_cut_of_a_protected_class_applies_in_serving_in_evaluate_and_after_recertifying(cli, evaluate):
+    folder, rows = build_bundle(Path("protected")), make_rows(200, 9)
+    opened, certificate = open_bundle(folder), read_json(folder / CERTIFICATE)
+    others = assess_rows(opened.model, [row for row in rows if row.label != "letter"], opened.calibration)
+    cuts = {"letter": float(np.quantile([item.chance("letter") for item in others], 0.9))}
+    certificate["thresholds"]["cuts"] = cuts
+    write_json(folder / CERTIFICATE, certificate)
+    seal(folder, {})
+
+    decisions = sortgate.load(folder).predict([row.text for row in rows])
+    assert any(decision.reasons == ("rare_class",) for decision in decisions)
+    result = evaluate(folder, rows, "--recertify", "renewed").json
+    assert result["answer"]["accepted"] == sum(decision.route == "accept" for decision in decisions)
+    assert result["recertified"]["certificate"]["thresholds"]["cuts"] == cuts
+    assert "rare_class" in cli("inspect", "renewed").out
+
+
+def test_class_that_is_missed_too_often_violates_the_certificate_though_the_budget_holds(evaluate, bundle):
+    rows = make_rows(800, 9)
+    as_letters = [replace(row, label="letter") for row in rows if row.label == "invoice"][:20]
+    result = evaluate(bundle, [row for row in rows if row.label == "contract"] + as_letters)
+    assert result.json["answer"]["verdict"] != "violated"
+    assert (result.code, result.json["verdict"]) == (3, "violated")
+    assert "rows of letter as another class" in result.json["warnings"][0]

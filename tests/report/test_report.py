@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
     return build_bundle(tmp_path_factory.mktemp("report") / "bundle")
 
 
-def make_report(folder, **settings):
+def make_report(folder, test_rows=TEST, **settings):
     bundle, certificate = open_bundle(folder), read_certificate(folder)
     baseline = replace(bundle, thresholds=Thresholds(None))
     split = {"rows": 1, "groups": 1, "sampled_rows": 1, "labels": {MARKUP: 1}}
@@ -46,7 +46,7 @@ def make_report(folder, **settings):
         risk_coverage={"model": [], "baseline": []},
         bundle_bytes=1,
     )
-    test, validation = (evaluate(rows, bundle, baseline) for rows in (TEST, CLEAN))
+    test, validation = (evaluate(rows, bundle, baseline) for rows in (test_rows, CLEAN))
     return build_report(measures, test, validation, ([], []), artefacts, ReportSettings(**settings))
 
 
@@ -175,3 +175,16 @@ def test_a_label_adds_nothing_to_the_page_of_dvc_plots(folder, tmp_path, label):
     assert [element.name for element in body.find_all()] == ["div", "script"]
     assert "<" not in body.script.string.partition('"values"')[2].partition("]")[0]
     assert body.script.string.strip().endswith("spec);")
+
+
+def test_page_gives_each_class_its_missed_share_and_warns_of_one_that_is_clearly_over(folder):
+    rows = [replace(row, label="letter") if row.label == "invoice" else row for row in make_rows(80, seed=9)]
+    decisions = sortgate.load(folder).predict([row.text for row in rows if row.label == "letter"])
+    missed, report = proportion([d.label == "invoice" for d in decisions]), make_report(folder, rows)
+    table = next(table for table in report.tables if table.title == "Missed share by class")
+    cells = {row[0]: row[1:5] for row in table.rows}
+    assert cells["letter"] == [40, missed, "15%", "certified"]
+    assert cells["contract"][1].value == 0
+    assert sum("accepted as another class" in warning for warning in report.warnings) == 1
+    assert f"{missed.low:.3f} to {missed.high:.3f}" in render_page(report)
+    assert "at most this share of its inputs is missed" in render_card(report)

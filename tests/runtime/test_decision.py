@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -7,6 +8,7 @@ from sortgate.runtime.decision import UNKNOWN, Assessment, Guess, Thresholds, de
 from sortgate.text import Span
 
 THRESHOLDS = Thresholds(answer=0.8, sublabel=0.7, sublabel_floor=0.9)
+RARE = ("rare_class",)
 SPANS = (Span("street", 4, 13, "N Main St"),)
 
 
@@ -63,6 +65,27 @@ def test_subclass_needs_its_type_above_the_floor_even_at_a_threshold_of_zero():
 
 def test_type_without_subclasses_is_accepted_with_no_reason():
     assert outcome(Assessment(confidence=0.95, guess=Guess("memo"))) == ("accept", "memo", UNKNOWN, ())
+
+
+@pytest.mark.parametrize(
+    ("cuts", "route"),
+    [
+        ({"fraud": 0.03}, "escalate"),
+        ({"fraud": 0.031}, "accept"),
+        ({"contract": 0.0}, "accept"),
+        ({"unlisted": 0.004}, "escalate"),
+        ({"unlisted": 0.006}, "accept"),
+    ],
+)
+def test_guess_escalates_if_another_class_has_a_chance_that_reaches_its_cut(cuts, route):
+    assessment = classified(rivals={"fraud": 0.03, "memo": 0.015})  # That leaves 0.005 for the unlisted.
+    expected = ("accept", "contract", "supply", ()) if route == "accept" else (route, UNKNOWN, UNKNOWN, RARE)
+    assert outcome(assessment, replace(THRESHOLDS, cuts=cuts)) == expected
+
+
+def test_rare_class_is_the_reason_only_for_an_input_that_would_be_accepted():
+    thresholds = replace(THRESHOLDS, cuts={"fraud": 0.01})
+    assert outcome(classified(0.5, rivals={"fraud": 0.4}), thresholds)[3] == ("low_confidence",)
 
 
 @pytest.mark.parametrize("spans", [SPANS, ()], ids=["spans", "no spans"])

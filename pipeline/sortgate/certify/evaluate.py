@@ -17,6 +17,7 @@ from typing import Any, Literal
 
 from scipy.stats import fisher_exact
 
+from sortgate.certify import rare
 from sortgate.certify.evidence import read_evidence, write_seen
 from sortgate.certify.intervals import ANYTIME
 from sortgate.certify.outcomes import Outcome, assess_rows, judge
@@ -37,7 +38,7 @@ from sortgate.runtime.bundle import (
     read_certificate,
     seal,
 )
-from sortgate.runtime.certificate import Certificate, Claim
+from sortgate.runtime.certificate import Certificate, Claim, ClassClaim, percent
 from sortgate.runtime.files import read_json, sha256_file, write_json
 from sortgate.train.kinds import Kind
 
@@ -95,14 +96,17 @@ def check(sample: Sample, claim: Claim, lenient: Sample | None = None) -> Retest
 def check_gate(outcomes: Sequence[Outcome], certificate: Certificate) -> tuple[Retest, Retest | None]:
     """Test the claim on answers, and the one on subclasses if it is certified and some row has a subclass."""
     thresholds = certificate.thresholds
-    answer = check(answer_sample(outcomes), certificate.answer)
+    cuts = rare.CutRanges.at(thresholds.cuts)
+    answer = check(answer_sample(outcomes, cuts), certificate.answer)
     if answer.verdict == "too_few_rows" and selection(answer, certificate.answer) == "escalated":
         answer = replace(answer, verdict="not_random", more_rows=None)
     labelled = [outcome for outcome in outcomes if outcome.sublabel]
     if not certificate.sublabel or thresholds.sublabel is None or not labelled:
         return answer, None
     # Types without subclasses are judged in full, and the others only where a row has one.
-    sample, lenient = (sublabel_sample(rows, thresholds.sublabel_floor) for rows in (outcomes, labelled))
+    sample, lenient = (
+        sublabel_sample(rows, thresholds.sublabel_floor, cuts) for rows in (outcomes, labelled)
+    )
     return answer, check(sample, certificate.sublabel, lenient)
 
 
@@ -222,13 +226,17 @@ class FreshEvaluation:
     outcomes: list[Outcome]
     answer: Retest
     sublabel: Retest | None
+    classes: tuple[ClassClaim, ...]
+    """Each class's limit, tested on these rows."""
+    broken_limits: list[ClassClaim]
+    """The certified limits that these rows show to be exceeded."""
     warnings: list[str]
     picked: str | None
     """Why the rows do not look like a random sample. None if they do."""
 
     @property
     def verdict(self) -> Verdict:
-        return worst((self.answer, self.sublabel))
+        return "violated" if self.broken_limits else worst((self.answer, self.sublabel))
 
     def to_dict(self) -> dict[str, Any]:
         scored = len(self.outcomes)
@@ -239,6 +247,7 @@ class FreshEvaluation:
             "coverage": self.answer.accepted / scored if scored else None,
             "answer": asdict(self.answer),
             "sublabel": asdict(self.sublabel) if self.sublabel else None,
+            "classes": [asdict(claim) for claim in self.classes],
             "warnings": self.warnings,
         }
 
@@ -251,6 +260,16 @@ def evaluate(folder: Path, records: Iterable[Record]) -> FreshEvaluation:
     warnings = list(fresh.warnings)
     if outcomes and sublabel is None and bundle.thresholds.sublabel is not None:
         warnings.append("No row has a subclass, so that certificate is not tested. Give --sublabel-column.")
+    limits = {claim.label: claim.limit for claim in certificate.classes}
+    classes = rare.class_claims(outcomes, certificate.thresholds, limits, ANYTIME)
+    over = rare.shown_over_limit(classes, ANYTIME)
+    warnings += (
+        f"The gate accepts {claim.missed:,} of the {claim.rows:,} rows of {claim.label} as another class, "
+        f"which is clearly over that class's limit of {percent(claim.limit)}."
+        for claim in over
+    )
+    certified = {claim.label for claim in certificate.classes if claim.certified}
+    broken = [claim for claim in over if claim.label in certified]
     picked = None
     if route := selection(answer, certificate.answer):
         share = certificate.answer.accepted / certificate.answer.rows
@@ -259,7 +278,7 @@ def evaluate(folder: Path, records: Iterable[Record]) -> FreshEvaluation:
             f"when it was certified, so they look like {route} inputs and no random sample."
         )
         warnings.append(picked)
-    return FreshEvaluation(folder, fresh, outcomes, answer, sublabel, warnings, picked)
+    return FreshEvaluation(folder, fresh, outcomes, answer, sublabel, classes, broken, warnings, picked)
 
 
 def recertify(evaluation: FreshEvaluation, target: Path) -> Certificate:
@@ -273,7 +292,8 @@ def recertify(evaluation: FreshEvaluation, target: Path) -> Certificate:
             "changed too much for this model: train again with `sortgate add`."
         )
     # Whoever fails here labels more and tries again, so the test must allow for that.
-    certificate = certify_gate(evidence.validation, evaluation.outcomes, evidence.sweep, ANYTIME)
+    cuts = read_certificate(old).thresholds.cuts
+    certificate = certify_gate(evidence.validation, evaluation.outcomes, evidence.sweep, ANYTIME, cuts)
     manifest = read_json(old / MANIFEST)
     digests = sorted(_sha256(asdict(row) | {"id": ""}) for row in evaluation.fresh.sampled)
     renewal = {

@@ -75,7 +75,7 @@ def write_outcomes(path: Path, outcomes: Iterable[Outcome]) -> None:
     records = [asdict(outcome) for outcome in outcomes]
     for record in records:
         record.update(record.pop("assessment"))
-        del record["rivals"]
+        record["rivals"] = [{"label": label, "chance": chance} for label, chance in record["rivals"].items()]
     pq.write_table(pa.Table.from_pylist(records), path)
 
 
@@ -92,5 +92,7 @@ def _outcome(record: dict[str, Any]) -> Outcome:
         sublabel_guards=tuple(record.pop("sublabel_guards")),
         spans=None if spans is None else tuple(Span(**span) for span in spans),
         read=Reading(**read) if read else None,
+        # Bundles of formats 1 and 2 kept no rivals.
+        rivals={rival["label"]: rival["chance"] for rival in record.pop("rivals", ())},
     )
     return Outcome(**record, assessment=assessment)

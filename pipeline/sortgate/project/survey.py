@@ -257,7 +257,7 @@ def _budget(settings: SweepSettings, rows: int, groups: int) -> Iterator[str]:
     if beyond := [budget for budget in wanted if rows < _rows_for(budget)]:
         needed = math.ceil(_rows_for(beyond[-1]) * groups / rows / 100) * 100
         yield f"A good model needs about {needed:,} distinct rows in all to certify {percent(beyond[-1])}."
-    if rows < _rows_for(wanted[-1] * settings.ceiling_ratio):
+    if rows < _rows_for(settings.ceiling(wanted[-1])):
         yield "With these, the bundle will probably escalate everything."
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sortgate.certify.calibration import Bin, reliability
 from sortgate.certify.intervals import Estimate
+from sortgate.certify.rare import CutRanges
 from sortgate.certify.scorecard import Evaluation, Figure, check_figures
 from sortgate.certify.sweep import answer_sample
 from sortgate.certify.walk import supported_budget
@@ -13,7 +14,7 @@ from sortgate.data.readers import Check
 from sortgate.report import tables
 from sortgate.report.settings import Bound, ReportSettings
 from sortgate.report.tables import ReportTable
-from sortgate.runtime.certificate import Certificate
+from sortgate.runtime.certificate import Certificate, percent
 
 if TYPE_CHECKING:
     from types import ModuleType
@@ -104,7 +105,9 @@ def build_report(
     on_validation = [*measures.figures(validation), *(on_test[check.name] for check in guiding)]
     details = measures.details(test, settings.quote_inputs)
     certificate, untested = artefacts.certificate, test is validation
-    warnings = list(_warnings(on_test, certificate))
+    missed = tables.missed_shares(test.model)
+    warnings = [*_warnings(on_test, certificate), *_class_warnings(missed, certificate)]
+    served = answer_sample(validation.model.outcomes, CutRanges.at(certificate.thresholds.cuts))
     if untested:
         warnings.append(_UNTESTED)
     return Report(
@@ -115,11 +118,12 @@ def build_report(
         validation={figure.name: figure for figure in on_validation},
         headlines=[*measures.HEADLINES, *(figure.name for figure in checked)],
         checks=run_quality_checks(settings.gates, on_validation, certificate),
-        supported_budget=supported_budget(answer_sample(validation.model.outcomes), certificate.answer.rows),
+        supported_budget=supported_budget(served, certificate.answer.rows),
         warnings=[*warnings, *details.warnings],
         reliability=reliability(test.model.confidence, test.model.correct),
         confusion=sorted(details.confusion),
         tables=[
+            tables.missed_by_class(missed, certificate),
             *details.tables,
             *map(tables.failed_cases, guiding),
             tables.reasons(test.model),
@@ -145,3 +149,19 @@ def _warnings(test: dict[str, Figure], certificate: Certificate) -> Iterator[str
             yield "The error on test is over the bound, but its interval holds the bound: it may be chance."
     if gain and gain.high < 0:
         yield "The baseline alone is clearly more accurate on test."
+
+
+def _class_warnings(missed: Mapping[str, Estimate], certificate: Certificate) -> Iterator[str]:
+    for claim in certificate.classes:
+        share, limit = missed.get(claim.label), percent(claim.limit)
+        if share and share.low > claim.limit:
+            yield (
+                f"{share.value:.0%} of the {share.rows:,} test rows of {claim.label} are accepted as another "
+                f"class, which is clearly over its limit of {limit}."
+            )
+        elif not claim.certified and claim.label in certificate.thresholds.cuts:
+            yield (
+                f"The gate protects {claim.label}, but the limit of {limit} on its missed share is not "
+                f"certified: {claim.missed:,} of its {claim.rows:,} certification rows were missed. "
+                "Label more rows."
+            )

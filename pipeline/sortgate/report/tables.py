@@ -1,14 +1,17 @@
 """The report's tables, as data. The page decides how a cell looks."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sortgate.certify.intervals import Estimate
+import numpy as np
+
+from sortgate.certify.intervals import Estimate, proportion
 from sortgate.certify.scorecard import Side
 from sortgate.data.readers import Check
 from sortgate.data.rows import Row
+from sortgate.runtime.certificate import Certificate, percent
 from sortgate.runtime.decision import Decision
 from sortgate.runtime.model import C, S
 
@@ -42,6 +45,35 @@ def reasons(side: Side) -> ReportTable:
     counts = Counter(reason for decision in side.decisions for reason in decision.reasons)
     rows = [(reason, count, count / len(side.rows)) for reason, count in counts.most_common()]
     return ReportTable("Reasons given", ("Reason", "Rows", "Share"), rows, "A row can have several.")
+
+
+def missed_shares(side: Side) -> dict[str, Estimate]:
+    """Return the share of each class's rows that is accepted as another class. A tagger has no classes."""
+    labels = np.array([row.label for row in side.rows], object)
+    missed = side.accepted & ~side.correct
+    shares = {label: proportion(missed[labels == label]) for label in sorted(set(filter(None, labels)))}
+    return {label: share for label, share in shares.items() if share}
+
+
+def missed_by_class(shares: Mapping[str, Estimate], certificate: Certificate) -> ReportTable:
+    claims = {claim.label: claim for claim in certificate.classes}
+    rows = []
+    for label in sorted({*shares, *claims}):
+        share, claim = shares.get(label), claims.get(label)
+        cells: list[Cell] = [label, share.rows if share else 0, share]
+        if claim:
+            status = "certified" if claim.certified else "not certified"
+            cells += [percent(claim.limit), status, f"{claim.missed:,} of {claim.rows:,}"]
+        else:
+            cells += ["", "not certified", ""]
+        cut = certificate.thresholds.cuts.get(label)
+        rows.append([*cells, "" if cut is None else f"{cut:.2g}"])
+    columns = ("Class", "Rows", "Missed", "Limit", "Status", "Missed in certification", "Cut")
+    note = (
+        "A row is missed if the gate accepts it as another class. A guess of another class escalates if "
+        "this class's chance reaches its cut. A limit that is not certified rests on validation alone."
+    )
+    return ReportTable("Missed share by class", columns, rows, note)
 
 
 def mistakes(side: Side[S, C], describe: Callable[[Row | Decision], str], quote: bool) -> ReportTable:

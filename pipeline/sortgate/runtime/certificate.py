@@ -1,11 +1,13 @@
 """What a bundle claims about its gate, as certificate.json holds it, and in words."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from sortgate.runtime.decision import Thresholds
 
 CONFIDENCE = 0.95
+_MOST_LISTED = 10
 SCOPE = (
     "This covers new, distinct inputs drawn like the certification rows. It says nothing of other "
     "populations, or of a stream in which one input repeats often. It holds for one attempt: trying models "
@@ -64,6 +66,21 @@ class Claim:
 
 
 @dataclass(frozen=True)
+class ClassClaim:
+    """A limit on a class's missed share: the share of its rows that the gate accepts as another class."""
+
+    label: str
+    limit: float
+    rows: int
+    """The class's certification rows."""
+    missed: int
+    certified: bool
+
+    def __str__(self) -> str:
+        return f"{self.label} {percent(self.limit)} ({self.missed:,} of {self.rows:,} rows missed)"
+
+
+@dataclass(frozen=True)
 class Trial:
     """A test on live audits, where a wrong answer is one that differs from the teacher's."""
 
@@ -81,12 +98,16 @@ class Certificate:
     """None if it was not attempted."""
     trial: Trial | None = None
     """None if people's labels certified it."""
+    classes: tuple[ClassClaim, ...] = ()
+    """Empty for a tagger, for a gate that accepts nothing, and in bundles of formats 1 and 2."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         sublabel = Claim.from_json(fields["sublabel"]) if fields["sublabel"] else None
         trial = Trial(**fields["trial"]) if fields.get("trial") else None
-        return cls(Thresholds(**fields["thresholds"]), Claim.from_json(fields["answer"]), sublabel, trial)
+        classes = tuple(ClassClaim(**claim) for claim in fields.get("classes", ()))
+        thresholds, answer = Thresholds(**fields["thresholds"]), Claim.from_json(fields["answer"])
+        return cls(thresholds, answer, sublabel, trial, classes)
 
     @property
     def scope(self) -> str:
@@ -105,7 +126,37 @@ class Certificate:
             lines.append(self.sublabel.describe("subclasses"))
         if self.thresholds.sublabel is not None:
             lines.append("A subclass is right only if its type is too. Both claims hold together at 90%.")
+        return lines + self.describe_classes()
+
+    def describe_classes(self) -> list[str]:
+        """Say which classes' limits are certified and which are not, and which classes have a cut."""
+        lines, cuts = [], self.thresholds.cuts
+        proved = [claim for claim in self.classes if claim.certified]
+        unproved = [claim for claim in self.classes if not claim.certified]
+        if proved:
+            lines.append(
+                f"With {self.answer.confidence:.0%} confidence for each of these classes, at most this share "
+                f"of its inputs is missed, that is, accepted as another class: {_some(proved)}."
+            )
+        if unproved:
+            unproved.sort(key=lambda claim: -claim.missed / max(claim.rows, 1))
+            lines.append(
+                "No limit is certified on how often these classes are missed, that is, accepted as another "
+                "class. They are protected only as far as validation could show, since their certification "
+                f"rows do not prove these limits: {_some(unproved)}."
+            )
+        if cuts:
+            chances = [f"{label} {cut:.2g}" for label, cut in cuts.items()]
+            lines.append(
+                "A guess of another class escalates as rare_class if one of these has at least this chance: "
+                f"{_some(chances)}."
+            )
         return lines
+
+
+def _some(items: Sequence[object]) -> str:
+    listed = ", ".join(map(str, items[:_MOST_LISTED]))
+    return f"{listed}, and {len(items) - _MOST_LISTED:,} more" if len(items) > _MOST_LISTED else listed
 
 
 def percent(share: float) -> str:

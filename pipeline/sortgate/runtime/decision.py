@@ -29,7 +29,7 @@ class Assessment:
     spans: tuple[Span, ...] | None = None
     read: Reading | None = None
     rivals: Mapping[str, float] = field(default_factory=dict, compare=False)
-    """The chances of the few next likeliest types, by which a router protects rare classes."""
+    """The chances of the few next likeliest types, by which rare classes are protected."""
 
     @property
     def schema(self) -> Schema:
@@ -47,6 +47,16 @@ class Assessment:
         deeper = self.guess.sublabel_confidence if self.guess else None
         return self.confidence if deeper is None else deeper
 
+    @property
+    def unlisted_chance(self) -> float:
+        """The most chance that a type can have if it is neither the guess nor among the rivals."""
+        left = max(1 - self.confidence - sum(self.rivals.values()), 0.0)
+        return min([left, *self.rivals.values()])
+
+    def chance(self, label: str) -> float:
+        """Return the chance of a type other than the guess. For an unlisted one, it is an upper bound."""
+        return self.rivals.get(label, self.unlisted_chance)
+
 
 @dataclass(frozen=True)
 class Thresholds:
@@ -58,6 +68,8 @@ class Thresholds:
     """The confidence in the type that a subclass needs too. It is fixed before certification."""
     whole: bool = False
     """Type and subclass were certified as one answer, so an unaccepted subclass escalates both."""
+    cuts: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """For each protected class, the chance of it from which a guess of any other class escalates."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,10 +93,12 @@ class Decision(Answered):
 
 
 def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:
-    """Accept or escalate one input, and give every reason to escalate it."""
+    """Accept or escalate one input, and give the reasons."""
     guess, reasons = assessment.guess, assessment.guards
     if guess or assessment.spans or not reasons:  # An input that was never scored has no confidence to test.
         reasons += _threshold_reasons(assessment.confidence, thresholds.answer)
+    if not reasons and _may_be_protected_class(assessment, thresholds.cuts):
+        reasons = ("rare_class",)
     accepted = not reasons
     if accepted:
         reasons = _subclass_reasons(assessment, thresholds)
@@ -107,6 +121,13 @@ def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:
         reasons=reasons,
         read=assessment.read,
     )
+
+
+def _may_be_protected_class(assessment: Assessment, cuts: Mapping[str, float]) -> bool:
+    guess = assessment.guess
+    if guess is None:
+        return False
+    return any(label != guess.label and assessment.chance(label) >= cut for label, cut in cuts.items())
 
 
 def _subclass_reasons(assessment: Assessment, thresholds: Thresholds) -> tuple[str, ...]:

@@ -273,7 +273,8 @@ def sweep(task: Task) -> Certificate:
         certificates[name] = certify_gate(validation, certification, settings)
         settings = with_budget(settings, certificates[name])
         write_json(paths.sweep / name / bundle.CERTIFICATE, certificates[name])
-        write_json(paths.sweep / name / "risk_coverage.json", risk_coverage(validation, certification))
+        curve = risk_coverage(validation, certification, certificates[name].thresholds)
+        write_json(paths.sweep / name / "risk_coverage.json", curve)
     return certificates["model"]
 
 
