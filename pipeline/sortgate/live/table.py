@@ -43,11 +43,11 @@ if TYPE_CHECKING:
 MAX_ROWS, MAX_CHARACTERS = 200_000, 500_000_000
 """A table is held in memory. A larger one is routed as traffic is, which by then saves about as much."""
 TOO_LARGE = f"The table has more than {MAX_ROWS:,} rows or {MAX_CHARACTERS:,} characters"
-_LEAST_STEP, _CLOSE_ENOUGH = 100, 30
+_LEAST_STEP, _CLOSE_ENOUGH = 100, 50
 _GROWTH, _SLOW_GROWTH = 0.2, 1.0
 """By how much each round adds to the answers, for a frozen encoder and for one that is fine-tuned."""
 _RANDOM_SHARE = 0.1
-"""This much of each round is drawn from the sure texts too, to learn how often those differ."""
+"""This much of each round is drawn at random, to learn how often the sure guesses differ."""
 _CHECKED_TEXTS = 1500
 _HIGHEST_RATE = 0.5
 
@@ -238,9 +238,10 @@ class _Labeller:
 
     def _next_batch(self, sure: list[int], unsure: list[int], step: int, rng: random.Random) -> list[int]:
         """Draw from twice as many of the least sure as are needed, since the very worst are much alike."""
-        step = min(step, len(unsure))
+        step = min(step, max(len(unsure) // 2, _CLOSE_ENOUGH), len(unsure))  # Learning settles the other half.
         hardest = rng.sample(unsure[-2 * step :] if self._scores else unsure, step)
-        return hardest + rng.sample(sure, min(int(_RANDOM_SHARE * step), len(sure)))
+        others = sorted({*sure, *unsure} - set(hardest))
+        return hardest + rng.sample(others, min(int(_RANDOM_SHARE * step), len(others)))
 
     def _open(self) -> list[int]:
         return [text for text in range(len(self._texts)) if text not in self._answers]
