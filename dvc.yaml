@@ -47,6 +47,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/dataset.py
@@ -76,6 +77,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/settings.py
@@ -106,6 +108,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/baseline.py
@@ -140,6 +143,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/network.py
@@ -185,6 +189,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/finetune.py
@@ -234,6 +239,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/network.py
@@ -281,6 +287,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/calibrate.py
@@ -320,6 +327,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/steps.py
@@ -366,6 +374,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/network.py
@@ -428,6 +437,7 @@ stages:
         - pipeline/sortgate/schema/__init__.py
         - pipeline/sortgate/schema/classes.py
         - pipeline/sortgate/schema/field.py
+        - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/calibrate.py

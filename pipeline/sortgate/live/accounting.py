@@ -208,7 +208,7 @@ class Admission:
             self._ask(row, item, audited=True)
 
     def _offer_to_gate(self, row: Request, item: Input, assessment: Assessment) -> bool:
-        account, shadow = self._deployment.account(self.task.settings.risk_budget), self.task.settings.shadow
+        account, shadow = self._deployment.account(self.task.settings.risk_budget), self.task.shadow
         if self._basis is Basis.ACCOUNT:
             rate, lowest = self._steered_rate(row, item, assessment)
             if rate < 1 and not account.allows(rate):

@@ -126,7 +126,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, BaseModel):
-        return value.model_dump()
+        return value.model_dump() | value.model_dump(by_alias=True)
     if is_dataclass(value) and not isinstance(value, type):
         return asdict(value)
     if isinstance(value, SimpleNamespace):
@@ -151,4 +151,5 @@ def _unwrapped(value: Any, schema: Schema) -> Any:
 
 
 def _has_field(value: Any, schema: Schema) -> bool:
-    return isinstance(value, dict) and any(field.name in value for field in schema.fields)
+    names = {name for field in schema.fields for name in (field.name, field.name.lower())}
+    return isinstance(value, dict) and not names.isdisjoint(value)

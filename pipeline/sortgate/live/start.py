@@ -38,7 +38,7 @@ _IGNORED = f"""\
 
 
 _PROMPT_HEADING = (
-    "{# The system message. The input follows as the user's message. `classes` is classes.yaml. #}\n"
+    "{{# The system message. The input follows as the user's message. `{}` is classes.yaml. #}}\n"
 )
 _DEFAULT_BUDGET = 0.05
 
@@ -122,7 +122,7 @@ def task_files(name: str, classes: Schema, teacher: str, preset: str | None, bud
     own = {
         SETTINGS: template.render(teacher=model, preset=preset or "null", risk_budget=budget),
         CLASSES: to_yaml(classes),
-        PROMPT: _PROMPT_HEADING + "".join(field.prompt for field in classes.fields),
+        PROMPT: _PROMPT_HEADING.format("fields" if classes.named else "classes") + classes.prompt,
         ".gitignore": _IGNORED,
     }
     return {f"{LIVE}/{name}/{file}": text for file, text in own.items()} | {

@@ -142,7 +142,7 @@ def read_status(task: LiveTask) -> Status:
         spending = _spending(task, connection, counts)
         ready, owed = schedule.readiness(task, connection, deployment), requests.count_owed(connection)
         events = lifecycle.read_events(connection)
-    gate, budget, shadow = deployment.serving, task.settings.risk_budget, task.settings.shadow
+    gate, budget, shadow = deployment.serving, task.settings.risk_budget, task.shadow
     account, basis = deployment.account(budget), deployment.basis(task)
     certified = gate.claims.answer.bound if gate and gate.claims else None
     by_labels = bool(gate and gate.claims and not gate.claims.trial)

@@ -97,7 +97,7 @@ def why_not(router: "Router", inputs: Sequence[Input]) -> str | None:
         deployment = lifecycle.read_deployment(connection)
     if not router.caller:
         return "You call the teacher yourself"
-    if deployment.stopped or settings.shadow or settings.learn.approve:
+    if deployment.stopped or task.shadow or settings.learn.approve:
         return "The gate is stopped, in shadow, or needs your approval of each version"
     if deployment.serving and deployment.basis(task) is Basis.LABELS:
         return "People's labels certified the gate"
@@ -238,7 +238,9 @@ class _Labeller:
 
     def _next_batch(self, sure: list[int], unsure: list[int], step: int, rng: random.Random) -> list[int]:
         """Draw from twice as many of the least sure as are needed, since the very worst are much alike."""
-        step = min(step, max(len(unsure) // 2, _CLOSE_ENOUGH), len(unsure))  # Learning settles the other half.
+        step = min(
+            step, max(len(unsure) // 2, _CLOSE_ENOUGH), len(unsure)
+        )  # Learning settles the other half.
         hardest = rng.sample(unsure[-2 * step :] if self._scores else unsure, step)
         others = sorted({*sure, *unsure} - set(hardest))
         return hardest + rng.sample(others, min(int(_RANDOM_SHARE * step), len(others)))

@@ -65,22 +65,29 @@ class LiveTask:
         """Whether to look for a column of titles that nobody has named."""
         return "title" in self.training_columns if self.training_columns else not self.schema.indexes_text
 
+    @property
+    def shadow(self) -> bool:
+        """Whether the gate is only recorded: by the settings, or since a field has no stand-in yet."""
+        return self.settings.shadow or bool(self.schema.missing_stand_ins)
+
     @cached_property
     def prompt(self) -> str:
         path = self.folder / PROMPT
         try:
             jinja = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
-            return jinja.from_string(path.read_text("utf-8-sig")).render(classes=self.schema.entries).strip()
+            template = jinja.from_string(path.read_text("utf-8-sig"))
+            return template.render(classes=self.schema.entries, fields=self.schema.named).strip()
         except (OSError, UnicodeError, TemplateError) as error:
             raise SortgateError(
-                f"{path} cannot be read: {error}. Its one variable is `classes`; the text follows it."
+                f"{path} cannot be read: {error}. It may use `classes` or `fields`; the text follows it."
             ) from error
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of all that shapes the teacher's answers."""
+        """A digest of all that shapes the teacher's answers, which a stand-in or a `within` does not."""
+        form = self.schema.json_schema() if self.schema.named else to_yaml(self.schema)
         teacher = self.settings.teacher.model_dump(include={"model", "options", "max_characters"})
-        parts = [teacher, str(self.settings.teacher.revision), self.prompt, to_yaml(self.schema)]
+        parts = [teacher, str(self.settings.teacher.revision), self.prompt, form]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
     @cached_property
@@ -139,7 +146,7 @@ def open_task(workspace: str | os.PathLike[str] = ".", task: str | None = None) 
     with explained(LiveSettings, file=folder / SETTINGS):
         settings = LiveSettings.model_validate(content)
     schema = read_classes(folder / CLASSES)
-    labels = {spelling(entry.label): entry.label for entry in schema.entries}
+    labels = {spelling(label): label for label in schema.all_labels}
     if unknown := [name for name in settings.max_missed if spelling(name) not in labels]:
         raise SortgateError(
             f'max_missed in {folder / SETTINGS} names "{unknown[0]}", which is none of the classes: '

@@ -1,6 +1,7 @@
 """The field of a classifier: one class, and within it perhaps a subclass."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from sortgate.schema.field import SEPARATOR, UNKNOWN, Choice, Field, Values, names_of
@@ -17,7 +18,10 @@ Reply with JSON, as {"label": "the class's name"}.
 """
 
 
+@dataclass(frozen=True)
 class ClassField(Field):
+    entries: tuple[Choice, ...] = ()
+
     name, kind, noun = "label", "classify", "classes"
     columns, model_columns = ("label", "sublabel"), ("guess", "read")
     least_choices, prompt = 2, _PROMPT

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from sortgate.text import normalise
 
 Values = Mapping[str, Any]
-"""One answer by column, whoever gave it. It is plain JSON, and holds no text: a span is its offsets."""
+"""One answer by column, whoever gave it. It is plain JSON, and a span is only its offsets."""
 
 UNKNOWN = "unknown"
 SEPARATOR = " / "
@@ -35,14 +35,13 @@ class Choice:
         return f"{self.label}{SEPARATOR}{self.sublabel}" if self.sublabel else self.label
 
 
-@dataclass(frozen=True)
 class Field(ABC):
     """One part of an answer. It needs its `entries` only to parse a reply and to describe itself."""
 
-    entries: tuple[Choice, ...] = ()
+    entries: tuple[Choice, ...]
     """A class that has subclasses stands before them, and is no answer itself."""
 
-    name: ClassVar[str]
+    name: str
     """Its key in an LLM's JSON reply."""
     kind: ClassVar[str]
     """The kind of model that learns it, as params.yaml names it."""
@@ -54,6 +53,8 @@ class Field(ABC):
     """What a model's decision adds to those."""
     indexes_text: ClassVar[bool] = False
     """Whether its value holds offsets, so that nothing may be put before the text or cut from its middle."""
+    compared: ClassVar[bool] = True
+    """Whether it counts in agreement, and so is learnt."""
     least_choices: ClassVar[int]
     """How many different labels a model needs in order to learn it."""
     prompt: ClassVar[str]
@@ -63,6 +64,11 @@ class Field(ABC):
     def choices(self) -> list[Choice]:
         parents = {entry.label for entry in self.entries if entry.sublabel}
         return [entry for entry in self.entries if entry.sublabel or entry.label not in parents]
+
+    @property
+    def all_labels(self) -> list[str]:
+        """All that `labels` can return."""
+        return list(dict.fromkeys(entry.label for entry in self.entries))
 
     def find(self, name: str) -> Choice | None:
         """Return the choice of that name, whatever its case and spacing."""

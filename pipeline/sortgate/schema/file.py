@@ -1,7 +1,9 @@
-"""Read and write classes.yaml: classes with subclasses, or the labels of spans, each with a description."""
+"""Read and write classes.yaml: classes with subclasses, the labels of spans, or several fields."""
 
 import io
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,9 @@ from sortgate.errors import SortgateError, printable
 from sortgate.schema import Choice, Schema
 from sortgate.schema.classes import ClassField
 from sortgate.schema.field import spelling
+from sortgate.schema.named import NamedField
 from sortgate.schema.spans import SpansField
+from sortgate.schema.specs import from_json_schema, from_specs, is_json_schema, to_specs
 from sortgate.text import normalise
 
 _MAX_BYTES = 1_000_000
@@ -25,6 +29,8 @@ _LINES_SHOWN, _CHARACTERS_SHOWN, _SENTENCE_WORDS = 40, 100, 4
 
 
 def to_yaml(schema: Schema) -> str:
+    if schema.named:
+        return _dump({"fields": to_specs(schema)})
     [field] = schema.fields
     tree: dict[str, Any] = {}
     for entry in field.entries:
@@ -34,14 +40,20 @@ def to_yaml(schema: Schema) -> str:
             tree[entry.label] = entry.description
         else:
             tree[entry.label] = {"description": entry.description, "subclasses": {}}
+    return _dump({"spans": tree} if isinstance(field, SpansField) else tree)
+
+
+def _dump(content: Any) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = 2**20
-    yaml.dump({"spans": tree} if isinstance(field, SpansField) else tree, text)
+    yaml.dump(content, text)
     return text.getvalue()
 
 
 def show_classes(schema: Schema) -> list[str]:
     """Return lines that list the classes, so that a person can see how their file was read."""
+    if schema.named:
+        return [printable(_show_field(field)) for field in schema.named]
     lines = []
     for entry in schema.entries[:_LINES_SHOWN]:
         line = f"    {entry.name}" if entry.sublabel else f"  {entry.name}"
@@ -57,12 +69,21 @@ def show_classes(schema: Schema) -> list[str]:
     return lines
 
 
+def _show_field(field: NamedField) -> str:
+    names = ", ".join(choice.name for choice in field.listed)
+    line = f"  {field.name} ({field.type}): {field.summary}" + (f": {names}" if names else "")
+    return line if len(line) <= _CHARACTERS_SHOWN or not names else f"{line[: _CHARACTERS_SHOWN - 1]}…"
+
+
 def read_classes(path: Path) -> Schema:
+    """Read a list of classes, of span labels or of fields, or a JSON Schema."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise SortgateError(f"{path} has more than {_MAX_BYTES:,} bytes, so it is no list of classes.")
         # Every value is text: `no` is no boolean, and `007` no number.
-        content = YAML(typ="base").load(path.read_bytes())
+        content = YAML(typ="base").load(source := path.read_bytes())
+        if has_fields := _lists_fields(content) or is_json_schema(content):
+            content = _typed(source)
     except OSError as error:
         raise SortgateError(f"{path} cannot be read ({error.strerror}). Check the path.") from error
     except (YAMLError, RecursionError) as error:
@@ -71,9 +92,22 @@ def read_classes(path: Path) -> Schema:
             f"{path} is not YAML in UTF-8: {said}. {_SHAPE} Put quotes around a text that holds a colon."
         ) from error
     try:
-        return classes_from(content)
+        if not has_fields:
+            return classes_from(content)
+        return from_specs(content["fields"]) if _lists_fields(content) else from_json_schema(content)
     except SortgateError as error:
         raise SortgateError(f"{path}: {error}") from error
+
+
+def _lists_fields(content: Any) -> bool:
+    return isinstance(content, dict) and list(content) == ["fields"] and isinstance(content["fields"], dict)
+
+
+def _typed(source: bytes) -> Any:
+    """Read the file again, with its numbers and booleans. JSON's escapes of an emoji are no valid YAML."""
+    with suppress(ValueError):
+        return json.loads(source)
+    return YAML(typ="safe").load(source)
 
 
 def classes_from(content: Any) -> Schema:
@@ -99,8 +133,6 @@ def classes_from(content: Any) -> Schema:
 def _under_heading(top: list[tuple[str, Any]]) -> tuple[str | None, list[tuple[str, Any]]]:
     """Return the heading that the classes stand under, such as `labels:`, or None; and the classes."""
     keys = {spelling(key): value for key, value in top}
-    if keys.get("type") == "object" and isinstance(keys.get("properties"), dict):
-        raise SortgateError(f"This is a JSON Schema, and no list of classes. {_SHAPE}")
     headings = [key for key in _HEADINGS if isinstance(keys.get(key), list | dict)]
     if len(top) > 1:  # Beside other keys, one with a description or subclasses is a class of that name.
         headings = [key for key in headings if not _is_described(keys[key])]

@@ -9,11 +9,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
-from sortgate.schema.field import Field, InvalidAnswerError, Values, closed_object
+from sortgate.schema.field import Choice, Field, InvalidAnswerError, Values, closed_object
 from sortgate.text import INVISIBLE, Span, split_words
 
 _QUOTE_MARKS = "'\"`´‘’‚ʼ′“”„«»″"
@@ -43,8 +44,11 @@ class _Quote(NamedTuple):
     """The word before it. An empty one says that there is none."""
 
 
+@dataclass(frozen=True)
 class SpansField(Field):
     """Its value is a list of [start, end, label], in reading order."""
+
+    entries: tuple[Choice, ...] = ()
 
     name, kind, noun = "spans", "tag", "span labels"
     columns, indexes_text = ("spans",), True
