@@ -74,7 +74,7 @@ def read_overview(task: LiveTask, sampler: Sampler, fault: str | None) -> dict[s
     status = read_status(task)
     with task.log.read() as connection:
         deployment, known = lifecycle.read_deployment(connection), lifecycle.read_versions(connection)
-        counts, timeline = totals.read(connection), read_timeline(connection)
+        counts, timeline = totals.read(connection), read_timeline(connection, task.settings.teacher.prices)
         checks = labels.standing(connection, Queue.CHECK)
         found = spot_check.measure(task.schema, sampler.pool(connection, checks), checks) if checks else None
         alarm = read_alarm(connection, task.schema, deployment) if deployment.alarm else None

@@ -12,8 +12,9 @@ from itertools import groupby, pairwise
 
 from sqlalchemy import Connection, select
 
-from sortgate.live import lifecycle, tables
+from sortgate.live import lifecycle, tables, totals
 from sortgate.live.lifecycle import State
+from sortgate.live.settings import PriceSettings
 from sortgate.live.status import dollars
 from sortgate.live.tables import Call
 from sortgate.live.totals import DAY_SECONDS
@@ -56,8 +57,8 @@ class Timeline:
     """Or else in calls."""
 
 
-def read_timeline(connection: Connection) -> Timeline:
-    names = ["requests", "gate", "calls", "usd", *_PAID, *_KNOWN]
+def read_timeline(connection: Connection, prices: PriceSettings) -> Timeline:
+    names = ["requests", "gate", "calls", *_PAID, *_KNOWN]
     days: dict[int, dict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     query = select(tables.totals).where(tables.totals.c.name.in_(names))
     for day, version, name, value in connection.execute(query):
@@ -67,13 +68,15 @@ def read_timeline(connection: Connection) -> Timeline:
         for event in lifecycle.read_events(connection)
         if event["state"] in (State.SERVING, State.STOPPED, State.ALARM)
     ]
-    usd, calls = (sum(day[0][name] for day in days.values()) for name in ("usd", "calls"))
-    mean_price = usd / max(calls, 1) if usd else 1
+    usd, unpriced = totals.spent(connection, prices)
+    priced_calls = sum(day[0]["calls"] for day in days.values()) - unpriced
+    mean_price = usd / max(priced_calls, 1) if usd else 1
 
     stretches: list[Stretch] = []
     position = saved = unplaced = spent = 0.0
     for day, by_version in sorted(days.items()):
-        unplaced += by_version[0]["usd" if usd else "calls"]  # A day's calls are not totalled by version.
+        # A day's cost is not totalled by version, so it is shared out by their answered calls.
+        unplaced += totals.spent(connection, prices, day)[0] if usd else by_version[0]["calls"]
         parts = _parts(by_version, changes, round(position))
         paid = [part * _sum(by_version[version], _PAID) for version, part in parts]
         for (version, part), own in zip(parts, paid, strict=True):

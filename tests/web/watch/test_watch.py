@@ -244,7 +244,7 @@ def test_timeline_is_what_was_served_through_an_edit_and_a_stop_and_outlives_the
     rows, spending = logged(task), read_status(task).spending
     retention.prune(task, 0)
     with task, task.log.read() as connection:
-        stretches = read_timeline(connection).stretches
+        stretches = read_timeline(connection, task.settings.teacher.prices).stretches
     assert {(420, 1), (440, 0)} <= {(s.end, s.version) for s in stretches}
     by_gate, known = sum(row.source == "gate" for row in rows), sum(row.call == "cached" for row in rows)
     assert min(by_gate, known) > 0
