@@ -35,6 +35,7 @@ class Paths:
         self.encoder = data / "encoder"
         self.dataset = data / "dataset"
         self.labels = self.dataset / "labels.json"
+        self.answers = self.dataset / "answers.json"
         self.manifest = data / "manifest.json"
         self.ledger = root / "splits" / f"{task}.csv"
         self.tokenizer = data / "tokenizer" / "tokenizer.json"

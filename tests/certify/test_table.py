@@ -44,9 +44,9 @@ def test_each_copy_of_a_text_has_its_own_coin():
 
 
 def test_repeated_guarded_and_rare_texts_are_asked_about_before_equally_sure_ones():
-    plain, rare = Score(0.99, "a", {"b": 0.001}), Score(0.9, "a", {"b": 0.1})
-    scores = [*[plain] * 300, Score(0.99, "a"), plain._replace(eligible=False), *[rare] * 50]
+    plain, rare = Score(0.99, ["a"], {"b": 0.001}), Score(0.9, ["a"], {"b": 0.1})
+    scores = [*[plain] * 300, Score(0.99, ["a"]), plain._replace(eligible=False), *[rare] * 50]
     copies = np.array([*[1] * 300, 5000, *[1] * 51])
-    checked = [Checked(rare, n < 10, "b" if n < 10 else "a") for n in range(100)]
+    checked = [Checked(rare, n < 10, ["b" if n < 10 else "a"]) for n in range(100)]
     sure, unsure = rank(scores, copies, checked, TableTest.of(1000, 0.05), 0.05, lambda _: 0.15, {"b": 10})
     assert (sorted(sure), sorted(unsure)) == ([*range(300)], [*range(300, 352)])

@@ -23,6 +23,7 @@ from sortgate.certify.intervals import ANYTIME
 from sortgate.certify.outcomes import Outcome, assess_rows, judge
 from sortgate.certify.sweep import answer_sample, certify_gate, sublabel_sample
 from sortgate.certify.walk import Sample
+from sortgate.data.fields import with_choices
 from sortgate.data.labels import LabelRules
 from sortgate.data.rows import Row
 from sortgate.data.splits import assign_splits
@@ -36,10 +37,12 @@ from sortgate.runtime.bundle import (
     model_files,
     open_bundle,
     read_certificate,
+    read_schema,
     seal,
 )
 from sortgate.runtime.certificate import Certificate, Claim, ClassClaim, percent
 from sortgate.runtime.files import read_json, sha256_file, write_json
+from sortgate.schema.specs import to_specs
 from sortgate.train.kinds import Kind
 
 Verdict = Literal["holds", "violated", "too_few_rows", "not_random", "not_certified"]
@@ -153,10 +156,13 @@ def fresh_rows(records: Iterable[Record], bundle: Path) -> FreshRows:
     faults = [f"{record.where}: {record.problem.detail}" for record in records if record.problem]
     tree = label_tree(spec)
     sublabels = {sublabel for below in tree.values() for sublabel in below["sublabels"]}
-    rules = {
+    rules: dict[str, Any] = {
         "labels": _with_known_labels(evidence.dataset.labels, tree),
         "sublabels": _with_known_labels(evidence.dataset.sublabels, sublabels),
     }
+    if (schema := read_schema(bundle)).named:  # A choice that the model lacks is one that it gets wrong.
+        cells = [record.fields or {} for record in records]
+        rules = {"fields": to_specs(with_choices(schema, cells, extend=True))}
     cleaned = Kind(spec["kind"]).dataset.clean(
         [_row(record) for record in records if not record.problem], evidence.dataset.model_copy(update=rules)
     )
@@ -186,6 +192,9 @@ def fresh_rows(records: Iterable[Record], bundle: Path) -> FreshRows:
             f"The model does not know the labels {', '.join(unknown[:10])}, so its answer to such a row "
             f"is wrong. It knows {', '.join(tree)}."
         )
+    given = {label for row in rows if row.fields for label in schema.labels(row.fields)}
+    if new := sorted(given - set(schema.all_labels)):
+        warnings.append(f"The model does not know {', '.join(new[:10])}, so its answer to such a row is wrong.")
     if evidence.dataset.columns.group and not any(record.group for record in records):
         warnings.append("Training grouped its rows by a column, and these have none. Give --group-column.")
     if spec["inputs"].get("titles") and not any(record.title for record in records):
@@ -201,6 +210,7 @@ def _row(record: Record) -> Row:
         label=record.label.strip() or None,
         sublabel=record.sublabel.strip() or None,
         spans=record.spans,
+        fields=None if record.left_out else record.fields,
         group=record.group,
         split="certification",
     )
@@ -249,7 +259,14 @@ class FreshEvaluation:
             "sublabel": asdict(self.sublabel) if self.sublabel else None,
             "classes": [asdict(claim) for claim in self.classes],
             "warnings": self.warnings,
-        }
+        } | ({"fields": self.field_accuracy} if self.field_accuracy else {})
+
+    @property
+    def field_accuracy(self) -> dict[str, float]:
+        """The share of the scored rows on which each of several fields is right."""
+        pairs = [(o.assessment.values or {}, r.fields or {}) for o, r in zip(self.outcomes, self.fresh.sampled, strict=True)]
+        fields = self.outcomes[0].assessment.schema.compared.named if self.outcomes else ()
+        return {field.name: sum(field.agree(*pair) for pair in pairs) / len(pairs) for field in fields}
 
 
 def evaluate(folder: Path, records: Iterable[Record]) -> FreshEvaluation:

@@ -12,6 +12,8 @@ reaches the cut. That costs far less coverage than a stricter threshold for ever
 
 A missed share can only fall as the cut, and then the threshold, become stricter. So however many of those
 settings are tested, a false claim needs one fixed test to pass: that of the strictest setting over the limit.
+
+In an answer with several fields, each value of a field is a class such as `urgent=yes`, so a row has several.
 """
 
 import math
@@ -101,19 +103,23 @@ def named_limits(outcomes: Sequence[Outcome], max_missed: Mapping[str, float]) -
 
 def classes_of(outcomes: Sequence[Outcome]) -> list[str]:
     """Return every class that a row has, or that the model gave a chance. A tagger has none."""
-    classes = {outcome.label for outcome in outcomes if outcome.label}
+    classes: set[str] = set()
     for outcome in outcomes:
-        if outcome.assessment.guess:
-            classes.update([outcome.assessment.guess.label, *outcome.assessment.rivals])
+        classes.update(outcome.labels, outcome.assessment.guessed, outcome.assessment.rivals)
     return sorted(classes)
 
 
-def missed_rows(outcomes: Sequence[Outcome], thresholds: Thresholds) -> dict[str | None, list[Outcome]]:
+def _count(outcomes: Sequence[Outcome]) -> Counter[str]:
+    return Counter(label for outcome in outcomes for label in outcome.labels)
+
+
+def missed_rows(outcomes: Sequence[Outcome], thresholds: Thresholds) -> dict[str, list[Outcome]]:
     """Return the rows that the gate accepts as another class, by their own class."""
     missed = defaultdict(list)
     for outcome in outcomes:
         if not outcome.correct and _is_accepted(outcome, thresholds):
-            missed[outcome.label].append(outcome)
+            for label in outcome.missed:
+                missed[label].append(outcome)
     return missed
 
 
@@ -167,11 +173,13 @@ def estimate_missed(
     predict, to which every row contributes.
     """
     classes = sorted({*classes_of(validation), *named})
-    counts = Counter(outcome.label for outcome in validation)
+    counts = _count(validation)
     scored = [outcome for outcome in validation if outcome.assessment.guess]
     accepted = np.array([_is_accepted(outcome, Thresholds(threshold)) for outcome in scored], bool)
-    labels = np.array([outcome.label for outcome in scored], object)
-    wrong = np.array([not outcome.correct for outcome in scored], bool)
+    missed = [outcome.missed for outcome in scored]
+    has_fields = any(outcome.field_labels for outcome in validation)
+    field_of = {label: label.partition("=")[0] if has_fields else "" for label in classes}
+    peers = Counter(field_of.values())
     columns = _chances([outcome.assessment for outcome in scored], classes)
     for label, (guessed, chance, expected) in zip(classes, columns, strict=True):
         exposed = np.flatnonzero(accepted & ~guessed)
@@ -182,9 +190,9 @@ def estimate_missed(
         cuts = np.unique(np.append(chance[exposed[steps[steps < len(exposed)]]], np.inf))
         prior = predicted[np.searchsorted(chance[exposed], cuts)]
         # The count rises evenly from one miss to the next, or a cut just short of a miss would flatter.
-        misses = np.append(0, predicted[1:][(wrong & (labels == label))[exposed]])
+        misses = np.append(0, predicted[1:][np.array([label in missed[row] for row in exposed], bool)])
         observed = np.interp(prior, misses, np.arange(len(misses)))
-        is_rare = poisson.cdf(counts[label], _RARE_SHARE * len(validation) / len(classes)) < 0.05
+        is_rare = poisson.cdf(counts[label], _RARE_SHARE * len(validation) / peers[field_of[label]]) < 0.05
         policy = _RARE_OR_NAMED if is_rare or label in named else _COMMON
         rows = counts[label] + policy.prior_rows
         yield MissedEstimate(
@@ -204,18 +212,18 @@ def _chances(assessments: Sequence[Assessment], classes: Sequence[str]) -> Itera
     The last two differ where an assessment does not list the class. It is likely to have an even part
     of what is left.
     """
-    guesses = np.array([item.guess.label for item in assessments if item.guess], object)
+    guesses = [item.guessed for item in assessments]
     unlisted = np.array([item.unlisted_chance for item in assessments])
-    left = np.array([1 - item.confidence - sum(item.rivals.values()) for item in assessments]).clip(min=0)
-    even_part = left / np.maximum([len(classes) - 1 - len(item.rivals) for item in assessments], 1)
+    left = np.array([item.unlisted_sum for item in assessments])
+    even_part = left / np.maximum([len(classes) - len(a.guessed) - len(a.rivals) for a in assessments], 1)
     listed: dict[str, dict[int, float]] = defaultdict(dict)
     for row, item in enumerate(assessments):
-        for label, chance in {**item.rivals, guesses[row]: item.confidence}.items():
+        for label, chance in {**item.rivals, **guesses[row]}.items():
             listed[label][row] = chance
     for label in classes:
         chances, expected, rows = unlisted.copy(), even_part.copy(), list(listed[label])
         chances[rows] = expected[rows] = list(listed[label].values())
-        yield guesses == label, chances, expected
+        yield np.array([label in guess for guess in guesses], bool), chances, expected
 
 
 def cut_ranges(
@@ -252,7 +260,7 @@ def place_cuts(
 
     Only the guards count as escalating a row here, since the threshold is chosen on the same rows.
     """
-    counts = Counter(outcome.label for outcome in certification)
+    counts = _count(certification)
     missed, cuts = missed_rows(certification, Thresholds(0)), {}
     for label, strict in ranges.strict.items():
         tolerated = tolerated_misses(counts[label], limits[label], test)
@@ -266,7 +274,7 @@ def class_claims(
     certification: Sequence[Outcome], thresholds: Thresholds, limits: Mapping[str, float], test: BinomialTest
 ) -> tuple[ClassClaim, ...]:
     """Test each class's limit on the gate as it is served."""
-    counts = Counter(outcome.label for outcome in certification)
+    counts = _count(certification)
     missed, claims = missed_rows(certification, thresholds), []
     for label, limit in limits.items():
         rows, misses = counts[label], len(missed[label])

@@ -147,10 +147,14 @@ def entries(side: Side[S, C], marked: Sequence[Sequence[Mark]]) -> list[Entry]:
 
 def _key(row: Row) -> str:
     content = [row.text, row.label, row.sublabel, [asdict(span) for span in row.spans or ()]]
+    if row.fields:
+        content.append(json.dumps(row.fields))
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
 
 
 COMMON = ("accuracy", "ece", "coverage", "risk")
+FIELD = "field."
+"""The head of a field's marks is this prefix and the field's name."""
 MACRO_F1 = "macro_f1:"
 """The name of a head's macro-F1 is this prefix and the head's name."""
 
@@ -184,7 +188,7 @@ def statistics(card: Sequence[Entry]) -> dict[str, Statistic]:
         "coverage": Rate(accepted),
         "risk": Rate(~correct, accepted),
     }
-    if len(heads) > 1:
+    if len(heads) > 1 and not heads[0].startswith(FIELD):
         judged = [entry.sublabel_accepted and entry.sublabel_correct is not None for entry in card]
         figures["sublabel_coverage"] = Rate([entry.sublabel_accepted for entry in card])
         figures["sublabel_risk"] = Rate([not entry.sublabel_correct for entry in card], judged)

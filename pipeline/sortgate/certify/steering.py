@@ -12,7 +12,7 @@ The teacher's answers were picked by their confidence alone, so they need no wei
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -38,7 +38,8 @@ class Score(NamedTuple):
     """What the model thought of one request."""
 
     confidence: float
-    label: str | None = None
+    labels: Collection[str] = ()
+    """The guess's class, or one for each of its fields' values."""
     rivals: Mapping[str, float] = {}
     """The chances of the next likeliest classes."""
     eligible: bool = True
@@ -54,7 +55,7 @@ class Checked(NamedTuple):
 
     score: Score
     differed: bool
-    label: str | None = None
+    labels: Collection[str] = ()
     """The teacher's."""
 
 
@@ -170,7 +171,7 @@ class Rivals:
         self._copies = np.ones(len(recent)) if copies is None else copies
         codes = {label: code for code, label in enumerate({name: 0 for s in recent for name in s.rivals})}
         seen = [
-            (codes[label], chance, row.label == label)
+            (codes[label], chance, label in row.labels)
             for row in checked
             for label, chance in row.score.rivals.items()
             if label in codes
@@ -178,10 +179,11 @@ class Rivals:
         groups, chances, hits = np.array(seen).reshape(-1, 3).T
         lines = _recalibrate(groups.astype(int), _log_odds(chances), hits, len(codes))
         self._lines = dict(zip(codes, lines, strict=True))
-        self._guessed: dict[str | None, float] = defaultdict(float, (answered or {}).items())
+        self._guessed: dict[str, float] = defaultdict(float, (answered or {}).items())
         self._places: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for place, score in enumerate(recent):
-            self._guessed[score.label] += score.confidence * self._copies[place]
+            for label in score.labels:
+                self._guessed[label] += score.confidence * self._copies[place]
             for label, chance in score.rivals.items():
                 self._places[label].append((chance, place))
 

@@ -42,6 +42,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         live.replay,
         route.route,
         live.status,
+        live.fields,
         serve.watch,
         live.learn,
         live.approve,

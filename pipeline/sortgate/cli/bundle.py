@@ -144,6 +144,7 @@ def _describe(evaluation: "FreshEvaluation") -> Iterator[str]:
     yield from (f"  Left out, {reason}: {count:,}" for reason, count in fresh.left_out.items())
     if evaluation.outcomes:
         yield f"Accuracy {figures['accuracy']:.1%}, accepted {figures['coverage']:.1%}."
+    yield from (f"  {printable(name)}: {share:.1%} right" for name, share in figures.get("fields", {}).items())
     for test, things in ((evaluation.answer, "answers"), (evaluation.sublabel, "subclasses")):
         if test:
             yield ""

@@ -86,3 +86,28 @@ class Page:
             for row in cells:
                 print("  ".join(map(str.ljust, row, widths)).rstrip())
         print()
+
+
+_FIELDS = "An answer with several fields"
+WithinOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FIELD=N", help="A score is right if it is off by at most N.", rich_help_panel=_FIELDS),
+]
+StandInOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--stand-in",
+        metavar="FIELD=VALUE",
+        help="What the gate gives for free text or a self-reported confidence.",
+        rich_help_panel=_FIELDS,
+    ),
+]
+FieldOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--field",
+        metavar="COLUMN[:TYPE]",
+        help="Once for each field. Its cells tell the type: choice, yes_no, score, set, text or confidence.",
+        rich_help_panel=_FIELDS,
+    ),
+]

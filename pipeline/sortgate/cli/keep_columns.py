@@ -28,7 +28,7 @@ from sortgate.inputs.files import unpacked
 from sortgate.inputs.formats import is_table, open_table
 from sortgate.inputs.records import reading
 from sortgate.inputs.table import Table, TableRow, check_header, column_key
-from sortgate.runtime.columns import Writable, flat_cells, flat_columns
+from sortgate.runtime.columns import Writable, flat_cells, flat_columns, table_cells
 
 PREFIX = "sortgate_"
 """It goes before an answer's column whose name the input has already."""
@@ -153,7 +153,8 @@ class OwnRows:
             yield from zip(part if isinstance(part, list) else _plain_rows(part), items, strict=True)
 
     def _write_jsonl(self, stream: IO[bytes], chunks: Chunks, fields: Fields) -> None:
-        names = self._answer_names(dict.fromkeys([*fields, "guess"]))
+        keys = ["fields" if field else name for name, field in fields.items()]
+        names = self._answer_names(dict.fromkeys([*keys, "guess"]))
         for own, item in self._rows(chunks):
             answer = {names.get(name, name): value for name, value in item.to_dict().items()}
             stream.write(f"{json.dumps(own | answer, default=_spelt)}\n".encode())
@@ -173,15 +174,15 @@ class OwnRows:
             import pyarrow as pa
             import pyarrow.parquet as pq
 
-            from sortgate.runtime.arrow import COLUMN_TYPES
+            from sortgate.runtime.arrow import table_schema, to_table
 
         own, names = [*map(self._field, self._header)], self._answer_names(fields)
-        added = pa.schema({name: COLUMN_TYPES.get(name, pa.string()) for name in fields})
+        added = table_schema(fields)
         metadata = self._schemas[0].metadata if self._is_one_parquet else None  # It has pandas's index.
         schema = pa.schema([*own, *(field.with_name(names[field.name]) for field in added)], metadata)
         with pq.ParquetWriter(stream, schema) as writer:
             for part, items in self._paired(chunks):
-                answers = pa.Table.from_pylist([item.to_dict() for item in items], added)
+                answers = to_table([*map(table_cells, items)], added, fields)
                 arrays = [_array(part, field) for field in own]
                 writer.write_table(pa.table([*arrays, *answers.columns], schema=schema))
 

@@ -1,4 +1,4 @@
-"""Look at the gate and change it: `status`, `learn`, `approve`, `decline` and `stop`; and `replay`."""
+"""Look at the gate and change it: `status`, `fields`, `learn`, `approve`, `decline` and `stop`; and `replay`."""
 
 import json
 import random
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import EncodingOption, JsonOption, Page, TaskOption, live_task, say, warn
+from sortgate.cli.common import EncodingOption, JsonOption, Page, StandInOption, TaskOption, WithinOption, live_task, say, warn
 from sortgate.errors import SortgateError, needs, printable
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def status(task: TaskOption = None, as_json: JsonOption = False) -> None:
 
 
 def _show(status: "Status") -> None:
-    from sortgate.live.status import describe_account, describe_audits, describe_spending, headline
+    from sortgate.live.status import describe_account, describe_audits, describe_fields, describe_spending, headline
 
     page = Page(markdown=False)
     page.heading(f"{status.task}: {headline(status)}")
@@ -44,6 +44,11 @@ def _show(status: "Status") -> None:
         page.line(describe_account(status))
     if status.disagreement:
         page.line(describe_audits(status))
+    if status.fields:
+        rows = [[name, f"{own.differs:.1%}", f"{own.alone:.1%}"] for name, own in status.fields.items()]
+        page.table(["field", "guesses that differ", "in this field alone"], rows)
+    if costliest := describe_fields(status):
+        page.line(costliest)
     if status.missed:
         rows = [
             [label, f"{m.rows:,}", f"{m.rate:.1%} ({m.low:.1%} to {m.high:.1%})", f"{m.limit:.0%}"]
@@ -60,6 +65,23 @@ def _show(status: "Status") -> None:
     if len(status.missed) > _CLASSES_SHOWN or len(events) > _EVENTS_SHOWN:
         page.line("With --json, it lists every class and the whole history.")
     page.line(f"Next: {status.waiting_for}")
+
+
+def fields(task: TaskOption = None, within: WithinOption = None, stand_ins: StandInOption = None) -> None:
+    """Show the fields of a task's answer, or set a stand-in or a score's distance. What was learnt stays."""
+    with live_task(task) as live:
+        from sortgate.live.task import CLASSES
+        from sortgate.project.fields import FieldOptions
+        from sortgate.project.workspace import written
+        from sortgate.schema.file import show_classes, with_specs
+
+    schema = FieldOptions((), within or (), stand_ins or ()).applied(live.schema)
+    if schema == live.schema:
+        print(*show_classes(schema), sep="\n")
+        return
+    path = live.folder / CLASSES
+    with written(live.workspace, {path.relative_to(live.workspace).as_posix(): with_specs(path, schema)}):
+        print(*show_classes(schema), f"Wrote {path}. Restart a running `serve`.", sep="\n")
 
 
 def learn(
@@ -102,10 +124,20 @@ def stop(task: TaskOption = None) -> None:
 
 def replay(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table of past requests, oldest first.")],
-    answer_column: Annotated[str, typer.Option(metavar="NAME", help="The LLM's class, or its spans.")],
+    answer_column: Annotated[
+        list[str],
+        typer.Option(
+            "--answer-column",
+            "--field",
+            metavar="NAME[:TYPE]",
+            help="The LLM's class, or its spans. For an answer with several fields, once for each.",
+        ),
+    ],
     label_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The truth, if you have it.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The truth, if you have it: one column for each of the answer's."),
     ] = None,
+    within: WithinOption = None,
     text_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="The text. By default, it is found by its usual names.")
     ] = None,
@@ -133,7 +165,8 @@ def replay(
         from sortgate.inputs import Columns
         from sortgate.inputs.reader import input_files
         from sortgate.live import replay_page as page
-        from sortgate.live.replay import read_stream, replay
+        from sortgate.live.replay import has_fields, read_field_stream, read_stream, replay
+        from sortgate.project.fields import FieldOptions
         from sortgate.project.columns import text_columns
         from sortgate.project.presets import check_options
 
@@ -142,7 +175,13 @@ def replay(
         raise SortgateError(f"--output {output} must end in .html, and be no input.")
     files = input_files(data) if data.is_dir() else [data]
     text = text_columns(files, {"text": text_column}, {}, wants_title=False, encoding=encoding).text
-    stream = read_stream(data, Columns(text=text, encoding=encoding), answer_column, label_column, warn)
+    columns, options = Columns(text=text, encoding=encoding), FieldOptions(answer_column, within or ())
+    if label_column and len(label_column) != len(answer_column):
+        raise SortgateError("Give one --label-column for each --answer-column, in the same order.")
+    if has_fields(data, columns, options):
+        stream = read_field_stream(data, columns, options, label_column or [], warn)
+    else:
+        stream = read_stream(data, columns, answer_column[0], label_column[0] if label_column else None, warn)
     if shuffle:
         random.Random(0).shuffle(stream.rows)
     with whole_file(output.absolute()) as partial:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from sortgate.errors import SortgateError, needs, printable
-from sortgate.runtime.columns import Writable, flat_cells, flat_columns
+from sortgate.runtime.columns import ResultFields, Writable, flat_cells, flat_columns, table_cells
 from sortgate.schema import UNKNOWN, Schema
 
 Chunks = Iterable[Sequence[Writable]]
-Fields = Sequence[str]
+Fields = ResultFields
 Cells = dict[str, Any]
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
@@ -43,28 +43,27 @@ def _flat(decision: Writable) -> Cells:
 
 def csv_cell(value: Any) -> Any:
     """Write a list as JSON, and put an apostrophe before what a spreadsheet would take for a formula."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | dict):
         return json.dumps(value, ensure_ascii=False)
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def write_parquet(stream: BinaryIO, chunks: Chunks, fields: Fields) -> None:
     with needs("files", "Writing Parquet"):
-        import pyarrow as pa
         import pyarrow.parquet as pq
 
-        from sortgate.runtime.arrow import COLUMN_TYPES
+        from sortgate.runtime.arrow import table_schema, to_table
 
-    schema = pa.schema({field: COLUMN_TYPES.get(field, pa.string()) for field in fields})
+    schema = table_schema(fields)
     with pq.ParquetWriter(stream, schema) as writer:
         rows: list[dict[str, Any]] = []
         for chunk in chunks:
-            rows += (decision.to_dict() for decision in chunk)
+            rows += map(table_cells, chunk)
             if len(rows) >= _ROW_GROUP_ROWS:
-                writer.write_table(pa.Table.from_pylist(rows, schema))
+                writer.write_table(to_table(rows, schema, fields))
                 rows = []
         if rows:
-            writer.write_table(pa.Table.from_pylist(rows, schema))
+            writer.write_table(to_table(rows, schema, fields))
 
 
 _WRITERS: dict[str, Callable[[BinaryIO, Chunks, Fields], None]] = {
@@ -128,7 +127,7 @@ def _show_table(
         table = Table(
             Column("id", ratio=3, overflow="fold"),
             Column(status, width=8),
-            Column(schema.columns[0], ratio=5, overflow="fold"),
+            Column("fields" if schema.named else schema.columns[0], ratio=5, overflow="fold"),
             Column(figure_name, width=10, justify="right"),
             Column("reasons", ratio=5, overflow="fold"),
             box=None,
@@ -149,6 +148,11 @@ def _show_table(
 
 def _answer_parts(cells: Cells, schema: Schema) -> Iterator[tuple[str, str]]:
     """Yield the words and style of each column that has a value. A guess that no gate accepted is dimmed."""
+    if schema.named:
+        given, guessed = cells.get("fields"), cells.get("guess", {}).get("fields")
+        if given or guessed:
+            yield (printable(schema.show(given, "")), "") if given else (printable(f"{schema.show(guessed, '')}?"), "dim")
+        return
     for column in schema.columns:
         value, guess = cells.get(column), cells.get("guess", {}).get(column)
         if isinstance(value, list):

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sortgate.cli.common import EncodingOption, printable
+from sortgate.cli.common import EncodingOption, FieldOption, StandInOption, WithinOption, printable
 from sortgate.errors import SortgateError, needs
 
 _COLUMNS = "Columns (found by their usual names; give a name, or none)"
@@ -48,10 +48,17 @@ def init(
     classes: Annotated[
         Path | None, _teacher_option("FILE", "Start with no labels, from YAML of `name: description`.")
     ] = None,
+    schema: Annotated[
+        str | None,
+        _teacher_option("FILE|MODULE:CLASS", "The same for several fields, from a JSON Schema or a pydantic model."),
+    ] = None,
     teacher: Annotated[
         str | None,
         _teacher_option("MODEL", "A model's name, python:MODULE:FUNCTION, or none to call it yourself."),
     ] = None,
+    fields: FieldOption = None,
+    within: WithinOption = None,
+    stand_ins: StandInOption = None,
     text_column: Annotated[str | None, _column("The text.")] = None,
     label_column: Annotated[str | None, _column("The type.")] = None,
     sublabel_column: Annotated[str | None, _column("The subclass within the type.")] = None,
@@ -76,18 +83,30 @@ def init(
         "id": id_column,
     }
     choices = {field: None if column == "none" else column for field, column in given.items() if column}
-    if classes or teacher:
+    if classes and schema:
+        raise SortgateError("Give --classes or --schema, not both.")
+    if fields and not data:
+        raise SortgateError("--field names a column of --from DATA. For an LLM's fields, give --schema.")
+    if (within or stand_ins) and not (fields or schema or classes):
+        raise SortgateError("--within and --stand-in need --field or --schema.")
+    with needs("live", "sortgate init"):
+        from sortgate.project.fields import FieldOptions, read_schema_option
+
+    options, asked = FieldOptions(fields or (), within or (), stand_ins or ()), None
+    if classes or schema or teacher:
         with needs("teacher", "sortgate init --teacher"):
             from sortgate.live.start import check_start, start
 
         check_start(classes, teacher)
-    if data or not (classes or teacher):
+        if classes or schema:
+            asked = options.applied(read_schema_option(schema or str(classes)))
+    if data or not teacher:
         with needs("train", "sortgate init"):
             from sortgate.project.tasks import init
 
-            print(init(folder, data, name, preset, choices, risk_budget, encoding))
+            print(init(folder, data, name, preset, choices, risk_budget, encoding, options))
     if teacher:
-        print(start(folder, classes, teacher, name, None if data else preset, risk_budget))
+        print(start(folder, asked, teacher, name, None if data else preset, risk_budget))
 
 
 def add(

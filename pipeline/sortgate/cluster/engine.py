@@ -32,7 +32,7 @@ from sortgate.errors import SortgateError
 from sortgate.inputs.deciding import Tally, decide_records
 from sortgate.inputs.records import Columns, Tell
 from sortgate.progress import progress
-from sortgate.runtime.arrow import SCHEMA, to_batch
+from sortgate.runtime.arrow import to_batch
 from sortgate.runtime.gate import Gate, chunks
 from sortgate.storage import reach, without_login
 
@@ -175,14 +175,14 @@ def write_part(gate: Gate, number: int, piece: Piece, columns: Columns, folder: 
             "Check that the nodes have memory to spare, and that plain `sortgate predict` can read the file."
         )
     with TemporaryFile() as scratch:
-        with pq.ParquetWriter(scratch, SCHEMA) as writer:
+        with pq.ParquetWriter(scratch, gate.arrow_schema()) as writer:
             held = 0
             for records in chunks(read_piece(piece, columns)):
                 decisions = decide_records(gate, records)
                 receipt.tally.count(records, decisions)
                 faults = [record.fault for record in records if record.problem]
                 receipt.note(len(faults), faults)
-                batches.append(to_batch(decisions, [decision.id for decision in decisions]))
+                batches.append(to_batch(decisions, [decision.id for decision in decisions], gate.schema))
                 held += batches[-1].nbytes
                 if held >= _ROW_GROUP_BYTES:
                     writer.write_table(pa.Table.from_batches(batches))

@@ -121,9 +121,8 @@ def _near(rows: Sequence[Row], settings: DuplicateSettings) -> list[str]:
 def _conflicts(buckets: list[list[Row]]) -> list[str]:
     def answers(bucket: list[Row]) -> int:
         spans = {tuple((span.label, fingerprint(span.text)) for span in row.spans or ()) for row in bucket}
-        return max(
-            len(spans), len({row.label for row in bucket}), len({row.sublabel for row in bucket} - {None})
-        )
+        labels = {(row.label, str(row.fields)) for row in bucket}
+        return max(len(spans), len(labels), len({row.sublabel for row in bucket} - {None}))
 
     return [row.id for bucket in buckets if answers(bucket) > 1 for row in bucket]
 

@@ -18,6 +18,7 @@ from sortgate.data.settings import DatasetSettings
 from sortgate.data.splits import assign_splits, read_ledger, write_ledger
 from sortgate.errors import SortgateError
 from sortgate.progress import progress
+from sortgate.schema import Schema
 
 FORMAT_VERSION = 1
 
@@ -34,6 +35,8 @@ class Cleaned:
     merged_spellings: dict[str, list[str]] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     """The kind's own additions to the audit."""
+    schema: Schema | None = None
+    """For an answer with several fields, its schema with every choice listed."""
 
     def drop(self, row: Row, reason: str) -> None:
         self.dropped.setdefault(reason, []).append(row.id)
@@ -121,6 +124,7 @@ def _describe(rows: list[Row]) -> dict[str, Any]:
     labels = Counter(
         label for row in rows for label in (row.label, *(span.label for span in row.spans or ())) if label
     )
+    labels.update(name for row in rows for name in row.fields or ())
     return {
         "rows": len(rows),
         "groups": len({row.group for row in rows}),

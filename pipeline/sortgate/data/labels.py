@@ -68,7 +68,7 @@ def refuse_joined(labels: Iterable[tuple[str, str]], classes: Collection[str]) -
         id, label = joined[0]
         raise SortgateError(
             f'{len(joined):,} of the rows have several labels in one cell, such as "{label[:80]}" in row '
-            f'{id}. {ONE_LABEL} Keep one, or name the combination, with "and" between the labels.'
+            f'{id}. {ONE_LABEL} If it is one class, put "and" between its words.'
         )
 
 

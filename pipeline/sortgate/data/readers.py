@@ -75,6 +75,8 @@ def read_rows(sources: dict[str, Path], settings: DatasetSettings, tell: Tell = 
         columns = inputs.Columns(**settings.columns.model_dump())
         if position or settings.reader != "table":
             columns = _later_columns(settings)
+        if schema := settings.answer_schema:
+            columns = columns.with_fields(schema.compared)
         for record in _records(folder, replace(columns, encoding=settings.encodings.get(name)), tell):
             if record.problem:
                 problems.append(f"  {record.where}: {record.problem.detail}")
@@ -131,7 +133,7 @@ def _later_columns(settings: DatasetSettings) -> inputs.Columns:
     """Return the columns of a later source, which may use the fields' own names and lack the extras."""
     names = settings.columns.model_dump(exclude_none=True)
     optional = {"sublabel", "filename", "group", "split", "id"}
-    if not settings.columns.label and not settings.columns.spans:  # An example's reader has no columns.
+    if not (settings.columns.label or settings.columns.spans or settings.fields):  # As for an example's reader.
         names |= {field: field for field in ("label", "sublabel", "spans")}
         optional |= {"label", "spans"}
     return inputs.Columns(**names, guessed=frozenset(names), optional=frozenset(optional))
@@ -153,6 +155,7 @@ def _row(record: inputs.Record) -> Row:
         label=record.label.strip() or None,
         sublabel=record.sublabel.strip() or None,
         spans=record.spans,
+        fields=record.fields,
         group=record.group.strip(),
         split=split,
     )

@@ -5,6 +5,7 @@ The text that a tokenizer and pre-training may see, as a stream over Parquet row
 Only a bounded pool of text is in memory at a time, however many shards there are.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count, islice
@@ -59,7 +60,10 @@ _SCHEMA = pa.schema(
 def write_rows(path: Path, rows: Iterable[Row]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     records = [vars(row) | {"spans": row.spans and list(map(vars, row.spans))} for row in rows]
-    pq.write_table(pa.Table.from_pylist(records, _SCHEMA), path, compression="zstd")
+    table = pa.Table.from_pylist(records, _SCHEMA)
+    if any(record["fields"] for record in records):
+        table = table.append_column("fields", [[json.dumps(record["fields"]) for record in records]])
+    pq.write_table(table, path, compression="zstd")
 
 
 def read_split(dataset: Path, split: str, *, all_rows: bool = False) -> list[Row]:
@@ -68,6 +72,7 @@ def read_split(dataset: Path, split: str, *, all_rows: bool = False) -> list[Row
     for fields in pq.read_table(dataset / f"{split}.parquet").to_pylist():
         if fields["spans"] is not None:
             fields["spans"] = tuple(Span(**span) for span in fields["spans"])
+        fields["fields"] = json.loads(fields.get("fields", "null"))
         rows.append(Row(**fields, split=split))
     return [row for row in rows if all_rows or row.sampled]
 

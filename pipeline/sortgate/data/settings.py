@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from sortgate.data.labels import LabelRules
+from sortgate.errors import SortgateError
+from sortgate.schema import Schema
+from sortgate.schema.specs import from_specs
 from sortgate.settings import Settings
 
 
@@ -104,6 +107,8 @@ class DatasetSettings(Settings):
     reader: str = "table"
     """`table` for your own tables and folders, or the name of a module in `sortgate.examples`."""
     columns: ColumnSettings = ColumnSettings()
+    fields: dict[str, dict[str, Any]] = {}
+    """For an answer with several fields, in place of `columns.label`: each one's spec, by its column."""
     encodings: dict[str, str] = {}
     """By the name of a source, the encoding of its text files, such as windows-1252. The default is UTF-8."""
     options: dict[str, Any] = {}
@@ -120,3 +125,24 @@ class DatasetSettings(Settings):
     """The share of the groups in each split, and the seed that places them. A change splits afresh."""
     max_train_rows_per_group: PositiveInt | None = None
     """Keeps a large cluster of near-duplicates from dominating training. Null trains on every row."""
+
+    @property
+    def answer_schema(self) -> Schema | None:
+        """The schema of `fields`, which may leave its choices to the data."""
+        return from_specs(self.fields, listed=False) if self.fields else None
+
+    @model_validator(mode="after")
+    def _fields_are_valid(self) -> Self:
+        if self.fields and (self.columns.label or self.columns.sublabel or self.columns.spans):
+            raise ValueError("with fields, columns may name no label, sublabel or spans")
+        if self.fields and (self.labels != LabelRules() or self.sublabels != LabelRules()):
+            raise ValueError("the rules under labels and sublabels do not apply to fields")
+        try:
+            _ = self.answer_schema
+        except SortgateError as error:
+            raise ValueError(str(error)) from error
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_empty_fields(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialise(self).items() if key != "fields" or value}

@@ -44,11 +44,13 @@ def labelled_records(
     bundle: Path, data: Path, given: Mapping[str, str | None] | None = None, encoding: str | None = None
 ) -> Iterator[Record]:
     """Yield records with the bundle's answer columns. `given` holds the user's column options."""
-    truth = read_schema(bundle).columns
+    schema = read_schema(bundle)
+    truth = () if schema.named else schema.columns
     names = {field: (given or {}).get(field) for field in ("text", "title", "group", *truth)}
     left_out = defaultdict(list)
     try:
-        for record in read(data, bundle_columns(bundle, names, ("text", truth[0]), encoding)):
+        columns = bundle_columns(bundle, names, ("text", *truth[:1]), encoding)
+        for record in read(data, columns.with_fields(schema.compared)):
             if record.problem and record.problem.fails_run:  # A verdict on what is left could mislead.
                 raise InputError(record.fault, record.problem.reason)
             if record.left_out:

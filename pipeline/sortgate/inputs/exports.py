@@ -12,8 +12,8 @@ from itertools import chain, islice
 from typing import Any
 
 from sortgate.inputs import limits
-from sortgate.inputs.records import Columns, InputError
-from sortgate.inputs.table import JsonValue, Table, TableRow, cell_text, column_key, structure
+from sortgate.inputs.records import FIELD, Columns, InputError
+from sortgate.inputs.table import JsonValue, Table, TableRow, cell_text, column_key, labels_in, structure
 
 LABEL_STUDIO, PRODIGY, DOCCANO = "Label Studio", "Prodigy", "doccano"
 BOOKKEEPING = frozenset(
@@ -41,6 +41,8 @@ def flattened(
             return _label_studio(map(_as_task, values), columns)
         case {"answer": "accept" | "reject" | "ignore"} if not _reads(columns, "answer"):
             classes = "accept" in task or ("label" in task and task.get("_view_id") != "ner_manual")
+            if _reads(columns, "accept"):
+                return values, PRODIGY, ("accept",)
             return map(_prodigy, values), PRODIGY, ("label",) if classes else ("spans",)
     return values, "", ()
 
@@ -166,6 +168,8 @@ def _judged(row: TableRow, tool: str, columns: Columns) -> TableRow:
     else:
         annotated = bool(cell_text(cells.get("annotation_id")))
         left_out = "skipped in Label Studio" if cells.get("was_cancelled") is True else ""
+    if tool == LABEL_STUDIO and columns.fields and not annotated:
+        left_out = "not annotated in Label Studio"
     if annotated and columns.spans:  # The tools write no empty list where there was nothing to tag.
         keys = [column_key(name) for name in columns.names()["spans"]]
         cells = {**cells, keys[0]: next((cells[key] for key in keys if cells.get(key)), [])}
@@ -179,7 +183,13 @@ def _spelt(row: TableRow, columns: Columns, field: str) -> list[str]:
 def _answer(row: TableRow, columns: Columns) -> str:
     """Return a key that is equal for annotations that agree, in whatever order their spans were drawn."""
     spans = [str([span.get(key) for key in _SPAN_KEYS]) for span in _spans(row, columns)]
-    return str(_spelt(row, columns, "label") + _spelt(row, columns, "sublabel") + sorted(spans))
+    fields = [_field_labels(row, columns, name) for name in columns.fields]
+    return str([*_spelt(row, columns, "label"), *_spelt(row, columns, "sublabel"), *sorted(spans), *fields])
+
+
+def _field_labels(row: TableRow, columns: Columns, name: str) -> list[str]:
+    cells = (row.cells.get(column_key(each)) for each in columns.names()[FIELD + name])
+    return sorted(str(label) for cell in cells for label in labels_in(structure(cell)) if label not in (None, ""))
 
 
 def _spans(row: TableRow, columns: Columns) -> Iterator[dict[str, Any]]:
@@ -191,4 +201,6 @@ def _spans(row: TableRow, columns: Columns) -> Iterator[dict[str, Any]]:
 
 def _is_blank(row: TableRow, columns: Columns) -> bool:
     """Say whether the annotator submitted the text with no class chosen."""
+    if columns.fields:  # Choosing none of a set's labels is an answer.
+        return False
     return not columns.spans and set(_spelt(row, columns, "label")) <= {"None", "", "[]"}

@@ -3,15 +3,17 @@
 import codecs
 import importlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal
 
 import webencodings
 
 from sortgate.errors import SortgateError, needs, printable
+from sortgate.schema import Schema
+from sortgate.schema.named import column_of
 from sortgate.text import Span
 
 BAD_BYTE = "\udcff"
@@ -19,6 +21,8 @@ BAD_BYTE = "\udcff"
 MARK_BAD_BYTES = "sortgate.mark"
 codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTE, getattr(error, "end", 0)))
 
+FIELD = "fields."
+"""What comes before the name of an answer's field in `Columns.names`."""
 ENCODING_REMEDY = "Give its encoding with --encoding, such as windows-1252, or save it as UTF-8."
 # The standard decodes GBK with its superset. Python's "-sig" and "utf-16" codecs drop a byte-order mark.
 _CODECS = {"gbk": "gb18030", "utf-8": "utf-8-sig"}
@@ -45,6 +49,8 @@ class Columns:
     group: str | None = None
     split: str | None = None
     spans: str | None = None
+    fields: tuple[str, ...] = ()
+    """The names of an answer's several fields, each of which has a column."""
     guessed: frozenset[str] = frozenset()
     """Fields that, in a row without their column, are read from one with the field's own name."""
     optional: frozenset[str] = frozenset()
@@ -62,16 +68,22 @@ class Columns:
 
     @property
     def labelled(self) -> bool:
-        return bool(self.label or self.spans)
+        return bool(self.label or self.spans or self.fields)
+
+    def with_fields(self, schema: Schema) -> "Columns":
+        """Also read the column of each named field. A table may lack those that are never compared."""
+        optional = {FIELD + field.name for field in schema.named if not field.compared}
+        return replace(self, fields=tuple(field.name for field in schema.named), optional=self.optional | optional)
 
     def names(self) -> dict[str, tuple[str, ...]]:
         """Return the columns that may hold each field that is read, best first."""
         named = {field: name for field, name in vars(self).items() if isinstance(name, str)}
         named.pop("encoding", None)
-        return {
+        names = {
             field: (name, field) if field in self.guessed and name != field else (name,)
             for field, name in named.items()
         }
+        return names | {FIELD + name: tuple(dict.fromkeys((column_of(name), name))) for name in self.fields}
 
 
 @dataclass(frozen=True)
@@ -98,6 +110,8 @@ class Record:
     group: str = ""
     split: str = ""
     spans: tuple[Span, ...] | None = None
+    fields: Mapping[str, Any] | None = None
+    """Each field's cell: text, or a list of labels. No schema has checked it."""
     problem: Problem | None = None
     is_document: bool = False
     """Whether it is a whole file or a mail, and not a row of a table."""

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from sortgate.inputs import limits
 from sortgate.inputs.records import (
+    FIELD,
     Columns,
     InputError,
     MissingColumnError,
@@ -160,7 +161,10 @@ def _record(row: TableRow, keys: Mapping[str, list[str]], number: str, table: Ta
         key = next((key for key in choices if key in row.cells), choices[0])
         value = None if row.left_out and target in ("label", "sublabel", "spans") else row.cells.get(key)
         try:
-            if target == "spans":
+            if target.startswith(FIELD):
+                cell = "" if row.left_out else _field_cell(value, key)
+                fields.setdefault("fields", {})[target.removeprefix(FIELD)] = cell
+            elif target == "spans":
                 utf16 = table.tool == "doccano"
                 fields[target] = None if problem else parse_spans(value, fields["text"], maybe_utf16=utf16)
             else:
@@ -170,6 +174,15 @@ def _record(row: TableRow, keys: Mapping[str, list[str]], number: str, table: Ta
             problem = problem or error.problem
     id, where = fields.pop("id", "") or number, f"{table.name} {row.place}"
     return Record(id=id, where=where, problem=problem, left_out=row.left_out, **fields)
+
+
+def _field_cell(value: object, key: str) -> str | list[str]:
+    """Return a cell's text, or its labels if it is a list or what a labelling tool wraps one in."""
+    if holds_spans(value):
+        raise InputError(f'"{key}" holds spans, which are a task of their own. Use --spans-column.')
+    if isinstance(cell := _unspelt(value), list | tuple | dict):
+        return [_checked_text(label, key).strip() for label in labels_in(cell)]
+    return _checked_text(cell, key).strip()
 
 
 def _checked_text(value: object, key: str) -> str:
@@ -203,7 +216,7 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
-ONE_LABEL = "A task takes one label a row, and cannot be multi-label."
+ONE_LABEL = "A class is one label a row. For a multi-label task, name the column with --field."
 _LABEL_KEYS = ("choices", "taxonomy", "label")
 _SPELT_LABELS = re.compile(r"""\s*(\[\s*(["'{\]]|\d+\s*,)|\{\s*["']|\(\s*["'].*,.*\)\s*$)""")
 _NUMPY_LIST = re.compile(r"\s*\[('[^']*'\s*)+\]\s*")
@@ -242,27 +255,31 @@ def one_label(cell: object) -> object:
     """Return a cell's one label, without the list or the object that a labelling tool wraps it in."""
     if holds_spans(cell):
         raise InputError("The label is a list of spans. For a tag task, name its column with --spans-column.")
-    if isinstance(cell, str) and _SPELT_LABELS.match(cell[:1000]):
-        if _NUMPY_LIST.fullmatch(cell) and ("' '" in cell or isinstance(structure(cell), str)):
-            cell = re.findall(r"'([^']*)'", cell)
-        elif "' '" not in cell:  # Python would join the two strings.
-            cell = structure(cell)
-    labels = _labels(cell)
+    labels = labels_in(_unspelt(cell))
     if len(labels) > 1:
-        raise InputError(f"The row has {len(labels)} labels. {ONE_LABEL} Keep one.")
+        raise InputError(f"The row has {len(labels)} labels. {ONE_LABEL}")
     return labels[0] if labels else None
 
 
-def _labels(cell: object, depth: int = 0) -> list[object]:
+def _unspelt(cell: object) -> object:
+    """Return the list or the object that a cell spells in JSON, or as Python or NumPy print it."""
+    if not isinstance(cell, str) or not _SPELT_LABELS.match(cell[:1000]):
+        return cell
+    if _NUMPY_LIST.fullmatch(cell) and (re.search(r"'\s+'", cell) or isinstance(structure(cell), str)):
+        return re.findall(r"'([^']*)'", cell)
+    return cell if "' '" in cell else structure(cell)  # Python would join the two strings.
+
+
+def labels_in(cell: object, depth: int = 0) -> list[object]:
     match cell:
         case _ if depth > len(_LABEL_KEYS):
             return [cell]
         case list() | tuple():
-            return [label for item in cell for label in _labels(item, depth + 1)]
+            return [label for item in cell for label in labels_in(item, depth + 1)]
         case {"taxonomy": list() as paths}:
             return ["/".join(map(str, path)) if isinstance(path, list) else path for path in paths]
         case dict() if key := next((key for key in _LABEL_KEYS if key in cell), None):
-            return _labels(cell[key], depth + 1)
+            return labels_in(cell[key], depth + 1)
         case dict() if all(value in (0, 1) for value in cell.values()):  # spaCy's "cats".
             return [name for name, value in cell.items() if value]
     return [cell]

@@ -105,8 +105,8 @@ def whole_answer(schema: Schema, assessment: Assessment, text: str) -> tuple[Val
     return values, decide("", assessment, _GUARDS_ALONE).reasons
 
 
-def label_of(schema: Schema, values: Values | None) -> str | None:
-    return min(schema.labels(values), default=None) if values else None
+def labels_of(schema: Schema, values: Values | None) -> set[str]:
+    return schema.labels(values) if values else set()
 
 
 def least_rate(task: LiveTask, deployment: Deployment) -> float:
@@ -256,7 +256,7 @@ class Admission:
         assert version
         assert version.claims
         decision, values = decide("", assessment, version.claims.thresholds), assessment.values
-        if values and decision.route == "accept":
+        if values and decision.route == "accept" and not decision.fields:
             values = {name: None if vars(decision)[name] == UNKNOWN else v for name, v in values.items()}
         row.guess, row.confidence = _dumped(values), assessment.whole_confidence
         if decision.route == "accept" and self._least_rate == 1:

@@ -16,6 +16,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from sortgate import inputs
+from sortgate.data.fields import read_cells
+from sortgate.schema import InvalidAnswerError
 from sortgate.errors import SortgateError, plural
 from sortgate.inputs.reader import first_table, input_files
 from sortgate.inputs.records import Tell, some
@@ -176,10 +178,24 @@ def _read_table(past: _PastAnswers, path: Path, given: Choices, encoding: str | 
             raise SortgateError(f"{record.fault} Nothing was imported.")
         if record.problem or record.left_out:
             past.leave_out(record.where, record.problem.detail if record.problem else record.left_out)
+        elif record.fields:
+            _add_fields(past, record)
         elif not record.label and record.spans is None:
             past.leave_out(record.where, "It has no answer.")
         else:
             past.add(record.where, Document(record.text, record.title), schema.read(record))
+
+
+def _add_fields(past: _PastAnswers, record: inputs.Record) -> None:
+    try:
+        answer = read_cells(past.task.schema, record.fields or {})
+    except InvalidAnswerError as error:
+        past.leave_out(record.where, str(error))
+        return
+    if answer:
+        past.add(record.where, Document(record.text, record.title), answer)
+    else:
+        past.leave_out(record.where, "It has no answer, or only a part of one.")
 
 
 def _columns(task: LiveTask, path: Path, given: Choices, encoding: str | None) -> inputs.Columns:
@@ -194,6 +210,10 @@ def _columns(task: LiveTask, path: Path, given: Choices, encoding: str | None) -
             )
         files = input_files(path) if path.is_dir() else [path]
         found = text_columns(files, given, task.training_columns, task.wants_title, encoding, any_header=True)
+        if task.schema.named:
+            if named := [name for name in ("label", "sublabel", "spans") if given.get(name)]:
+                raise SortgateError(f"Each field is read from the column of its name. Leave out {option(named[0])}.")
+            return found.with_fields(task.schema)
         choices |= {
             "text": found.text,
             "title": found.title if found.title and table.has(found.title) else None,
@@ -210,6 +230,8 @@ def _columns(task: LiveTask, path: Path, given: Choices, encoding: str | None) -
                     f"Choose with {option(answer_field)} NAME."
                 )
             choices[answer_field] = named[0]
+    if task.schema.named:
+        raise SortgateError(f"{path} is no table. Give one with a column of texts, and one for each field.")
     if not any(entry.sublabel for entry in task.schema.entries):
         choices["sublabel"] = None
     layout = find_columns(path, choices, encoding)

@@ -25,6 +25,7 @@ from sortgate.live.requests import Request, read_request
 from sortgate.live.spot_check import Sampler
 from sortgate.live.task import CLASSES, LiveTask
 from sortgate.schema import InvalidAnswerError, Labelled, Schema, Values
+from sortgate.schema.named import spelt
 
 _FAULTS_NAMED, _CHARACTERS_QUOTED = 20, 60
 _REQUEST_ID = re.compile(r"'?(\d{1,18})([.,]0+)?")
@@ -34,8 +35,8 @@ _EXCEL_CELL_CHARACTERS = 32_000
 """Excel cuts a longer text short."""
 
 
-def columns_of(schema: Schema) -> list[str]:
-    return ["request_id", "title", "text", *schema.columns, "reasons"]
+def columns_of(schema: Schema) -> dict[str, None]:
+    return dict.fromkeys(["request_id", "title", "text", *schema.compared.columns, "reasons"])
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,18 @@ class ExportedRow:
         return replace(self, text=text, answer=_moved(self.schema, self.answer, places))
 
     def to_dict(self) -> dict[str, Any]:
-        cells = Labelled(**self.schema.to_cells(self.answer, self.text)) if self.answer else Labelled()
+        cells = asdict(Labelled(**self.schema.to_cells(self.answer, self.text)) if self.answer else Labelled())
+        fields = cells.pop("fields") or {}
+        if self.schema.named:  # As text, so that a null and an empty set differ from a blank.
+            cells = {field.column: _as_text(fields, field.name) for field in self.schema.compared.named}
         named = {"request_id": self.request, "title": self.title, "text": self.text}
-        return named | asdict(cells) | {"reasons": self.reason.split()}
+        return named | cells | {"reasons": self.reason.split()}
+
+
+def _as_text(values: Values, name: str) -> str | None:
+    if name not in values:
+        return None
+    return json.dumps(values[name], ensure_ascii=False) if isinstance(values[name], list) else spelt(values[name])
 
 
 def export_rows(connection: Connection, task: LiveTask, queue: Queue, unlabelled: int) -> list[ExportedRow]:
@@ -164,15 +174,16 @@ def _read(path: Path, schema: Schema, encoding: str | None) -> tuple[list[str], 
     """Return a table's header, its rows, and what is wrong with each row that could not be read."""
     if not path.is_file():
         raise SortgateError(f"{path} is no file. Check the path.")
-    required, *optional = schema.columns
-    named: dict[str, Any] = {column: column for column in schema.columns}
-    columns = Columns(text="request_id", **named, optional=frozenset(optional), encoding=encoding)
+    required = schema.compared.columns if schema.named else schema.columns[:1]
+    named: dict[str, Any] = {} if schema.named else {column: column for column in schema.columns}
+    optional = frozenset(schema.columns).difference(required)
+    columns = Columns(text="request_id", **named, optional=optional, encoding=encoding).with_fields(schema)
     rows, faults, numbered = [], [], _names_by_number(schema)
     with open_table(path, columns) as table:
-        if lacking := [name for name in ("request_id", required) if not table.has(name)]:
+        if lacking := [name for name in ("request_id", *required) if not table.has(name)]:
             raise SortgateError(f'{path} has no column "{lacking[0]}" (found: {", ".join(table.header)}).')
         counts = Counter(map(column_key, table.header))
-        if repeated := [name for name in columns_of(schema) if counts[name] > 1]:
+        if repeated := [name for name in columns_of(schema) if counts[column_key(name)] > 1]:
             raise SortgateError(f'{path} has several columns called "{repeated[0]}". Rename all but one.')
         for row in table.rows:
             if row.skipped:
@@ -190,10 +201,10 @@ def _read_row(row: TableRow, schema: Schema, numbered: dict[float, str]) -> Read
     spelt_id = cell_text(row.cells.get("request_id")).strip()
     if not (request := _REQUEST_ID.fullmatch(spelt_id)):
         raise SortgateError(f"Its request_id is no whole number: {_quoted(spelt_id)}.")
-    cells = {column: _cell(row.cells.get(column), schema, numbered) for column in schema.columns}
+    cells = {column: _cell(row.cells.get(column_key(column)), schema, numbered) for column in schema.columns}
     title, text = (cell_text(row.cells.get(name)) for name in ("title", "text"))
-    spelt = " / ".join(str(cell) for cell in cells.values() if cell)
-    return ReadRow(row.place, int(request[1]), title, text, schema.from_cells(cells), spelt)
+    shown = " / ".join(str(cell) for cell in cells.values() if cell)
+    return ReadRow(row.place, int(request[1]), title, text, schema.from_cells(cells), shown)
 
 
 def _cell(value: object, schema: Schema, numbered: dict[float, str]) -> object:
@@ -213,7 +224,8 @@ def _number(cell: object) -> float | None:
 
 def _names_by_number(schema: Schema) -> dict[float, str]:
     """Index the classes whose names are numbers, which pandas and spreadsheets spell in their own ways."""
-    names = {name for entry in schema.entries for name in (entry.label, entry.sublabel) if name}
+    entries = () if schema.named else schema.entries
+    names = {name for entry in entries for name in (entry.label, entry.sublabel) if name}
     numbers = {name: number for name in names if (number := _number(name)) is not None}
     counts = Counter(numbers.values())
     return {number: name for name, number in numbers.items() if counts[number] == 1}
@@ -231,7 +243,7 @@ def _values(task: LiveTask, logged: Request, row: ReadRow, standing: Values | No
     # The other two are for offsets that were exported before a tool changed the text's line breaks.
     for text in (row.text or logged.text, logged.text, f"'{logged.text}"):
         try:
-            values = task.schema.parse(row.answer, text)
+            values = task.schema.compared.parse(row.answer, text)
             return _moved(task.schema, values, _align(text, logged.text) or {})
         except InvalidAnswerError as error:
             faults.append(error)

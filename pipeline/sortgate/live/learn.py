@@ -25,6 +25,7 @@ from sortgate.params import TaskParams
 from sortgate.project.survey import fetched
 from sortgate.runtime.bundle import VALIDATION, model_digest
 from sortgate.runtime.encoder import Embeddings
+from sortgate.schema import Schema, Values
 from sortgate.task import Paths
 from sortgate.text import Document
 from sortgate.train.fit import Fitted, fit, require_installed
@@ -163,10 +164,15 @@ def _too_little(task: LiveTask, params: TaskParams, snapshot: Snapshot) -> str |
         return None
     if len(snapshot.validating) < _LEAST_ROWS:
         return f"The teacher has answered fewer than {_LEAST_ROWS} distinct texts."
-    labels = {label for row in snapshot.rows for label in task.schema.labels(row.answered or {})}
-    if len(labels) < min(field.least_choices for field in task.schema.fields):
+    if _all_alike(task.schema, [row.answered or {} for row in snapshot.rows]):
         return "The teacher has given every input the same answer. Check the prompt and the classes."
     return None
+
+
+def _all_alike(schema: Schema, answers: list[Values]) -> bool:
+    if schema.named:
+        return all(answer[f.name] == answers[0][f.name] for f in schema.compared.named for answer in answers)
+    return len({label for answer in answers for label in schema.labels(answer)}) < schema.fields[0].least_choices
 
 
 def _is_worse(task: LiveTask, held_out: list[Outcome], snapshot: Snapshot, serving: Version) -> bool:

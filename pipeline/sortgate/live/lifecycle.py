@@ -22,6 +22,7 @@ from sortgate.live.store import BundleStore
 from sortgate.live.tables import about, events, versions
 from sortgate.live.task import LiveTask
 from sortgate.runtime.bundle import MANIFEST, model_digest, read_certificate, read_schema, verify
+from sortgate.schema.specs import agreement
 from sortgate.runtime.certificate import Certificate
 
 LOG_SOURCE = "log"
@@ -225,6 +226,10 @@ def adopt(task: LiveTask, *, promoted: bool = False) -> Version | None:
         return None
     if read_schema(bundle).kind != task.schema.kind:
         raise SortgateError(f"{bundle} is not for a {task.schema.kind} task, as classes.yaml is.")
+    if agreement(read_schema(bundle)) != agreement(task.schema):
+        raise SortgateError(
+            f"{bundle} has other fields, or another `within`, than classes.yaml. Make the two agree."
+        )
     certificate = None if claims.trial or claims.answer.failure else asdict(claims)
     version = Version(fingerprint=task.fingerprint, model=model_digest(bundle), certificate=certificate)
     version = replace(version, location=store.publish(bundle))

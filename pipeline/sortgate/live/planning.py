@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from sortgate.certify.steering import Checked, Policy, Score, plan
 from sortgate.live import lifecycle
-from sortgate.live.accounting import STEERED, label_of, least_rate
+from sortgate.live.accounting import STEERED, labels_of, least_rate
 from sortgate.live.lifecycle import Deployment
 from sortgate.live.tables import OPEN, Call, requests
 from sortgate.live.task import LiveTask
@@ -82,10 +82,10 @@ class Steering:
         self._planned_at = last
 
     def _score(self, row: Any) -> Score:
-        label = label_of(self._task.schema, json.loads(row.guess or "null"))
+        labels = labels_of(self._task.schema, json.loads(row.guess or "null"))
         eligible = not row.reasons or row.reasons in STEERED
-        return Score(row.confidence, label, json.loads(row.rivals) if row.rivals else {}, eligible)
+        return Score(row.confidence, labels, json.loads(row.rivals) if row.rivals else {}, eligible)
 
     def _check(self, row: Any) -> Checked:
         schema, guess, answer = self._task.schema, *(json.loads(v or "null") for v in (row.guess, row.answer))
-        return Checked(self._score(row), not schema.agree(guess, answer), label_of(schema, answer))
+        return Checked(self._score(row), not schema.agree(guess, answer), labels_of(schema, answer))

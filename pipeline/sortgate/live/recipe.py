@@ -13,6 +13,7 @@ from sortgate.live.training_data import take_snapshot, write_snapshot
 from sortgate.params import TaskParams
 from sortgate.project import presets, workspace
 from sortgate.runtime.files import sha256_file
+from sortgate.schema.specs import to_specs
 from sortgate.task import parse_tasks
 from sortgate.text import Document
 
@@ -61,6 +62,8 @@ def _params_with_log(task: LiveTask, documents: Sequence[Document], pin: Pin) ->
         raise SortgateError(f'{task.name} has a source "{LOG_SOURCE}" of its own. Rename it in params.yaml.')
     section["sources"][LOG_SOURCE] = pin.model_dump(exclude_defaults=True)
     dataset = section.setdefault("dataset", {})
+    if task.schema.named and dataset.get("fields") != to_specs(task.schema):
+        dataset["fields"] = to_specs(task.schema)  # classes.yaml says what the teacher is asked.
     if LOG_SOURCE not in (train_only := dataset.get("train_only", [])):
         dataset["train_only"] = [*train_only, LOG_SOURCE]
     return params
@@ -74,12 +77,12 @@ def _preset(task: LiveTask, documents: Sequence[Document], pin: Pin) -> str:
     if preset not in presets.presets():
         raise SortgateError(f"Set learn.preset in live.yaml to one of: {', '.join(presets.presets())}.")
     titled = not schema.indexes_text and any(document.title for document in documents)
-    named: dict[str, Any] = {column: column for column in schema.columns}
+    named: dict[str, Any] = {} if schema.named else {column: column for column in schema.columns}
     columns = ColumnSettings(**named, title="title" if titled else None, split="split", id="id")
     params = presets.load_params(
         presets.render(
             schema.kind, preset, shape, name=task.name, pin=pin, columns=columns,
-            risk_budget=task.settings.risk_budget,
+            risk_budget=task.settings.risk_budget, fields=to_specs(schema),
         )
     )  # fmt: skip
     section = params["tasks"][task.name]

@@ -14,12 +14,13 @@ from statistics import fmean
 from typing import Any
 
 from sortgate.certify.intervals import Estimate, proportion
+from sortgate.data.fields import Cells, read_cells, with_choices
 from sortgate.data.labels import lookalikes, refuse_joined
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns, Record, read
 from sortgate.inputs.reader import COLUMN_REMEDY, first_table
 from sortgate.inputs.records import MissingColumnError, Tell, some
-from sortgate.inputs.table import column_key, holds_spans
+from sortgate.inputs.table import column_key, holds_spans, labels_in
 from sortgate.live import lifecycle, requests, schedule
 from sortgate.live.accounting import Input
 from sortgate.live.answer import Answer, hand_back
@@ -34,9 +35,11 @@ from sortgate.live.tables import Call
 from sortgate.live.task import LiveTask, open_task
 from sortgate.progress import progress
 from sortgate.project import workspace
+from sortgate.project.fields import FieldOptions
+from sortgate.schema.file import show_classes
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.encoder import Embeddings
-from sortgate.schema import CLASSES, SPANS, Choice, Schema, Values
+from sortgate.schema import CLASSES, SPANS, Choice, InvalidAnswerError, Schema, Values
 from sortgate.schema.field import spelling
 from sortgate.text import Document, normalise
 
@@ -264,6 +267,56 @@ def read_stream(
     return Stream(schema, rows, len(records) - len(rows))
 
 
+def has_fields(path: Path, columns: Columns, options: FieldOptions) -> bool:
+    """Say whether these answer columns are more than one class, or spans."""
+    [(name, type), *others] = options.types.items()
+    if others or type or options.within:
+        return True
+    table = first_table(path, replace(columns, label=name), _ROWS_TO_PEEK)
+    cells = [row.cells.get(column_key(name)) for row in (table.rows if table else ())]
+    return not any(map(holds_spans, cells)) and any(len(labels_in(cell)) > 1 for cell in cells)
+
+
+def read_field_stream(
+    path: Path, columns: Columns, options: FieldOptions, label_columns: list[str], tell: Tell
+) -> Stream:
+    """Read answers with several fields. A replay gives no text to anyone, so it needs no stand-ins."""
+    names = tuple(options.types)
+    records = _records(path, replace(columns, fields=names), tell)
+    schema = with_choices(options.schema_of(records), [record.fields or {} for record in records])
+    for line in show_classes(schema):
+        tell(f"The field {line.strip()}")
+    truths: list[Cells | None] = [None] * len(records)
+    if label_columns:
+        labelled = _records(path, replace(columns, fields=tuple(label_columns)), lambda _: None)
+        truths = [{name: (r.fields or {}).get(c) for name, c in zip(names, label_columns, strict=True)} for r in labelled]
+    schema, rows, left_out = schema.compared, [], defaultdict(list)
+    for record, truth in zip(records, truths, strict=True):
+        try:
+            answer = None if _fault(record) else read_cells(schema, record.fields or {})
+            fault = _fault(record) or "no answer"
+        except InvalidAnswerError as error:
+            answer, fault = None, str(error).rstrip(".")
+        if answer:
+            given = truth if truth and any(truth.values()) else None
+            rows.append(PastAnswer(Document(record.text, record.title, record.id), answer, _truth(schema, given)))
+        else:
+            left_out[fault].append(record.where.removeprefix(f"{path} "))
+    for fault, places in left_out.items():
+        tell(f"Left out {len(places):,} of the rows ({fault}): {some(places)}.")
+    if not rows:
+        raise SortgateError(f"No row of {path} has a text and a valid answer.")
+    return Stream(schema, rows, len(records) - len(rows))
+
+
+def _truth(schema: Schema, cells: Cells | None) -> Any:
+    """A label that the LLM never gave stays as it is, and so agrees with no answer."""
+    try:
+        return read_cells(schema, cells) if cells else None
+    except InvalidAnswerError:
+        return cells
+
+
 def _records(path: Path, columns: Columns, tell: Tell) -> list[Record]:
     records = []
     try:
@@ -289,7 +342,7 @@ def _fault(record: Record) -> str | None:
         return record.left_out
     if not record.text.strip():
         return "no text"
-    return None if spelling(record.label) or record.spans is not None else "no answer"
+    return None if spelling(record.label) or record.spans is not None or record.fields else "no answer"
 
 
 def _schema_of(records: list[Record], form: Schema, column: str) -> Schema:

@@ -241,6 +241,8 @@ def _amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
     yield from ((name, 1) for name in ("requests", row.source))
     if row.call:
         yield f"call:{row.call}", 1
+    if schema.named and row.budget and row.guess and row.answer:
+        yield from _field_amounts(row, schema)
     if row.accepted:
         yield "accepted", 1
         yield from _gate_amounts(row, schema) if row.budget else [("table", not row.call)]
@@ -253,6 +255,16 @@ def _amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
                 yield f"escalated:{label}", 1
     elif row.guess and row.monitor and (differs := row.disagrees(schema)) is not None:
         yield from (("known_checked", 1), ("known_differed", differs))
+
+
+def _field_amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
+    """Compare each field of the model's guess, whether or not the gate gave it, weighted by the audit rate."""
+    guess, answer, weight = row.guessed or {}, row.answered or {}, 1 / row.audit_rate
+    differing = [field.name for field in schema.named if not field.agree(guess, answer)]
+    yield "fields_compared", weight
+    yield from ((f"field_differed:{name}", weight) for name in differing)
+    if len(differing) == 1:
+        yield f"field_alone:{differing[0]}", weight
 
 
 def _gate_amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:

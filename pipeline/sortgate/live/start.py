@@ -11,11 +11,11 @@ from pathlib import Path
 import jinja2
 
 from sortgate.data.rows import read_split
-from sortgate.errors import SortgateError
+from sortgate.errors import SortgateError, plural
 from sortgate.live import lifecycle
 from sortgate.live.last_log import LastLog
 from sortgate.live.settings import FUNCTION, NO_TEACHER
-from sortgate.live.task import CLASSES, LIVE, PROMPT, SETTINGS, live_tasks, open_task
+from sortgate.live.task import CLASSES, LIVE, PROMPT, SETTINGS, live_tasks, open_task, stand_in_command
 from sortgate.project import presets, workspace
 from sortgate.project.presets import check_options, valid_name
 from sortgate.project.survey import fetched, read_cleaned
@@ -24,6 +24,8 @@ from sortgate.runtime.bundle import CERTIFICATE, read_certificate
 from sortgate.runtime.certificate import percent
 from sortgate.schema import Choice, Schema
 from sortgate.schema.field import spelling
+from sortgate.runtime.files import read_json
+from sortgate.schema.specs import from_specs
 from sortgate.schema.file import read_classes, show_classes, to_yaml
 from sortgate.task import Task, load_tasks
 
@@ -46,7 +48,9 @@ _DEFAULT_BUDGET = 0.05
 def check_start(classes: Path | None, teacher: str | None) -> None:
     """Refuse a bad option before anything is written."""
     if not teacher or not teacher.strip():
-        raise SortgateError("--classes needs --teacher: a model's name, python:MODULE:FUNCTION, or none.")
+        raise SortgateError(
+            "Like --schema, --classes needs --teacher: a model's name, python:MODULE:FUNCTION, or none."
+        )
     if teacher.startswith(FUNCTION) and not re.fullmatch(r"[\w.]+:[\w.]+", teacher.removeprefix(FUNCTION)):
         raise SortgateError(f"Give a function as --teacher {FUNCTION}MODULE:FUNCTION.")
     if classes:
@@ -55,7 +59,7 @@ def check_start(classes: Path | None, teacher: str | None) -> None:
 
 def start(
     folder: Path,
-    file: Path | None,
+    classes: Schema | Path | None,
     teacher: str,
     name: str | None,
     preset: str | None,
@@ -64,7 +68,7 @@ def start(
     """Write the task's folder, put a bundle that labels certified into service, and say what was done."""
     check_options(preset, risk_budget)
     workspace.recover(folder)
-    exists, classes = workspace.is_workspace(folder), read_classes(file) if file else None
+    exists, classes = workspace.is_workspace(folder), read_classes(classes) if isinstance(classes, Path) else classes
     tasks = load_tasks(folder / "params.yaml") if exists else {}
     untaught = [task for task in tasks if task not in live_tasks(folder)]
     if not name and len(untaught) > 1:
@@ -102,9 +106,10 @@ def start(
         )
         done = f"Made the workspace {folder}. The settings, classes and prompt are in {Path(LIVE, name)}."
     counts = ", ".join(f"{len(field.choices):,} {field.noun}" for field in classes.fields)
-    return "\n".join(
-        [f"{name}: {counts}.", *show_classes(classes), f"{done} Next:", *_next_steps(folder, teacher)]
-    )
+    if classes.named:
+        counts = plural(len(classes.named), "field")
+    steps = _next_steps(folder, teacher, classes)
+    return "\n".join([f"{name}: {counts}.", *show_classes(classes), f"{done} Next:", *steps])
 
 
 def _default_name(folder: Path) -> str:
@@ -132,13 +137,18 @@ def task_files(name: str, classes: Schema, teacher: str, preset: str | None, bud
 
 def _trained_classes(folder: Path, task: Task) -> Schema:
     """Return the classes of the task's own labelled rows."""
+    if (answers := folder / task.paths.answers).is_file():
+        return from_specs(read_json(answers)["fields"])
     if (labels := folder / task.paths.dataset / "train.parquet").is_file():
         rows = read_split(labels.parent, "train")
     else:
         with ExitStack() as stack:
             pins = task.params.sources.items()
             sources = {name: stack.enter_context(fetched(pin, folder, name)) for name, pin in pins}
-            rows = read_cleaned(sources, task.params, lambda _: None).rows
+            cleaned = read_cleaned(sources, task.params, lambda _: None)
+        if cleaned.schema:
+            return cleaned.schema
+        rows = cleaned.rows
     pairs = {(span.label, "") for row in rows for span in row.spans or ()}
     pairs |= {(row.label, sublabel) for row in rows if row.label for sublabel in ("", row.sublabel or "")}
     return Schema.of_kind(
@@ -152,12 +162,20 @@ def _fitting(given: Schema | None, trained: Schema, name: str) -> Schema:
         return trained
     if given.kind != trained.kind:
         raise SortgateError(f"{name} is a {trained.kind} task, and the classes are for a {given.kind} task.")
-    pairs = zip(given.fields, trained.fields, strict=True)
-    if lacking := [c.name for ours, theirs in pairs for c in theirs.choices if not ours.find(c.name)]:
+    ours, theirs = ({(f.name, type(f)): f for f in each.compared.fields} for each in (given, trained))
+    if ours.keys() != theirs.keys():
+        raise SortgateError(
+            f"The data of {name} has {_listed(trained)}, and the teacher would give {_listed(given)}. Make "
+            "them the same, or start another task with --name."
+        )
+    pairs = [(ours[key], theirs[key]) for key in ours]
+    if lacking := [c.name for asked, known in pairs for c in known.choices if not asked.find(c.name)]:
         raise SortgateError(
             f"The classes lack {', '.join(lacking[:10])}, which the data of {name} has. Add them, "
             "or start another task with --name."
         )
+    if given.named:
+        return given
     names = {spelling(n): n for entry in trained.entries for n in (entry.label, entry.sublabel) if n}
     entries = (
         Choice(
@@ -170,9 +188,15 @@ def _fitting(given: Schema | None, trained: Schema, name: str) -> Schema:
     return Schema.of_kind(given.kind, tuple(entries))
 
 
-def _next_steps(folder: Path, teacher: str) -> list[str]:
+def _listed(schema: Schema) -> str:
+    return ", ".join(f"{field.name} ({field.type})" for field in schema.compared.named) or "one class"
+
+
+def _next_steps(folder: Path, teacher: str, schema: Schema) -> list[str]:
     steps = [f"cd {shlex.quote(str(folder))}"] if folder.resolve() != Path.cwd() else []
     called = teacher.lower() != NO_TEACHER and not teacher.startswith(FUNCTION)
     if called and not (os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")):
         steps.append("export OPENAI_API_KEY=...  # and OPENAI_BASE_URL, for another server")
+    if schema.missing_stand_ins:
+        steps.append(f"{stand_in_command(schema)}  # Until then, the gate learns but does not answer.")
     return [f"  {step}" for step in (*steps, "sortgate route INPUT --learn", "sortgate status")]

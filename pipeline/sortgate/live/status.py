@@ -12,7 +12,7 @@ from sortgate.live import lifecycle, requests, schedule, totals
 from sortgate.live.accounting import least_rate
 from sortgate.live.lifecycle import Basis, Deployment, State, Version
 from sortgate.live.tables import Call
-from sortgate.live.task import LiveTask
+from sortgate.live.task import LiveTask, stand_in_command
 from sortgate.runtime.certificate import percent
 
 SOURCES = ("gate", "teacher", "none")
@@ -60,6 +60,16 @@ class Missed:
     low: float
     high: float
     limit: float
+
+
+@dataclass(frozen=True)
+class FieldStatus:
+    """Estimates over all requests that a model saw, whether or not the gate answered them."""
+
+    differs: float
+    """The share on which this field of the guess differs from the teacher's."""
+    alone: float
+    """The share on which no other field does, so that the guess would agree without this one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +136,9 @@ class Status:
     """Over all versions."""
     missed: dict[str, Missed]
     """By class, the most missed first."""
+    fields: dict[str, FieldStatus]
+    """For an answer with several fields, the one that costs most first."""
+    missing_stand_ins: list[str]
     known_audits: int
     known_differed: int
     """Known texts that were asked again, and those to which the teacher then gave another answer."""
@@ -165,6 +178,8 @@ def read_status(task: LiveTask) -> Status:
         unanswered_audits=owed,
         disagreement=disagreement(counts) if gate or counts["checked"] else None,
         missed=missed(counts, task),
+        fields=by_field(counts, task),
+        missing_stand_ins=task.schema.missing_stand_ins,
         known_audits=round(counts["known_checked"]),
         known_differed=round(counts["known_differed"]),
         spending=spending,
@@ -185,7 +200,7 @@ def disagreement(counts: Mapping[str, float]) -> Disagreement:
 
 def missed(counts: Mapping[str, float], task: LiveTask) -> dict[str, Missed]:
     answers, unseen = _exposure(counts)
-    labels = dict.fromkeys(entry.label for entry in task.schema.entries) if answers else {}
+    labels = task.schema.all_labels if answers else []
     found = {label: _missed(counts, label, unseen, task.missed_limit(label)) for label in labels}
     return dict(sorted(((k, v) for k, v in found.items() if v.rows), key=lambda item: -item[1].rate))
 
@@ -205,6 +220,27 @@ def _missed(counts: Mapping[str, float], label: str, unseen: float, limit: float
 
     low, high = share(fewest_lost, rightly(fewest)), share(most_lost + counts["owed_weight"], rightly(most))
     return Missed(round(lost + rightly(mistaken)), share(lost, rightly(mistaken)), low, high, limit)
+
+
+def by_field(counts: Mapping[str, float], task: LiveTask) -> dict[str, FieldStatus]:
+    if (compared := counts["fields_compared"]) < 1:
+        return {}
+    found = {
+        name: FieldStatus(counts[f"field_differed:{name}"] / compared, counts[f"field_alone:{name}"] / compared)
+        for name in (field.name for field in task.schema.compared.named)
+    }
+    return dict(sorted(found.items(), key=lambda item: -item[1].alone))
+
+
+def describe_fields(status: Status) -> str | None:
+    """Say which of several fields costs most coverage."""
+    name, costliest = next(iter(status.fields.items()), ("", None))
+    if len(status.fields) < 2 or not costliest or not costliest.alone:
+        return None
+    return (
+        f"{name} costs most coverage: on {costliest.alone:.1%} of requests, it alone makes the guess differ. "
+        "In classes.yaml, you can merge its choices, give a score a `within`, or make it `type: text`."
+    )
 
 
 def prefixed(counts: Mapping[str, float], prefix: str) -> dict[str, int]:
@@ -310,6 +346,8 @@ def _spending(task: LiveTask, connection: Connection, counts: Mapping[str, float
 def _waiting_for(
     task: LiveTask, deployment: Deployment, versions: list[Version], ready: schedule.Readiness
 ) -> str:
+    if deployment.serving and task.schema.missing_stand_ins:
+        return f"The gate answers once it has a stand-in: `{stand_in_command(task.schema, task.name)}`."
     if waiting := lifecycle.latest(versions, State.WAITING):
         return f"Version {waiting.number} waits for `sortgate approve`, or `sortgate decline`."
     if deployment.stopped and not deployment.alarm and lifecycle.previous(deployment, versions):

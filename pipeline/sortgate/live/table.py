@@ -26,7 +26,7 @@ from sortgate.certify.steering import Checked, Score
 from sortgate.certify.table import TableTest, rank
 from sortgate.errors import SortgateError, plural
 from sortgate.live import lifecycle, requests, schedule, tables
-from sortgate.live.accounting import Input, TableRow, digest, label_of, whole_answer
+from sortgate.live.accounting import Input, TableRow, digest, labels_of, whole_answer
 from sortgate.live.answer import UNFINISHED, WORTH_ANOTHER_TRY, Answer
 from sortgate.live.learn import NothingToLearnError, Trained, check_installed, enter_version, train
 from sortgate.live.lifecycle import Basis
@@ -277,8 +277,8 @@ class _Labeller:
             raw = bundle.model.score([self._texts[text].document for text in texts], bundle.calibration)
             for text, assessment in zip(texts, bundle.model.assess(raw, bundle.calibration), strict=True):
                 guesses[text], reasons = whole_answer(self._task.schema, assessment, self._texts[text].text)
-                label = label_of(self._task.schema, guesses[text])
-                scores[text] = Score(assessment.whole_confidence, label, assessment.rivals, not reasons)
+                labels = labels_of(self._task.schema, guesses[text])
+                scores[text] = Score(assessment.whole_confidence, labels, assessment.rivals, not reasons)
         self._scores, self._guesses = scores, guesses
 
     def _rank(self) -> tuple[list[int], list[int]]:
@@ -310,7 +310,7 @@ class _Labeller:
             self._answers[text] = values = _values(schema, answer)
             if score := self._scores.get(text):
                 differed = not schema.agree(self._guesses[text], values)
-                self._checked.append(Checked(score, differed, label_of(schema, values)))
+                self._checked.append(Checked(score, differed, labels_of(schema, values)))
         self._teacher_seconds = time.monotonic() - start
         failed = [text for text in texts if text not in self._answers]
         if len(failed) > len(texts) / 2:
@@ -374,4 +374,6 @@ class _Labeller:
 def _values(schema: Schema, answer: Answer) -> Values | None:
     if answer.source == "none":
         return None
+    if answer.fields:
+        return answer.fields
     return {name: None if value == UNKNOWN else value for name, value in schema.read(answer).items()}

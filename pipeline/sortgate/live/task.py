@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shlex
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -120,6 +121,12 @@ class LiveTask:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def stand_in_command(schema: Schema, task: str | None = None) -> str:
+    """Return the command that sets the stand-ins which are missing."""
+    options = [f"--stand-in {shlex.quote(f'{name}=VALUE')}" for name in schema.missing_stand_ins]
+    return " ".join(["sortgate fields", *options, *(["--task", task] if task else [])])
 
 
 def live_tasks(workspace: Path) -> list[str]:

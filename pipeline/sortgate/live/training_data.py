@@ -80,19 +80,20 @@ def take_snapshot(task: LiveTask, connection: Connection, deployment: Deployment
 
 def write_snapshot(snapshot: Snapshot, schema: Schema, columns: ColumnSettings, path: Path) -> None:
     """Write it as a source, under the recipe's own names for its columns."""
-    validating, records = snapshot.validating, []
+    validating, records, schema = snapshot.validating, [], schema.compared
     for row in snapshot.rows:
         record = {"id": str(row.id), "text": row.text, "title": row.title}
         record["split"] = AUDITED if row.id in validating else TRAIN_ONLY
         cells = schema.to_cells(row.answered, row.text or "")
+        if schema.named:  # A null is written out, since a blank would leave it open whether there is one.
+            cells = {field.column: cells["fields"][field.name] for field in schema.named}
         records.append(record | {name: _as_text(cell) for name, cell in cells.items()})
     fields = ["id", "text", "split", *(["title"] if columns.title else []), *schema.columns]
     table = pa.Table.from_pylist(records, pa.schema(dict.fromkeys(fields, pa.string())))
     partial = path.with_name(f".{path.name}")
     partial.touch(0o600)
-    pq.write_table(
-        table.rename_columns([getattr(columns, f) or f for f in fields]), partial, compression="zstd"
-    )
+    names = [vars(columns).get(field) or field for field in fields]
+    pq.write_table(table.rename_columns(names), partial, compression="zstd")
     partial.replace(path)
 
 

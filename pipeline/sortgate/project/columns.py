@@ -17,15 +17,19 @@ from sortgate.errors import SortgateError
 from sortgate.inputs.exports import BOOKKEEPING
 from sortgate.inputs.formats import is_table, open_table
 from sortgate.inputs.reader import COLUMN_REMEDY, SPLIT_OF_WORD, first_table, input_files
-from sortgate.inputs.records import InputError, MissingColumnError
-from sortgate.inputs.table import ONE_LABEL, Table, cell_text, check_header, column_key, holds_spans
+from sortgate.inputs.records import FIELD, InputError, MissingColumnError
+from sortgate.inputs.table import Table, cell_text, check_header, column_key, holds_spans
 from sortgate.runtime.columns import NO_COLUMN, USUAL_NAMES, ColumnFinder, columns_named, usual_columns
+from sortgate.project.fields import FieldOptions
+from sortgate.schema import Schema
+from sortgate.schema.specs import TYPES
 from sortgate.text import normalise
 
 Choices = Mapping[str, str | None]
 """The columns that options name, by field. None: the field is not to be read."""
 
 _CLASSIFY_ONLY = ("label", "sublabel", "title")
+_ONE_ANSWER = ("label", "sublabel", "spans")
 _ROWS_TO_PEEK = 1000
 
 
@@ -39,6 +43,8 @@ class Layout:
     """`table`, or an example that knows this corpus and needs no columns."""
     format: str = ""
     """The table's format, as it was detected."""
+    schema: Schema | None = None
+    """For an answer with several fields, their types."""
 
     @property
     def kind(self) -> str:
@@ -50,6 +56,7 @@ class Layout:
 
     def unused(self) -> list[str]:
         read = {column_key(column) for column in self.columns.model_dump(exclude_none=True).values()}
+        read |= {column_key(field.name) for field in (self.schema.named if self.schema else ())}
         return [_quoted(column) for column in self.header or () if column_key(column) not in read]
 
 
@@ -73,13 +80,39 @@ def find_columns(path: Path, choices: Choices, encoding: str | None = None) -> L
     if table is None:
         return Layout(_folder_levels(path, choices), None)
 
-    header = [name for name in table.header if name]
-    if not header or (not table.rows and table.format.startswith("JSON")):
+    if not any(table.header) or (not table.rows and table.format.startswith("JSON")):
         raise SortgateError(f"{path} is empty. Add a row of column names, and labelled rows below it.")
 
-    found, notes = _match(table, _with_answer_column(table, choices)), []
+    found = _match(table, _with_answer_column(table, choices))
     if not {"label", "spans"} & choices.keys() and found["label"] and _holds_spans(table, found["label"]):
         found = _match(table, {**choices, "spans": found["label"]})
+    return _layout(path, table, found, choices, encoding)
+
+
+def find_field_columns(path: Path, choices: Choices, options: FieldOptions, encoding: str | None) -> Layout:
+    """Find the columns of a table whose answer has several fields, and take their types from their cells."""
+    if named := [name for name in _ONE_ANSWER if choices.get(name)]:
+        raise SortgateError(f"A task with --field has no {named[0]}. Give that column with --field too.")
+    wanted = inputs.Columns(text=choices.get("text") or "text", fields=tuple(options.types), encoding=encoding)
+    if not (table := first_table(path, wanted, _ROWS_TO_PEEK)):
+        raise SortgateError(f"{path} is no table, and --field names a table's column.")
+    taken = {column_key(each) for name in wanted.fields for each in wanted.names()[FIELD + name]}
+    if twice := [name for name, column in choices.items() if column and column_key(column) in taken]:
+        raise SortgateError(f"{option(twice[0])} and --field name the same column. Give each its own.")
+    rest = replace(table, header=[name for name in table.header if column_key(name) not in taken])
+    found = _match(rest, {**choices, **dict.fromkeys(_ONE_ANSWER)}, needs_answer=False)
+    try:
+        records = list(inputs.read(path, replace(wanted, text=str(found["text"])), tell=lambda _: None))
+    except MissingColumnError as error:
+        raise SortgateError(f"{error} Give --field NAME, or NAME:TYPE with one of: {', '.join(TYPES)}.") from error
+    layout = _layout(path, table, found, choices, encoding)
+    return replace(layout, schema=options.schema_of(records))
+
+
+def _layout(
+    path: Path, table: Table, found: dict[str, str | None], choices: Choices, encoding: str | None
+) -> Layout:
+    notes = []
     if found["title"] and "title" not in choices and (reasons := _title_faults(path, found, encoding)):
         notes.append(f'The column "{found["title"]}" is not used as the title: {reasons}')
         found["title"] = None
@@ -88,6 +121,7 @@ def find_columns(path: Path, choices: Choices, encoding: str | None = None) -> L
     if found["title"]:
         notes.append(f'The model reads "{found["title"]}" as a title, so it needs one at prediction too.')
     format = f"an export of {table.tool}, as {table.format}" if table.tool else table.format
+    header = [name for name in table.header if name]
     return Layout(ColumnSettings.model_validate(found), header, notes, format=format)
 
 
@@ -169,7 +203,7 @@ def _with_answer_column(table: Table, choices: Choices) -> Choices:
     return choices
 
 
-def _match(table: Table, choices: Choices) -> dict[str, str | None]:
+def _match(table: Table, choices: Choices, needs_answer: bool = True) -> dict[str, str | None]:
     """Return each field's column, or raise an error that lists every doubt."""
     header = [name for name in table.header if name]
     found = dict.fromkeys(USUAL_NAMES) | dict(choices)
@@ -195,23 +229,23 @@ def _match(table: Table, choices: Choices) -> dict[str, str | None]:
     spare = [column for column in free if column not in found.values()]
     if table.tool:  # Its users name the controls and the data as they like, so take what is left.
         spare = [c for c in spare if column_key(c) not in BOOKKEEPING and not c.startswith("_")]
-        lacking = [
-            name for name in ("text", "label") if not found[name] and (name == "text" or not found["spans"])
-        ]
+        needed = ("text", "label") if needs_answer and not found["spans"] else ("text",)
+        lacking = [name for name in needed if not found[name]]
         if len(lacking) == len(spare) == 1 and lacking[0] not in choices:
             found[lacking[0]] = spare[0]
     left = ", ".join(map(_quoted, spare)) or "none"
     if not found["text"]:
         problems.append(f"No text column was found (candidates: {left}). Name it with {option('text')}.")
-    if not found["label"] and not found["spans"]:
+    if needs_answer and not found["label"] and not found["spans"]:
         problems.append(
             f"No label column was found (candidates: {left}). "
-            f"Name it with {option('label')}, or a column of spans with {option('spans')}."
+            f"Name it with {option('label')}, a column of spans with {option('spans')}, or several with --field."
         )
         several = [column for column in spare if _is_one_of_many_labels(table, column)]
         if len(several) > 1:
             problems.append(
-                f"{', '.join(map(_quoted, several[:8]))} look like several labels a row. {ONE_LABEL}"
+                f"{', '.join(map(_quoted, several[:8]))} look like several labels a row. "
+                "Give each of them with --field."
             )
     if problems:
         raise SortgateError("\n".join(problems))

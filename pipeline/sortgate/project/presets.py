@@ -8,7 +8,7 @@ import io
 import math
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median
@@ -126,6 +126,7 @@ def render(
     columns: ColumnSettings,
     reader: str = "table",
     risk_budget: float | None = None,
+    fields: Mapping[str, Any] | None = None,
 ) -> str:
     """Return a whole params.yaml with this one task."""
     if kind not in presets()[preset]:
@@ -145,6 +146,7 @@ def render(
         name=name,
         pin=pin,
         reader=reader,
+        fields=fields,
         columns={
             field: column and _escaped_for_dvc(column) for field, column in columns.model_dump().items()
         },
@@ -195,6 +197,8 @@ def _scalar(value: object) -> str:
     """Spell a value that a template prints, so that it cannot be read as YAML syntax."""
     yaml = _yaml()
     yaml.default_flow_style = True  # Where the rules for quoting are strictest.
+    if isinstance(value, dict):
+        return _dump(yaml, value).strip()
     if isinstance(value, str) and not value.isprintable():
         yaml.default_style = '"'  # type: ignore[assignment]
     return _dump(yaml, [value]).strip()[1:-1]

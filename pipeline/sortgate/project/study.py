@@ -9,7 +9,7 @@ import json
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
@@ -150,6 +150,8 @@ def _read_outside(paths: list[Path], task: Task) -> dict[str, list[Record]]:
     own, truth = task.params.dataset.columns, Schema.of_kind(task.params.kind).columns[0]
     fields: dict[str, Any] = {"text": own.text, "title": own.title, truth: getattr(own, truth) or truth}
     columns = Columns(**fields)
+    if schema := task.params.dataset.answer_schema:
+        columns = replace(columns, label=None).with_fields(schema.compared)
     sets = {path.stem: list(read(path, columns)) for path in paths}
     for record in chain(*sets.values()):
         if record.problem:
@@ -159,6 +161,8 @@ def _read_outside(paths: list[Path], task: Task) -> dict[str, list[Record]]:
 
 def _require_measures(task: Task, names: Sequence[str]) -> None:
     known = {*COMMON, *task.kind.measures.STATISTICS, *check_names(task.params.dataset)}
+    if task.params.dataset.fields:
+        known = set(COMMON)
     if unknown := [name for name in names if name not in known]:
         raise SortgateError(
             f"{task.name} has no measure {', '.join(unknown)} (it has: {', '.join(sorted(known))})."

@@ -38,6 +38,10 @@ from sortgate.params import TaskParams
 from sortgate.project.columns import Layout
 from sortgate.project.presets import CHARACTERS_PER_TOKEN
 from sortgate.runtime.certificate import percent
+from sortgate.runtime.classify import field_classes
+from sortgate.schema import Schema
+from sortgate.schema.named import spelt
+from sortgate.schema.specs import TYPES
 from sortgate.train.kinds import Kind
 
 _HUB = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[^/]+))?(/(?P<part>.*?))?/?")
@@ -208,7 +212,8 @@ def summarise(name: str, preset: str, layout: Layout, survey: Survey, params: Ta
         "Columns": list(_columns(layout)),
         "Rows": [f"{len(survey.rows):,} in {groups:,} distinct groups: {splits}"],
         "Recipe": [_RECIPES.get(preset, preset)],
-        "Classes": list(_classes(survey.rows)),
+        "Classes": [] if layout.schema else list(_classes(survey.rows)),
+        "Fields": list(_fields(layout.schema, survey.rows)) if layout.schema else [],
         "Budget": list(_budget(params.sweep, len(survey.sampled("certification")), groups)),
         "Run time": [f"roughly {_duration(_expected_seconds(params, survey))} on 2 CPU cores"],
         "Notes": [*layout.notes, *notes(survey)],
@@ -244,6 +249,17 @@ def _classes(rows: list[Row]) -> Iterator[str]:
         yield f"{label:{width}}  {size:{digits},}" + (f"  ({within})" if within else "")
     if len(sizes) > len(listed):
         yield f"and {plural(len(sizes) - len(listed), 'smaller one')}"
+
+
+def _fields(schema: Schema, rows: list[Row]) -> Iterator[str]:
+    for field in schema.named:
+        values = [row.fields[field.name] for row in rows if row.fields and field.compared]
+        sizes = Counter(
+            spelt(each) for value in values for each in (value or ["(none)"] if isinstance(value, list) else [value])
+        )
+        listed = some([f"{name} {size:,}" for name, size in sizes.most_common()], most=6)
+        yield f"{field.name} ({field.type}): {field.summary}" + (f": {listed}" if listed else "")
+    yield f"To correct a type, give --field NAME:TYPE with one of {', '.join(TYPES)}, or edit params.yaml."
 
 
 def _budget(settings: SweepSettings, rows: int, groups: int) -> Iterator[str]:
@@ -293,6 +309,8 @@ def notes(survey: Survey) -> Iterator[str]:
 
 
 def _labels(row: Row) -> list[str]:
+    if row.fields:
+        return [label for _, label in field_classes(row.fields)]
     return [row.label] if row.label else [span.label for span in row.spans or ()]
 
 

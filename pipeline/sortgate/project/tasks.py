@@ -22,7 +22,8 @@ from sortgate.errors import SortgateError
 from sortgate.inputs.records import MissingColumnError
 from sortgate.params import TaskParams
 from sortgate.project import presets, workspace
-from sortgate.project.columns import Choices, find_columns
+from sortgate.project.columns import Choices, find_columns, find_field_columns
+from sortgate.project.fields import FieldOptions
 from sortgate.project.presets import Profile, profile
 from sortgate.project.survey import (
     check_labels,
@@ -38,6 +39,7 @@ from sortgate.project.survey import (
 )
 from sortgate.project.tools import has_identity
 from sortgate.runtime.files import read_json
+from sortgate.schema.specs import to_specs
 from sortgate.task import Paths, Task, load_tasks
 from sortgate.train.kinds import Kind
 
@@ -52,6 +54,7 @@ def init(
     choices: Choices,
     risk_budget: float | None = None,
     encoding: str | None = None,
+    fields: FieldOptions | None = None,
 ) -> str:
     """Make a workspace for the data, or add a task to one. Returns what to tell the user."""
     presets.check_options(preset, risk_budget)
@@ -71,7 +74,10 @@ def init(
     _check_outputs(folder, name, pin)
 
     with fetched(pin, folder, data) as source:
-        layout = find_columns(content(source), choices, encoding)
+        if fields and fields.fields:
+            layout = find_field_columns(content(source), choices, fields, encoding)
+        else:
+            layout = find_columns(content(source), choices, encoding)
 
         def render(preset: str, shape: Profile) -> str:
             params = presets.render(
@@ -83,6 +89,7 @@ def init(
                 columns=layout.columns,
                 reader=layout.reader,
                 risk_budget=risk_budget,
+                fields=layout.schema and to_specs(layout.schema),
             )
             return _with_encoding(params, name, encoding) if encoding else params
 
@@ -100,7 +107,7 @@ def init(
         except SortgateError as error:
             hint = f"The columns were read as {layout.describe()}; the --FIELD-column options change that."
             raise SortgateError(f"{error}\n{hint}" if layout.header else str(error)) from error
-    summary = summarise(name, preset, replace(layout, notes=[*layout.notes, *remarks]), found, task)
+    summary = summarise(name, preset, replace(layout, notes=[*layout.notes, *remarks], schema=cleaned.schema), found, task)
 
     for_git = workspace.data_ignore(name) | workspace.missing_attributes(folder, [pin])
     if adding:

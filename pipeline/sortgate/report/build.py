@@ -11,7 +11,7 @@ from sortgate.certify.scorecard import Evaluation, Figure, check_figures
 from sortgate.certify.sweep import answer_sample
 from sortgate.certify.walk import supported_budget
 from sortgate.data.readers import Check
-from sortgate.report import tables
+from sortgate.report import fields, tables
 from sortgate.report.settings import Bound, ReportSettings
 from sortgate.report.tables import ReportTable
 from sortgate.runtime.certificate import Certificate, percent
@@ -101,10 +101,14 @@ def build_report(
     """Measure the model and gather the report. `checks` are the reader's, for the model and the baseline."""
     checked = check_figures(*checks)
     guiding = [check for check in checks[0] if check.guides_choices]
-    on_test = {figure.name: figure for figure in (*measures.figures(test), *checked)}
-    on_validation = [*measures.figures(validation), *(on_test[check.name] for check in guiding)]
-    details = measures.details(test, settings.quote_inputs)
     certificate, untested = artefacts.certificate, test is validation
+    if fields.schema_of(test.model).named:
+        figures, details = fields.figures, fields.details(test, settings.quote_inputs, certificate.answer.bound)
+    else:
+        figures, details = measures.figures, measures.details(test, settings.quote_inputs)
+    on_test = {figure.name: figure for figure in (*figures(test), *checked)}
+    on_validation = [*figures(validation), *(on_test[check.name] for check in guiding)]
+    by_field = [name for name in on_test if name.startswith("field_")]
     missed = tables.missed_shares(test.model)
     warnings = [*_warnings(on_test, certificate), *_class_warnings(missed, certificate)]
     served = answer_sample(validation.model.outcomes, CutRanges.at(certificate.thresholds.cuts))
@@ -116,7 +120,7 @@ def build_report(
         test=on_test,
         measured_on="validation" if untested else "test",
         validation={figure.name: figure for figure in on_validation},
-        headlines=[*measures.HEADLINES, *(figure.name for figure in checked)],
+        headlines=[*(by_field or measures.HEADLINES), *(figure.name for figure in checked)],
         checks=run_quality_checks(settings.gates, on_validation, certificate),
         supported_budget=supported_budget(served, certificate.answer.rows),
         warnings=[*warnings, *details.warnings],

@@ -1,6 +1,6 @@
 """The report's tables, as data. The page decides how a cell looks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,9 +49,11 @@ def reasons(side: Side) -> ReportTable:
 
 def missed_shares(side: Side) -> dict[str, Estimate]:
     """Return the share of each class's rows that is accepted as another class. A tagger has no classes."""
-    labels = np.array([row.label for row in side.rows], object)
-    missed = side.accepted & ~side.correct
-    shares = {label: proportion(missed[labels == label]) for label in sorted(set(filter(None, labels)))}
+    missed = defaultdict(list)
+    for outcome, accepted in zip(side.outcomes, side.accepted, strict=True):
+        for label in outcome.labels:
+            missed[label].append(accepted and label in outcome.missed)
+    shares = {label: proportion(missed[label]) for label in sorted(missed)}
     return {label: share for label, share in shares.items() if share}
 
 

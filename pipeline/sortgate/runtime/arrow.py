@@ -1,7 +1,9 @@
 """Arrow batches in, decisions out. It needs pyarrow, so nothing imports it until it is used."""
 
+import json
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import is_dataclass
 from itertools import accumulate
 from operator import attrgetter
@@ -11,17 +13,20 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import pyarrow as pa
 
 from sortgate.errors import SortgateError
+from sortgate.runtime.columns import ResultFields, decision_fields, table_cells
 from sortgate.runtime.decision import Decision
 from sortgate.schema import CLASSES, FIELDS, Schema
+from sortgate.schema.named import NamedField, SetField, TextField
 from sortgate.text import Document
 
-_SCALARS = {str: pa.string(), float: pa.float64(), int: pa.int64()}
+_SCALARS = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
 
 
 def _arrow_type(hint: Any) -> Any:
     """Translate the annotation of an attribute of `Decision`. Every Arrow type admits None."""
     if is_dataclass(hint):
-        return pa.struct({name: _arrow_type(part) for name, part in get_type_hints(hint).items()})
+        parts = get_type_hints(hint).items()
+        return pa.struct({name: _arrow_type(part) for name, part in parts if name != "fields"})
     if get_origin(hint) is tuple:
         return pa.list_(_arrow_type(get_args(hint)[0]))
     if get_origin(hint) is UnionType:
@@ -32,8 +37,8 @@ def _arrow_type(hint: Any) -> Any:
 _ANSWER = [column for kind in FIELDS for column in Schema.of_kind(kind).decision_columns]
 _COLUMNS = ("id", "route", "confidence", *_ANSWER, "reasons", "detail")
 SCHEMA = pa.schema({name: _arrow_type(get_type_hints(Decision)[name]) for name in _COLUMNS})
-"""It has the columns of every field, since a gate that failed open does not know its kind."""
-COLUMN_TYPES = {field.name: field.type for field in SCHEMA} | {
+"""It has the columns of a class and of spans, since a gate that failed open does not know its kind."""
+_COLUMN_TYPES = {field.name: field.type for field in SCHEMA} | {
     "guess_sublabel_confidence": pa.float64(),
     "version": pa.int64(),
     "request_id": pa.int64(),
@@ -44,11 +49,47 @@ _SLICE_ROWS = 1024
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 
 
+def table_schema(fields: ResultFields) -> Any:
+    types = (_field_type(field) if field else _COLUMN_TYPES.get(name, pa.string()) for name, field in fields.items())
+    return pa.schema(zip(fields, types, strict=True))
+
+
+def decision_schema(schema: Schema) -> Any:
+    return table_schema(decision_fields(schema)) if schema.named else SCHEMA
+
+
+def _field_type(field: NamedField) -> Any:
+    if isinstance(field, TextField):
+        return pa.float64() if field.json_type in ("number", "integer") else pa.string()
+    kinds = set(map(type, field.options))
+    scalar = _SCALARS[kinds.pop()] if len(kinds) == 1 else pa.string()
+    return pa.list_(scalar) if isinstance(field, SetField) else scalar
+
+
+def to_table(rows: Sequence[dict[str, Any]], schema: Any, fields: ResultFields) -> Any:
+    """Build a table of rows of cells. What a teacher wrote in a free field may be of any type."""
+    named = [column for column in schema if fields.get(column.name)]
+    return pa.Table.from_pylist([row | {c.name: _fitted(row.get(c.name), c.type) for c in named} for row in rows], schema)
+
+
+def _fitted(value: Any, type: Any) -> Any:
+    if isinstance(value, list) and pa.types.is_list(type):
+        return [_fitted(item, type.value_type) for item in value]
+    if type == pa.string() and not isinstance(value, str | None):
+        return json.dumps(value, ensure_ascii=False)
+    if type == pa.float64():
+        with suppress(TypeError, ValueError, OverflowError):
+            return float(value)
+        return None
+    return value
+
+
 def decide_arrow(
     predict: Callable[[Iterable[Document]], list[Decision]],
     data: Any,
     given: Mapping[str, str | None],
     trained: Mapping[str, str],
+    schema: Schema,
 ) -> Any:
     """Decide each row of a batch or table. `given` names the caller's columns, and `trained` training's."""
     if not isinstance(data, pa.RecordBatch | pa.Table):
@@ -58,11 +99,11 @@ def decide_arrow(
     for start in range(0, len(data), _SLICE_ROWS):  # Python's objects take far more memory than Arrow's.
         texts, titles, ids = (column.slice(start, _SLICE_ROWS).to_pylist() for column in columns.values())
         decisions = predict(Document(a or "", b or "", "") for a, b in zip(texts, titles, strict=True))
-        batches.append(to_batch(decisions, [None if id is None else str(id) for id in ids]))
-    table = pa.Table.from_batches(batches or [to_batch([], [])])
+        batches.append(to_batch(decisions, [None if id is None else str(id) for id in ids], schema))
+    table = pa.Table.from_batches(batches or [to_batch([], [], schema)])
     if isinstance(data, pa.Table):
         return table
-    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=SCHEMA)
+    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
 
 
 def _column(data: Any, field: str, given: str | None, trained: Mapping[str, str]) -> Any:
@@ -99,8 +140,12 @@ def _key(name: str) -> str:
     return "".join(name.split()).casefold()
 
 
-def to_batch(decisions: Sequence[Decision], ids: Sequence[str | None]) -> Any:
+def to_batch(decisions: Sequence[Decision], ids: Sequence[str | None], schema: Schema) -> Any:
     """Turn decisions into a record batch, in which all that `Decision.to_dict` leaves out is null."""
+    if schema.named:
+        rows = [table_cells(decision) | {"id": id} for decision, id in zip(decisions, ids, strict=True)]
+        table = to_table(rows, decision_schema(schema), decision_fields(schema))
+        return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
     values: dict[str, Sequence[Any]] = {"id": ids}
     for name in SCHEMA.names[1:]:
         values[name] = list(map(attrgetter(name), decisions))

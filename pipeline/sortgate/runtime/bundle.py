@@ -8,6 +8,7 @@ Most gates are never pickled, so the files are read again only then, and checked
 
 import hashlib
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from sortgate.runtime.encoder import Embeddings
 from sortgate.runtime.files import read_json, sha256_file, sha256_files, write_json
 from sortgate.runtime.model import C, Model, ModelFiles, S, open_model
 from sortgate.schema import CLASSES, Schema
+from sortgate.schema.named import spelt
+from sortgate.schema.specs import from_specs
 
 FORMAT_VERSION = 3
 """An earlier version lacks only what is optional in the later ones."""
@@ -118,15 +121,30 @@ def training_columns(folder: Path) -> dict[str, str]:
 
 
 def read_schema(folder: Path) -> Schema:
-    """Return the form of a bundle's answers, without labels. A damaged bundle counts as a classifier."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return Schema.of_kind(read_json(model_files(folder).spec)["kind"])
+    """Return the form of a bundle's answers, which a damaged bundle takes to be one class."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, SortgateError):
+        spec = read_json(model_files(folder).spec)
+        return from_specs(spec["fields"]) if "fields" in spec else Schema.of_kind(spec["kind"])
     return CLASSES
 
 
 def label_tree(spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return each label in model.json with its number of `examples`, and those of its `sublabels`."""
+    """Return each label in model.json with its number of `examples`, and those of its `sublabels`.
+
+    Each of several fields is given as a label, with its values below it.
+    """
+    if "fields" in spec:
+        return _field_tree(spec["answers"])
     return import_module(f"sortgate.runtime.{spec['kind']}").label_tree(spec["labels"])
+
+
+def _field_tree(answers: list[tuple[dict[str, Any], int]]) -> dict[str, dict[str, Any]]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for values, rows in answers:
+        for name, value in values.items():
+            counts[name].update(dict.fromkeys(map(spelt, value if isinstance(value, list) else [value]), rows))
+    total = sum(rows for _, rows in answers)
+    return {name: {"examples": total, "sublabels": dict(sorted(own.items()))} for name, own in counts.items()}
 
 
 def read_certificate(folder: Path) -> Certificate:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from sortgate.errors import SortgateError
 from sortgate.schema import FIELDS, Schema
+from sortgate.schema.named import NamedField, column_of
 from sortgate.text import is_file_name
 
 USUAL_NAMES = {  # A column with the field's own name wins over the others.
@@ -113,20 +114,39 @@ _NO_ANSWER = Schema(tuple(field() for field in FIELDS.values())).to_cells(None, 
 """The cells that a decision lacks if its bundle did not open."""
 
 
-def decision_fields(schema: Schema) -> list[str]:
-    return ["id", "route", "confidence", *schema.decision_columns, "reasons", "detail"]
+ResultFields = Mapping[str, NamedField | None]
+"""The columns of a result, in order. One that holds a named field, or the guess of it, has that field."""
 
 
-def answer_fields(schema: Schema) -> list[str]:
-    return ["id", "source", *schema.columns, "version", "reasons", "request_id", "detail"]
+def decision_fields(schema: Schema) -> ResultFields:
+    return _with_fields(schema, "id", "route", "confidence", *schema.decision_columns, "reasons", "detail")
 
 
-def flat_columns(fields: Sequence[str]) -> list[str]:
+def answer_fields(schema: Schema) -> ResultFields:
+    return _with_fields(schema, "id", "source", *schema.columns, "version", "reasons", "request_id", "detail")
+
+
+def _with_fields(schema: Schema, *columns: str) -> ResultFields:
+    named = {column: field for field in schema.named for column in (field.column, *field.model_columns)}
+    return {column: named.get(column) for column in columns}
+
+
+def flat_columns(fields: Iterable[str]) -> list[str]:
     """Return the columns that these fields become in a CSV file or a DataFrame."""
     return [column for field in fields for column in _FLAT_COLUMNS.get(field, [field])]
 
 
+def table_cells(item: Writable) -> dict[str, Any]:
+    """Return the JSON form, but with a column for each of an answer's several fields and for its guess."""
+    cells = item.to_dict()
+    if "fields" in cells:
+        guessed = cells.pop("guess", {}).get("fields", {})
+        cells |= {column_of(name): value for name, value in cells.pop("fields").items()}
+        cells |= {f"guess_{name}": value for name, value in guessed.items()}
+    return cells
+
+
 def flat_cells(item: Writable) -> dict[str, Any]:
-    cells = _NO_ANSWER | item.to_dict()
+    cells = _NO_ANSWER | table_cells(item)
     cells |= {f"guess_{name}": value for name, value in cells.get("guess", {}).items()}
     return cells | {"reasons": " ".join(cells["reasons"])}

@@ -16,6 +16,25 @@ class Guess:
     label: str
     sublabel: str | None = None
     sublabel_confidence: float | None = None
+    fields: Values | None = None
+    """For a task with several fields, those that are learnt. Its `label` is "unknown"."""
+
+    def to_dict(self) -> dict[str, Any]:
+        if self.fields is not None:
+            return {"fields": dict(self.fields)}
+        return {name: value for name, value in vars(self).items() if name != "fields"}
+
+
+@dataclass(frozen=True)
+class FieldChances:
+    """How sure a model is of the parts of an answer that has several fields."""
+
+    fields: Mapping[str, float]
+    """The chance that each field is right."""
+    labels: Mapping[str, float]
+    """The chance of each label that the guess has, such as `urgent=yes`."""
+    unlisted: float
+    """The sum of the chances of the labels that are neither in the guess nor among its rivals."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,10 +49,20 @@ class Assessment:
     read: Reading | None = None
     rivals: Mapping[str, float] = field(default_factory=dict, compare=False)
     """The chances of the few next likeliest types, by which rare classes are protected."""
+    parts: FieldChances | None = field(default=None, compare=False)
+    own_schema: Schema | None = field(default=None, compare=False, repr=False)
+    """The model's, if it has several fields. It is not written to files."""
 
     @property
     def schema(self) -> Schema:
-        return CLASSES if self.spans is None else SPANS
+        return self.own_schema or (CLASSES if self.spans is None else SPANS)
+
+    @property
+    def guessed(self) -> Mapping[str, float]:
+        """The labels of the guess, with their chances: its type, or one for each of its fields' values."""
+        if self.parts:
+            return self.parts.labels
+        return {self.guess.label: self.confidence} if self.guess else {}
 
     @property
     def values(self) -> Values | None:
@@ -48,10 +77,14 @@ class Assessment:
         return self.confidence if deeper is None else deeper
 
     @property
+    def unlisted_sum(self) -> float:
+        """The chances of all the types that are neither the guess nor among the rivals."""
+        return self.parts.unlisted if self.parts else max(1 - self.confidence - sum(self.rivals.values()), 0.0)
+
+    @property
     def unlisted_chance(self) -> float:
         """The most chance that a type can have if it is neither the guess nor among the rivals."""
-        left = max(1 - self.confidence - sum(self.rivals.values()), 0.0)
-        return min([left, *self.rivals.values()])
+        return min([self.unlisted_sum, *self.rivals.values()])
 
     def chance(self, label: str) -> float:
         """Return the chance of a type other than the guess. For an unlisted one, it is an upper bound."""
@@ -89,7 +122,11 @@ class Decision(Answered):
 
     def to_dict(self) -> dict[str, Any]:
         fields = {"id": self.id, "route": self.route} | super().to_dict() | {"reasons": list(self.reasons)}
-        return fields | {name: {**vars(fields[name])} for name in ("guess", "read") if name in fields}
+        if self.guess:
+            fields["guess"] = self.guess.to_dict()
+        if self.read:
+            fields["read"] = {**vars(self.read)}
+        return fields
 
 
 def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:
@@ -110,6 +147,9 @@ def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:
         label = guess.label
         if guess.sublabel is not None and guess.sublabel_confidence is not None and not reasons:
             sublabel = guess.sublabel
+    fields = None
+    if schema := assessment.own_schema:
+        fields = schema.to_cells(assessment.values if accepted else None, "")["fields"]
     return Decision(
         id=id,
         route="accept" if accepted else "escalate",
@@ -118,16 +158,17 @@ def decide(id: str, assessment: Assessment, thresholds: Thresholds) -> Decision:
         confidence=assessment.confidence,
         guess=guess,
         spans=assessment.spans,
+        fields=fields,
         reasons=reasons,
         read=assessment.read,
     )
 
 
 def _may_be_protected_class(assessment: Assessment, cuts: Mapping[str, float]) -> bool:
-    guess = assessment.guess
-    if guess is None:
+    if assessment.guess is None:
         return False
-    return any(label != guess.label and assessment.chance(label) >= cut for label, cut in cuts.items())
+    guessed = assessment.guessed
+    return any(label not in guessed and assessment.chance(label) >= cut for label, cut in cuts.items())
 
 
 def _subclass_reasons(assessment: Assessment, thresholds: Thresholds) -> tuple[str, ...]:

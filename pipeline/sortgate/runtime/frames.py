@@ -11,10 +11,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from sortgate.errors import needs
-from sortgate.runtime.columns import NO_COLUMN, ColumnFinder, Writable, flat_cells, flat_columns
+from sortgate.runtime.columns import NO_COLUMN, ColumnFinder, ResultFields, Writable, flat_cells, flat_columns
 from sortgate.text import Document
 
 _PANDAS_TYPES = {"version": "Int64", "guess_sublabel_confidence": "float64"}
+_FIELD_TYPES = {"yes_no": "boolean", "score": "Int64"}
 _TITLES_CHECKED = 1000
 
 
@@ -28,28 +29,30 @@ class Frame(Protocol):
 class Results(list[Any]):
     """The decisions or answers for a column, in its order."""
 
-    def __init__(self, items: Iterable[Writable], fields: Sequence[str], index: Any = None) -> None:
+    def __init__(self, items: Iterable[Writable], fields: ResultFields, index: Any = None) -> None:
         super().__init__(items)
-        self._columns, self._index = flat_columns(fields), index
+        self._columns, self._index = {name: fields.get(name) for name in flat_columns(fields)}, index
 
     def to_pandas(self) -> Any:
         """Return a DataFrame with the columns of the CSV output, on the index of the input."""
         import pandas as pd
 
         rows = [[cells.get(name) for name in self._columns] for cells in map(flat_cells, self)]
-        frame = pd.DataFrame(rows, index=self._index, columns=self._columns)
-        return frame.astype({name: type for name, type in _PANDAS_TYPES.items() if name in frame})
+        frame = pd.DataFrame(rows, index=self._index, columns=list(self._columns))
+        types = {name: _PANDAS_TYPES.get(name) for name in self._columns}
+        types |= {name: _FIELD_TYPES.get(field.type) for name, field in self._columns.items() if field}
+        return frame.astype({name: type for name, type in types.items() if type})
 
     def to_arrow(self) -> Any:
         """Return a pyarrow Table with the columns of the CSV output."""
         with needs("files", "An Arrow table"):
             import pyarrow as pa
 
-            from sortgate.runtime.arrow import COLUMN_TYPES
+            from sortgate.runtime.arrow import table_schema, to_table
 
-        types = COLUMN_TYPES | {"reasons": pa.string()}
-        schema = pa.schema({name: types.get(name, pa.string()) for name in self._columns})
-        return pa.Table.from_pylist([*map(flat_cells, self)], schema)
+        schema = table_schema(self._columns)
+        schema = schema.set(schema.get_field_index("reasons"), pa.field("reasons", pa.string()))
+        return to_table([*map(flat_cells, self)], schema, self._columns)
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Texts:
     form: Literal["list", "column", "pandas", "arrow"] = "list"
     index: Any = None
 
-    def results(self, items: list[Any], fields: Sequence[str]) -> Any:
+    def results(self, items: list[Any], fields: ResultFields) -> Any:
         """Put one decision or answer for each text into the form that the texts came in."""
         if self.form == "list":
             return items

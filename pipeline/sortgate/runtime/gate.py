@@ -10,7 +10,7 @@ from sortgate.runtime.bundle import MANIFEST, Bundle, Files, Origin, as_folder, 
 from sortgate.runtime.columns import decision_fields
 from sortgate.runtime.decision import Decision, decide
 from sortgate.runtime.frames import Frame, TextReader
-from sortgate.schema import CLASSES
+from sortgate.schema import CLASSES, Schema
 from sortgate.text import Document
 
 if TYPE_CHECKING:
@@ -54,8 +54,12 @@ class Gate:
         # Nobody waits for a first chunk here, and a large one fills the encoder's batches better.
         parts = chunks(given.documents, rows=4 * _CHUNK_ROWS)
         decisions = [decision for chunk in parts for decision in self._decide(chunk)]
-        schema = self._bundle.model.unread("empty").schema if self._bundle else CLASSES
-        return given.results(decisions, decision_fields(schema))
+        return given.results(decisions, decision_fields(self.schema))
+
+    @property
+    def schema(self) -> Schema:
+        """The form of its answers. A gate that failed open counts as a classifier."""
+        return self._bundle.model.unread("empty").schema if self._bundle else CLASSES
 
     def predict_arrow(
         self,
@@ -74,15 +78,17 @@ class Gate:
             from sortgate.runtime.arrow import decide_arrow
 
         given = {"text": text_column, "title": title_column, "id": id_column}
-        return decide_arrow(self.predict, batch, given, self._origin.columns if self._origin else {})
+        return decide_arrow(self.predict, batch, given, self._origin.columns if self._origin else {}, self.schema)
 
-    @staticmethod
-    def arrow_schema() -> "pa.Schema":
-        """Return the schema of what `predict_arrow` returns. It is the same for every gate."""
+    def arrow_schema(self: "Gate | None" = None) -> "pa.Schema":
+        """Return the schema of what `predict_arrow` returns.
+
+        All gates for a class or for spans share one, which `Gate.arrow_schema()` gives too.
+        """
         with needs("files", "Gate.arrow_schema"):
-            from sortgate.runtime.arrow import SCHEMA
+            from sortgate.runtime.arrow import decision_schema
 
-        return SCHEMA
+        return decision_schema(self.schema if self else CLASSES)
 
     def escalate(self, id: str, reason: str, detail: str | None = None) -> Decision:
         """Return the decision for an input that never became text, such as a file that could not be read."""

@@ -50,6 +50,11 @@ class Schema:
         """The fields of an answer that has several. One class, or spans, has none."""
         return tuple(field for field in self.fields if isinstance(field, NamedField))
 
+    @cached_property
+    def compared(self) -> "Schema":
+        """The same without the fields that are only passed on."""
+        return Schema(tuple(field for field in self.fields if field.compared))
+
     @property
     def missing_stand_ins(self) -> list[str]:
         """The fields for which the gate has nothing to give yet. While there is one, it does not answer."""

@@ -66,6 +66,11 @@ class Field(ABC):
         return [entry for entry in self.entries if entry.sublabel or entry.label not in parents]
 
     @property
+    def offered(self) -> list[Choice]:
+        """What a person may pick from."""
+        return self.choices
+
+    @property
     def all_labels(self) -> list[str]:
         """All that `labels` can return."""
         return list(dict.fromkeys(entry.label for entry in self.entries))

@@ -43,6 +43,16 @@ def to_yaml(schema: Schema) -> str:
     return _dump({"spans": tree} if isinstance(field, SpansField) else tree)
 
 
+def with_specs(path: Path, schema: Schema) -> str:
+    """Return a classes.yaml with this schema's stand-ins and distances in it, and its comments kept."""
+    content = YAML().load(path.read_bytes())
+    if not _lists_fields(content):
+        return to_yaml(schema)
+    for name, spec in to_specs(schema).items():
+        content["fields"][name].update({key: spec[key] for key in ("within", "stand_in") if key in spec})
+    return _dump(content)
+
+
 def _dump(content: Any) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = 2**20

@@ -71,6 +71,10 @@ class NamedField(Field):
         return (self.column,)
 
     @property
+    def model_columns(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (f"guess_{self.name}",) if self.compared else ()
+
+    @property
     def options(self) -> tuple[Any, ...]:
         """The values to choose from, without null."""
         return ()
@@ -93,6 +97,10 @@ class NamedField(Field):
     def listed(self) -> tuple[Choice, ...]:
         """The choices that a prompt lists."""
         return self.entries if isinstance(self, ChoiceField) else ()
+
+    @property
+    def offered(self) -> list[Choice]:
+        return [*self.choices, Choice(spelt(None))] if self.nullable else self.choices
 
     def spec(self) -> dict[str, Any]:
         common = {"description": self.description, "nullable": self.nullable}
@@ -343,9 +351,15 @@ class TextField(NamedField):
         """An answer may lack it, as a person's or a model's does."""
         if self.name not in reply:
             return {}
-        return {
-            self.name: json.loads(json.dumps(reply[self.name], default=_plain), parse_constant=_no_number)
-        }
+        value = reply[self.name]
+        if isinstance(value, str) and self.json_type in ("number", "integer"):
+            with suppress(ValueError):  # A table's cell is text.
+                value = int(value) if self.json_type == "integer" else float(value)
+        return {self.name: json.loads(json.dumps(value, default=_plain), parse_constant=_no_number)}
+
+    @property
+    def json_type(self) -> Any:
+        return self._form().get("type", "string")
 
     def agree(self, given: Values, reference: Values) -> bool:
         return True

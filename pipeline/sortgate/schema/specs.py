@@ -68,6 +68,11 @@ def to_specs(schema: Schema) -> dict[str, dict[str, Any]]:
     return {field.name: field.spec() for field in schema.named}
 
 
+def agreement(schema: Schema) -> dict[str, tuple[str, int]]:
+    """Return what decides whether two answers agree: each compared field's type and distance."""
+    return {field.name: (field.type, field.spec().get("within", 0)) for field in schema.compared.named}
+
+
 def with_stand_ins(schema: Schema, stand_ins: Mapping[str, Any]) -> Schema:
     """Return the schema in which the gate gives these values for the fields that it does not learn."""
     specs, passed_on = to_specs(schema), [field.name for field in schema.named if not field.compared]
@@ -75,7 +80,7 @@ def with_stand_ins(schema: Schema, stand_ins: Mapping[str, Any]) -> Schema:
         if name not in passed_on:
             raise FieldError(name, f"takes no stand-in. Those that do: {', '.join(passed_on) or 'none'}.")
         specs[name]["stand_in"] = value
-    return from_specs(specs)
+    return from_specs(specs, listed=False)
 
 
 def _field(name: str, spec: Any, listed: bool) -> NamedField:

@@ -63,7 +63,10 @@ def dataset(
     settings, paths = task.params.dataset, task.paths
     cleaned = task.kind.dataset.clean(rows, settings)
     account = build_dataset(cleaned, settings, paths.dataset, sources, ledger)
-    write_json(paths.labels, task.kind.dataset.label_set(read_split(paths.dataset, "train")))
+    train = read_split(paths.dataset, "train")
+    write_json(paths.labels, task.kind.dataset.label_set(train))
+    if cleaned.schema:
+        write_json(paths.answers, task.kind.dataset.describe_answers(cleaned.schema, train))
     manifest = {
         "format_version": FORMAT_VERSION,
         "sources": {name: pin.record() for name, pin in sorted(task.params.sources.items())},
@@ -197,6 +200,8 @@ def _write_finetuned(task: Task, data: TrainingData, result: Finetuned, work: di
     }
     if result.frozen:
         spec["frozen"] = True
+    if task.paths.answers.is_file():
+        spec |= read_json(task.paths.answers)
     write_json(task.paths.model_files().spec, spec)
     for name, arrays in result.arrays.items():
         write_arrays(task.paths.finetune / f"{name}.npz", arrays)

@@ -1,7 +1,8 @@
 """What a queue's page shows: one request, and in the spot check nothing that a model said of it.
 
 Each type of field has a template in templates/fields/ and a script in static/fields/, both named after its
-class: `SpansField` has spans.html.jinja and spans.js.
+class: `SpansField` has spans.html.jinja and spans.js. Yes or no, and a score, are picked as a choice is.
+Free text is never compared, so nobody labels it.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from sortgate.live.requests import Reply, Request, read_request
 from sortgate.live.spot_check import Sampler
 from sortgate.live.task import LiveTask
 from sortgate.schema import Field, Values
+from sortgate.schema.named import ScoreField, YesNoField
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def read_annotation(task: LiveTask, sampler: Sampler, queue: Queue, undone: int)
         "queue": queue,
         "item": item,
         "schema": task.schema,
-        "fields": [(field, _widget(field)) for field in task.schema.fields],
+        "fields": [(field, _widget(field)) for field in task.schema.compared.fields],
         "last": last,
         "last_text": last_text or "",
         "labelled": len(given) - skipped,
@@ -71,6 +73,8 @@ def read_annotation(task: LiveTask, sampler: Sampler, queue: Queue, undone: int)
 
 def _widget(field: Field) -> str:
     """Return the name of the field's template and script."""
+    if isinstance(field, YesNoField | ScoreField):
+        return "choice"
     return type(field).__name__.removesuffix("Field").lower()
 
 

@@ -51,7 +51,8 @@ class HandedBack(BaseModel):
 
     request_id: StrictInt = Field(description="As POST /route gave it.")
     answer: Any = Field(
-        description="A class's name, a [type, subclass] pair, a list of spans, or null if the LLM gave none."
+        description="A class's name, a [type, subclass] pair, a list of spans, an object of fields, or null if "
+        "the LLM gave none."
     )
 
 

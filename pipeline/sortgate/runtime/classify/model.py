@@ -1,6 +1,6 @@
 """An encoder over a bounded number of windows, beside a lexical model that reads everything."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -16,6 +16,7 @@ from sortgate.runtime.classify.decode import (
     encoder_alone,
     needs_encoder,
 )
+from sortgate.runtime.classify.fields import AnswerSpace, FieldsCalibration
 from sortgate.runtime.classify.inputs import Windower, Windows, mean_by_document
 from sortgate.runtime.classify.lexical import LexicalModel
 from sortgate.runtime.classify.neighbours import Neighbours
@@ -25,7 +26,9 @@ from sortgate.runtime.model import Model
 from sortgate.text import Document
 
 
-class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
+class _Scorer:
+    """Runs the lexical model and the encoder, for one class or for several fields."""
+
     def __init__(
         self, spec: dict[str, Any], tokenizer: FrozenTokenizer, graph: Graph, arrays: Mapping[str, NDArray]
     ) -> None:
@@ -38,24 +41,21 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
         self._excerpter = self._windower.excerpter(self._lexical, self.heads)
         self._neighbours = Neighbours(arrays, len(arrays["bias"])) if "vectors" in arrays else None
 
-    def calibration_from(self, fields: dict[str, Any]) -> ClassifierCalibration:
-        return ClassifierCalibration.from_json(fields)
-
     def sequences(self, documents: Sequence[Document]) -> list[Inputs]:
         readable = [item for item in map(self._prepare, documents) if isinstance(item, Document)]
         return _sequences(self._cut(readable))
 
-    def score(
-        self, documents: Sequence[Document], calibration: ClassifierCalibration | None = None
+    def _score(
+        self, documents: Sequence[Document], passages: bool, is_unclear: Callable[[ClassifierScores], bool]
     ) -> list[ClassifierScores | str]:
+        """The encoder reads only the documents whose lexical scores leave them unclear."""
         prepared = list(map(self._prepare, documents))
         readable = [item for item in prepared if isinstance(item, Document)]
-        passages = calibration is None or calibration.max_passage_leads is not None
         scores = list(self._lexical_scores(readable, passages))
         unclear = [
             position
             for position, alone in enumerate(scores)
-            if calibration is None or needs_encoder(alone, self.heads, calibration)
+            if is_unclear(alone)
         ]
         if unclear:
             cuts = self._cut([readable[position] for position in unclear])
@@ -64,18 +64,6 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
                 scores[position] = replace(scores[position], read=windows.read, **own)
         scored = iter(scores)
         return [item if isinstance(item, str) else next(scored) for item in prepared]
-
-    def assess(
-        self, scores: Sequence[ClassifierScores | str], calibration: ClassifierCalibration | None
-    ) -> list[Assessment]:
-        calibration = calibration or encoder_alone(self.heads)
-        assessed = iter(
-            assess([item for item in scores if not isinstance(item, str)], self.heads, calibration)
-        )
-        return [self.unread(item) if isinstance(item, str) else next(assessed) for item in scores]
-
-    def unread(self, reason: str) -> Assessment:
-        return Assessment(guards=(reason,))
 
     def _lexical_scores(self, documents: list[Document], passages: bool) -> Iterator[ClassifierScores]:
         for document, joined, pairs, runs in zip(documents, *self._lexical.read(documents), strict=True):
@@ -128,8 +116,64 @@ class ClassifierModel(Model[ClassifierScores, ClassifierCalibration]):
         return prepared if prepared.text else "empty"
 
 
+class ClassifierModel(_Scorer, Model[ClassifierScores, ClassifierCalibration]):
+    def calibration_from(self, fields: dict[str, Any]) -> ClassifierCalibration:
+        return ClassifierCalibration.from_json(fields)
+
+    def score(
+        self, documents: Sequence[Document], calibration: ClassifierCalibration | None = None
+    ) -> list[ClassifierScores | str]:
+        if calibration is None:
+            return self._score(documents, passages=True, is_unclear=lambda _: True)
+        passages = calibration.max_passage_leads is not None
+        return self._score(documents, passages, lambda alone: needs_encoder(alone, self.heads, calibration))
+
+    def assess(
+        self, scores: Sequence[ClassifierScores | str], calibration: ClassifierCalibration | None
+    ) -> list[Assessment]:
+        calibration = calibration or encoder_alone(self.heads)
+        assessed = iter(
+            assess([item for item in scores if not isinstance(item, str)], self.heads, calibration)
+        )
+        return [self.unread(item) if isinstance(item, str) else next(assessed) for item in scores]
+
+    def unread(self, reason: str) -> Assessment:
+        return Assessment(guards=(reason,))
+
+
+class FieldsModel(_Scorer, Model[ClassifierScores, FieldsCalibration]):
+    """One pass of the encoder serves all the fields."""
+
+    def __init__(
+        self, spec: dict[str, Any], tokenizer: FrozenTokenizer, graph: Graph, arrays: Mapping[str, NDArray]
+    ) -> None:
+        super().__init__(spec, tokenizer, graph, arrays)
+        self.space = AnswerSpace(spec)
+
+    def calibration_from(self, fields: dict[str, Any]) -> FieldsCalibration:
+        return FieldsCalibration(**fields)
+
+    def score(
+        self, documents: Sequence[Document], calibration: FieldsCalibration | None = None
+    ) -> list[ClassifierScores | str]:
+        return self._score(documents, passages=False, is_unclear=lambda _: True)
+
+    def assess(
+        self, scores: Sequence[ClassifierScores | str], calibration: FieldsCalibration | None
+    ) -> list[Assessment]:
+        scored = [item for item in scores if not isinstance(item, str)]
+        assessed = iter(self.space.assess(scored, calibration or FieldsCalibration()))
+        return [self.unread(item) if isinstance(item, str) else next(assessed) for item in scores]
+
+    def unread(self, reason: str) -> Assessment:
+        return Assessment(guards=(reason,), own_schema=self.space.schema)
+
+
 def _sequences(cuts: list[Windows]) -> list[Inputs]:
     return [{"input_ids": ids} for windows in cuts for ids in windows.ids]
 
 
-open_model = ClassifierModel
+def open_model(
+    spec: dict[str, Any], tokenizer: FrozenTokenizer, graph: Graph, arrays: Mapping[str, NDArray]
+) -> ClassifierModel | FieldsModel:
+    return (FieldsModel if "fields" in spec else ClassifierModel)(spec, tokenizer, graph, arrays)

@@ -36,7 +36,7 @@ from sortgate.train.classify.targets import (
     IGNORED,
     fit_ridge_heads,
     held_out_positions,
-    name_rows,
+    with_name_rows,
     number_groups,
     per_class,
     targets,
@@ -116,7 +116,7 @@ def fit(
 ) -> tuple[Arrays, Arrays]:
     """Return the model, and its scores on the validation rows from fits that never saw them."""
     if settings.class_names:
-        train = [*train, *name_rows(heads)]
+        train = with_name_rows(train, heads)
     learner = _fit_by_ridge if settings.learner == "ridge" else _fit_by_svm
     return learner(train, validation, heads, settings, inputs)
 

@@ -8,7 +8,7 @@ the heads where validation shows that it helps.
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +28,10 @@ from sortgate.runtime.classify.decode import (
     margins,
     window_logits,
 )
-from sortgate.runtime.classify.model import ClassifierModel
+from sortgate.runtime.classify.model import ClassifierModel, FieldsModel
 from sortgate.runtime.files import read_arrays
+from sortgate.runtime.model import Calibration
+from sortgate.train.classify.fields import calibrate_fields
 from sortgate.text import Reading
 from sortgate.train.classify.settings import ClassifierCalibrateSettings
 from sortgate.train.classify.targets import IGNORED, Targets, subclass_f1, targets
@@ -51,7 +53,7 @@ class _HeadResults(NamedTuple):
 
 
 def validation_scores(
-    model: ClassifierModel, rows: Sequence[Row], held_out: Sequence[Path]
+    model: ClassifierModel | FieldsModel, rows: Sequence[Row], held_out: Sequence[Path]
 ) -> tuple[Sequence[Row], Sequence[ClassifierScores | str]]:
     """Return the rows that validate, with their scores from models that never saw them."""
     if rows[0].fold < 0:
@@ -75,20 +77,23 @@ def validation_scores(
 
 
 def fit(
-    model: ClassifierModel,
+    model: ClassifierModel | FieldsModel,
     rows: Sequence[Row],
     scores: Sequence[ClassifierScores | str],
     settings: ClassifierCalibrateSettings,
-) -> dict[str, ClassifierCalibration]:
+) -> dict[str, Calibration]:
     """Calibrate the model, and the baseline in the same way but without the encoder."""
     scored = [item for item in scores if isinstance(item, ClassifierScores)]
     if not scored:
         raise SortgateError("Every validation row is over inputs.max_characters. Raise it in params.yaml.")
-    truth = targets(
-        [row for row, item in zip(rows, scores, strict=True) if isinstance(item, ClassifierScores)],
-        model.heads,
-    )
-    heads = model.heads
+    rows = [row for row, item in zip(rows, scores, strict=True) if isinstance(item, ClassifierScores)]
+    if isinstance(model, FieldsModel):
+        sides = {"model": _parts(scored) if settings.fuse else ("encoder",), "baseline": ("lexical",)}
+        return {
+            name: replace(calibrate_fields(model.space, rows, scored, parts), **_novelty_guards(scored, settings))
+            for name, parts in sides.items()
+        }
+    truth, heads = targets(rows, model.heads), model.heads
     baseline = _fit_weights(scored, truth, heads, ("lexical",))
     weights = (
         _fuse(scored, truth, heads, baseline)
@@ -103,9 +108,25 @@ def fit(
     }
 
 
+def _parts(scores: Sequence[ClassifierScores]) -> tuple[str, ...]:
+    return ("encoder", "lexical", "neighbours") if scores[0].neighbours else ("encoder", "lexical")
+
+
+def _novelty_guards(scores: Sequence[ClassifierScores], settings: ClassifierCalibrateSettings) -> dict[str, Any]:
+    """Return the cut-offs of the guards that do not depend on the classes."""
+    shortest = int(np.percentile([item.characters for item in scores], 1) / 2)
+    nearest = [item.nearest for item in scores if item.nearest is not None]
+    return {
+        "min_known_pairs": _cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
+        "min_known_runs": _cut_off([item.known_runs / 2 for item in scores], settings.ood_percentile),
+        "min_nearest": _cut_off(nearest, settings.nearest_percentile),
+        "min_characters": shortest if settings.escalate_short else 0,
+    }
+
+
 def _fuse(scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, lexical: Weights) -> Weights:
     weights = dict(lexical)
-    parts = ("encoder", "lexical", "neighbours") if scores[0].neighbours else ("encoder", "lexical")
+    parts = _parts(scores)
     for head, classes in heads.items():
         fused = _fit_weights(scores, truth, {head: classes}, parts)
         before, after = (_head_results(scores, truth, head, heads, side) for side in (lexical, fused))
@@ -164,19 +185,13 @@ def _calibrate(
     weights: Weights,
     settings: ClassifierCalibrateSettings,
 ) -> ClassifierCalibration:
-    shortest = int(np.percentile([item.characters for item in scores], 1) / 2)
     calibration = ClassifierCalibration(
         heads=weights,
         margin_curve=_margin_curve(scores, truth, heads, weights)
         if settings.confidence == "margin"
         else None,
         min_familiarity=_cut_off([item.familiarity for item in scores], settings.ood_percentile),
-        min_known_pairs=_cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
-        min_known_runs=_cut_off([item.known_runs / 2 for item in scores], settings.ood_percentile),
-        min_nearest=_cut_off(
-            [s.nearest for s in scores if s.nearest is not None], settings.nearest_percentile
-        ),
-        min_characters=shortest if settings.escalate_short else 0,
+        **_novelty_guards(scores, settings),
         max_passage_leads=_passage_limits(scores, truth[TYPE_HEAD], settings.passage_percentile),
         **settings.model_dump(include={"min_agreement", "min_margin", "catch_all", "min_sublabel_rows"}),
     )

@@ -32,7 +32,7 @@ from sortgate.train.classify.targets import (
     epoch_figures,
     fit_ridge_heads,
     held_out_positions,
-    name_rows,
+    with_name_rows,
     number_groups,
     per_class,
     targets,
@@ -69,7 +69,7 @@ class Probe:
     def __init__(self, graph: Graph, data: TrainingData, params: ClassifierParams) -> None:
         self._graph, self._data, self._reader = graph, data, RowReader(data, params.inputs)
         self._heads: Heads = data.labels
-        self._rows = [*data.train, *name_rows(self._heads)]
+        self._rows = with_name_rows(data.train, self._heads)
         self._known, self._truth = targets(self._rows, self._heads), targets(data.validation, self._heads)
         self._folds = list(folds(self._rows, data.validation))
 

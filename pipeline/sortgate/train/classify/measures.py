@@ -22,6 +22,7 @@ from sortgate.certify.scorecard import (
     statistics,
 )
 from sortgate.data.rows import Row
+from sortgate.report import fields
 from sortgate.report.tables import Cell, Details, ReportTable, mistakes
 from sortgate.runtime.classify import TYPE_HEAD, Heads, subclass_head
 from sortgate.runtime.classify.decode import (
@@ -150,6 +151,8 @@ def details(evaluation: _Evaluation, quote: bool) -> Details:
 
 def mark_rows(side: _Side) -> list[list[Mark]]:
     """Mark each row for F1. A subclass head is judged on the rows of its own type."""
+    if fields.schema_of(side).named:
+        return fields.mark_rows(side)
     heads, predicted = _heads(side), _predicted(side)
     marked = []
     for position, row in enumerate(side.rows):

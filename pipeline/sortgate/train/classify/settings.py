@@ -151,6 +151,7 @@ class ClassifierParams(TaskParams):
         "sublabel_macro_f1",
         "sublabel_macro_f1_*",
         "sublabel_coverage",
+        "field_*",
     )
 
     @property
@@ -174,8 +175,11 @@ class ClassifierParams(TaskParams):
 
     @model_validator(mode="after")
     def _has_labels(self) -> Self:
-        if self.dataset.reader == "table" and (not self.dataset.columns.label or self.dataset.columns.spans):
-            raise ValueError("a classify task needs dataset.columns.label, and takes no spans column")
+        labelled = self.dataset.columns.label or self.dataset.fields
+        if self.dataset.reader == "table" and (not labelled or self.dataset.columns.spans):
+            raise ValueError(
+                "a classify task needs dataset.columns.label or dataset.fields, and takes no spans column"
+            )
         return self
 
 

@@ -4,6 +4,7 @@ In an F1, a negative prediction is a miss and belongs to no class.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from scipy.special import softmax
 
 from sortgate.certify.calibration import ece
 from sortgate.data.rows import Row
-from sortgate.runtime.classify import TYPE_HEAD, Heads, by_head, subclass_head
+from sortgate.runtime.classify import ABSENT, TYPE_HEAD, Heads, by_head, field_classes, subclass_head
 from sortgate.runtime.classify.inputs import Windower, Windows
 from sortgate.runtime.classify.lexical import LexicalModel
 from sortgate.train.ridge import Kernel, fit_ridge
@@ -49,6 +50,8 @@ class RowReader:
 
 def targets(rows: Sequence[Row], heads: Heads) -> Targets:
     """Return each row's class by head: `IGNORED` for another type's row, or a class that training lacks."""
+    if rows and rows[0].fields:
+        return _field_targets(rows, heads)
     codes = {head: np.full(len(rows), IGNORED) for head in heads}
     index = {head: {name: i for i, name in enumerate(classes)} for head, classes in heads.items()}
     for position, row in enumerate(rows):
@@ -58,11 +61,27 @@ def targets(rows: Sequence[Row], heads: Heads) -> Targets:
     return codes
 
 
-def name_rows(heads: Heads) -> list[Row]:
-    """Make a training row of each class's name. A catch-all's name says nothing, and is left out."""
+def _field_targets(rows: Sequence[Row], heads: Heads) -> Targets:
+    codes = {head: np.full(len(rows), 0 if ABSENT in classes else IGNORED) for head, classes in heads.items()}
+    places = {name: (head, code) for head, classes in heads.items() for code, name in enumerate(classes)}
+    for position, row in enumerate(rows):
+        for _, name in field_classes(row.fields or {}):
+            if name in places:
+                head, code = places[name]
+                codes[head][position] = code
+    return codes
+
+
+def with_name_rows(train: Sequence[Row], heads: Heads) -> list[Row]:
+    """Add a training row of each class's name. A catch-all's name says nothing, and is left out.
+
+    Several fields get none, since the name of one's value is no answer to the others.
+    """
+    if train[0].fields:
+        return list(train)
     classes: list[tuple[str, str | None]] = [(label, None) for label in heads[TYPE_HEAD]]
     classes += [(label, name) for label in heads[TYPE_HEAD] for name in heads.get(subclass_head(label), ())]
-    rows = []
+    rows = list(train)
     for label, sublabel in classes:
         text = " ".join(_WORD_BREAK.sub(" ", sublabel or label).split())
         if text.casefold() not in ("", "other", "unknown"):
@@ -86,15 +105,18 @@ def fit_ridge_heads(
     kernel: Kernel, truth: Targets, heads: Heads, groups: NDArray, held_out: NDArray
 ) -> tuple[NDArray, NDArray]:
     """Fit each head on its own rows. Return the coefficients and the held-out rows' logits, [row, class]."""
-    coefficients, logits = [], []
-    for head, classes in heads.items():
-        rows = np.flatnonzero(truth[head] != IGNORED)
-        wanted = np.zeros((len(rows), len(classes)), np.float32)
-        wanted[np.arange(len(rows)), truth[head][rows]] = _RIDGE_TARGET
-        coefficients.append(np.zeros((len(groups), len(classes)), np.float32))
-        coefficients[-1][rows], scores = fit_ridge(kernel, rows, wanted, groups, held_out)
-        logits.append(scores)
-    return np.hstack(coefficients), np.hstack(logits)
+    together = defaultdict(list)  # Heads that have the same rows share one factorisation of the kernel.
+    for head in heads:
+        together[(truth[head] != IGNORED).tobytes()].append(head)
+    columns = by_head(np.arange(width := sum(map(len, heads.values()))), heads)
+    coefficients, logits = np.zeros((len(groups), width), np.float32), np.zeros((len(held_out), width))
+    for names in together.values():
+        rows = np.flatnonzero(truth[names[0]] != IGNORED)
+        wanted = np.hstack([np.eye(len(heads[head]), dtype=np.float32)[truth[head][rows]] for head in names])
+        own = np.concatenate([columns[head] for head in names])
+        fitted, logits[:, own] = fit_ridge(kernel, rows, _RIDGE_TARGET * wanted, groups, held_out)
+        coefficients[np.ix_(rows, own)] = fitted
+    return coefficients, logits
 
 
 def per_class(linear: Any, classes: int, absent: float) -> NDArray[np.float32]:

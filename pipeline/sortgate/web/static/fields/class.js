@@ -5,6 +5,7 @@ import { Picker } from "../picker.js";
 export default class ClassEditor {
   oneStep = true;
   value = null;
+  missing = "Pick a class.";
 
   constructor(section, { complete }) {
     this.isAlone = !section.previousElementSibling && !section.nextElementSibling;
@@ -21,7 +22,7 @@ export default class ClassEditor {
 
   objection() {
     if (this.picker.typed) return `Press Enter to pick what you typed, or clear it.`;
-    if (this.value === null) return "Pick a class.";
+    if (this.value === null) return this.missing;
   }
 
   command(event) {
