@@ -10,6 +10,10 @@ import pytest
 
 from sortgate.cli import main
 
+_ENCODER = (
+    "models--sentence-transformers--all-MiniLM-L6-v2/snapshots/1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+)
+
 
 @dataclass
 class Result:
@@ -83,3 +87,27 @@ def damaged_bundle(bundle, tmp_path):
     copy = shutil.copytree(bundle, tmp_path / "damaged")
     (copy / "model.onnx").write_bytes((copy / "model.onnx").read_bytes()[:-1])
     return copy
+
+
+@pytest.fixture(scope="session")
+def hub_cache(tmp_path_factory):
+    """A Hugging Face cache in which the presets' English encoder is a tiny one with random weights."""
+    from transformers import PreTrainedTokenizerFast
+
+    from classifiers import make_tokenizer
+    from toy import foreign
+
+    cache, tokenizer = tmp_path_factory.mktemp("hub"), make_tokenizer(tmp_path_factory.mktemp("words"))
+    folder = cache / _ENCODER
+    sizes = {"num_hidden_layers": 6, "max_position_embeddings": 128}
+    foreign("bert", tokenizer.backend.get_vocab_size(), **sizes).save_pretrained(folder)
+    special = {"mask_token": "[MASK]", "unk_token": "[UNK]"}
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer.backend, **special).save_pretrained(folder)
+    return cache
+
+
+@pytest.fixture
+def tiny_encoder(hub_cache, monkeypatch):
+    """Lets the default recipe train in this process, in a moment and with no download."""
+    monkeypatch.setenv("SORTGATE_CACHE", str(hub_cache / "sortgate"))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(hub_cache / _ENCODER))

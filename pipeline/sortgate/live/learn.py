@@ -157,8 +157,6 @@ def _fit(
 
 
 def _too_little(task: LiveTask, params: TaskParams, snapshot: Snapshot) -> str | None:
-    if not snapshot.rows:
-        return "The log has no answers yet."
     if len(params.sources) > 1:
         return None
     if len(snapshot.validating) < _LEAST_ROWS:

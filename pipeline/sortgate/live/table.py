@@ -238,7 +238,9 @@ class _Labeller:
 
     def _next_batch(self, sure: list[int], unsure: list[int], step: int, rng: random.Random) -> list[int]:
         """Draw from twice as many of the least sure as are needed, since the very worst are much alike."""
-        step = min(step, max(len(unsure) // 2, _CLOSE_ENOUGH), len(unsure))  # Learning settles the other half.
+        step = min(
+            step, max(len(unsure) // 2, _CLOSE_ENOUGH), len(unsure)
+        )  # Learning settles the other half.
         hardest = rng.sample(unsure[-2 * step :] if self._scores else unsure, step)
         others = sorted({*sure, *unsure} - set(hardest))
         return hardest + rng.sample(others, min(int(_RANDOM_SHARE * step), len(others)))

@@ -1,7 +1,7 @@
 """The table that `replay` reads."""
 
 import pytest
-from sortgate.live.replay.stream import read_stream
+from sortgate.live.replay import read_stream
 
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns
