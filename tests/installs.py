@@ -85,16 +85,6 @@ def build_workspace(full: Install, folder: Path, *sources: Path, epochs: int = 2
     return full.run("dvc", "repro", cwd=folder).stdout
 
 
-def use_scratch_encoder(folder: Path, **finetune) -> None:
-    """In place of the one that `learn` has picked."""
-    yaml = YAML()
-    params = yaml.load(folder / "params.yaml")
-    for task in params["tasks"].values():
-        task["encoder"] = {"pin": None, "layers": 1, "width": 32}
-        task["finetune"].update(finetune)
-    yaml.dump(params, folder / "params.yaml")
-
-
 def _required(sortgate: metadata.Distribution, extra: str) -> list[metadata.Distribution]:
     packages, seen, pending = {"sortgate": sortgate}, set(), [("sortgate", extra)]
     while pending:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sortgate.certify.monitor import FIRST_AUDITS, Monitor
+from sortgate.certify.monitor import FIRST_AUDITS, Monitor, last_surprise
 
 
 def audits_to_alarm(verdicts, budget=0.1):
@@ -53,3 +53,12 @@ def test_it_asks_for_audits_until_it_has_a_budget_and_while_evidence_mounts():
     for number in range(100, 104):
         monitor.observe(number, True)
     assert (monitor.wants_audits, monitor.alarmed, monitor.calm_at in (99, 100)) == (True, False, True)
+
+
+def test_surprise_is_dated_and_a_calibrated_model_gives_none():
+    rng = np.random.default_rng(0)
+    confidences = rng.uniform(0.5, 1, 3000)
+    differed = rng.random(3000) > confidences
+    assert last_surprise(confidences, differed) is None
+    differed[2000:2200] = True
+    assert 1980 < last_surprise(confidences, differed) <= 2000

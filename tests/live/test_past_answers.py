@@ -1,10 +1,10 @@
 """The table that `replay` reads."""
 
 import pytest
-from sortgate.live.replay import read_stream
 
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns
+from sortgate.live.replay import read_stream
 from tables import delimited, json_lines
 
 
@@ -24,8 +24,9 @@ def stream(tmp_path, said):
 
 @pytest.mark.parametrize("cell", [[(0, 3, "name")], '[{"start": 0, "end": 3, "label": "name"}]'])
 def test_spans_make_a_tag_task_however_they_are_spelt(stream, cell):
-    classes = stream("a.csv", delimited([["text", "llm"], ["Gone", "[]"], ["Ada left", cell]])).classes
-    assert (classes.kind, [choice.name for choice in classes.choices]) == ("tag", ["name"])
+    found = stream("a.csv", delimited([["text", "llm"], ["Gone", "[]"], ["Ada left", cell]]))
+    [field] = found.schema.fields
+    assert (type(field).__name__, [choice.name for choice in field.choices]) == ("SpansField", ["name"])
 
 
 def test_spans_without_offsets_are_no_classes(stream, said):
@@ -37,7 +38,7 @@ def test_spans_without_offsets_are_no_classes(stream, said):
 
 def test_wrapped_class_is_no_span(stream):
     rows = [{"text": "Ada", "llm": [{"choices": [label]}]} for label in "ab"]
-    assert [row.answer for row in stream("a.jsonl", json_lines(rows)).rows] == ["a", "b"]
+    assert [row.answer["label"] for row in stream("a.jsonl", json_lines(rows)).rows] == ["a", "b"]
 
 
 def test_each_row_that_is_not_replayed_or_not_scored_is_named(stream, said):

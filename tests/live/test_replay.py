@@ -17,22 +17,18 @@ def stream_of(folder, rows):
     return read_stream(write_csv(folder / "past.csv", rows), Columns(), "llm", "label", print)
 
 
-def test_gate_takes_over_and_a_new_teacher_raises_the_alarm_and_is_learnt(tmp_path):
-    rows = [row | {"llm": row["label" if n < 1000 else "sublabel"]} for n, row in enumerate(messages(3000))]
+def test_gate_takes_over_and_a_new_teacher_is_learnt(tmp_path):
+    rows = [row | {"llm": row["label" if n < 800 else "sublabel"]} for n, row in enumerate(messages(2400))]
     result = replay(stream_of(tmp_path, rows), 0.2)
-    figures, [alarm] = result.figures(), [change.row for change in result.history if change.state == "alarm"]
-    resumed = next(c.row for c in result.history if c.state == "serving" and c.row > alarm)
+    figures = result.figures()
 
-    assert 1000 < alarm < 1500
-    assert all(step.called for step in result.steps[alarm:resumed])
-    assert not any(step.differed for step in (*result.steps[:1000], *result.steps[resumed:]))
-    assert figures["saved"] == sum(step.differed is not None for step in result.steps) / 3000
-    assert (
-        0 < figures["disagreement_of_all"] == sum(bool(step.differed) for step in result.steps) / 3000 < 0.2
-    )
+    assert not any(step.differed for step in (*result.steps[:800], *result.steps[1600:]))
+    assert figures["saved"] == sum(step.differed is not None for step in result.steps) / 2400
+    assert figures["disagreement_of_all"] == sum(bool(step.differed) for step in result.steps) / 2400
+    assert 0 < figures["disagreement_of_all"] < 0.2
     assert figures["final_coverage"] == sum(step.accepted for step in result.steps[-1000:]) / 1000 > 0.5
     assert figures["missed"]["billing"] == 0 < figures["missed"]["fire"]
-    assert figures["teacher_accuracy"] == 1000 / 3000 < figures["accuracy"]
+    assert figures["teacher_accuracy"] == 800 / 2400 < figures["accuracy"]
     assert "&lt;b&gt;" in replay_page.render(result, "<b>")
 
 

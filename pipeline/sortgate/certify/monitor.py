@@ -5,6 +5,8 @@ audit. While the true rate is within budget, their mean takes at least `ALARM` a
 `ALARM`.
 """
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -16,6 +18,7 @@ FIRST_AUDITS = 200
 _ODDS_RATIOS = (1.5, 2, 3, 5, 10)
 """Each bet's odds of a disagreement, relative to the budget's. As odds, they exceed any budget."""
 _HIGHEST_BUDGET = 0.95
+_SURPRISE, _SURPRISE_ODDS, _LEAST_DOUBT = 15, 4, 0.03
 
 
 @dataclass(kw_only=True)
@@ -52,3 +55,20 @@ class Monitor:
         self.bets = [min(factor * (bet + 1), 1e12) for factor, bet in zip(factors, self.bets, strict=True)]
         if self.evidence < 2 / budget:
             self.calm_at = max(request, self.calm_at)
+
+
+def last_surprise(confidences: Iterable[float], differed: Iterable[bool]) -> int | None:
+    """Return the place where a model last began to differ far more often than its confidence says.
+
+    It is a CUSUM test, and it sees the changes that raise no alarm because steering closed the gate in time.
+    It only guides training, so a false finding costs little.
+    """
+    evidence, began, found = 0.0, 0, None
+    for place, (confidence, differs) in enumerate(zip(confidences, differed, strict=True)):
+        expected = max(1 - confidence, _LEAST_DOUBT)
+        evidence += math.log((_SURPRISE_ODDS if differs else 1) / (1 + expected * (_SURPRISE_ODDS - 1)))
+        if evidence <= 0:
+            evidence, began = 0.0, place + 1
+        elif evidence >= _SURPRISE:
+            evidence, found = _SURPRISE, began
+    return found

@@ -17,8 +17,10 @@ from sortgate.live.task import LiveTask
 RECENT_REQUESTS, CHECKED_REQUESTS = 1000, 1500
 _REACH = 100 * CHECKED_REQUESTS
 """How many requests back a router looks when it starts."""
+_RECENT_VERSIONS, _LEAST_CHECKED = 3, 400
+"""How earlier versions fared is forgotten, as long as enough is left to plan by."""
 
-_READ = ("id", "confidence", "guess", "rivals", "reasons", "accepted", "call", "answer")
+_READ = ("id", "version", "confidence", "guess", "rivals", "reasons", "accepted", "call", "answer")
 _ROWS = select(*(requests.c[name] for name in _READ))
 _SCORED = (
     _ROWS.where(requests.c.confidence.is_not(None), requests.c.budget.is_not(None))
@@ -42,7 +44,8 @@ class Steering:
         self._planned_for: object = None
         self._planned_at = 0
         self._recent: deque[Score] = deque(maxlen=RECENT_REQUESTS)
-        self._checked: dict[int, Checked] = {}
+        self._checked: dict[int, tuple[int, Checked]] = {}
+        """By request, with the version that guessed."""
         self._awaited: list[int] = []
         """The requests that the teacher may yet answer."""
 
@@ -55,7 +58,7 @@ class Steering:
             with task.log.read() as connection:
                 deployment = lifecycle.read_deployment(connection)
                 self._catch_up(connection, deployment)
-            account, checked = deployment.account(budget), [*self._checked.values()]
+            account, checked = deployment.account(budget), self._worth_planning_by()
             for rate in owed:
                 account.refund(rate)
             self._policy = plan(account, [*self._recent], checked, conditions[1], task.missed_limit)
@@ -74,12 +77,17 @@ class Steering:
             # An audit that failed counts as a disagreement here too, so that the gate does not go unwatched.
             failed = row.accepted and row.call in (Call.FAILED, Call.CAPPED)
             if failed or row.call in (Call.ANSWERED, Call.INVALID, Call.REFUSED):
-                self._checked[row.id] = self._check(row)
+                self._checked[row.id] = row.version, self._check(row)
         self._awaited = sorted(row.id for row in asked if row.call in OPEN)[-CHECKED_REQUESTS:]
         since = max(deployment.last_change(self._task), last - _REACH)
         kept = sorted(self._checked)[-CHECKED_REQUESTS:]
         self._checked = {request: self._checked[request] for request in kept if request > since}
         self._planned_at = last
+
+    def _worth_planning_by(self) -> list[Checked]:
+        versions = sorted({version for version, _ in self._checked.values()})[-_RECENT_VERSIONS:]
+        recent = sum(version in versions for version, _ in self._checked.values())
+        return [checked for _, checked in self._checked.values()][-max(recent, _LEAST_CHECKED) :]
 
     def _score(self, row: Any) -> Score:
         label = label_of(self._task.schema, json.loads(row.guess or "null"))

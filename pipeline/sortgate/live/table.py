@@ -140,13 +140,8 @@ class _Labeller:
         memo: Embeddings,
         scratch: Path,
     ) -> None:
-        self._router, self._task, self._tell, self._memo, self._scratch = (
-            router,
-            router.task,
-            tell,
-            memo,
-            scratch,
-        )
+        self._router, self._task, self._tell = router, router.task, tell
+        self._memo, self._scratch = memo, scratch
         copies = Counter(item.digest for item in inputs if not item.fault)
         self._digests, budget = sorted(copies), self._task.settings.risk_budget
         self._copies = np.array([copies[each] for each in self._digests])
@@ -210,7 +205,9 @@ class _Labeller:
         """Ask and train in rounds, and then fix the test."""
         rng, trained = random.Random(self._router.coin.random()), None
         sure: list[int] = []
-        unsure, step = self._open(), max(self._task.settings.learn.first_rows - len(self._answers), 0)
+        with self._task.log.read() as connection:
+            ready = schedule.readiness(self._task, connection, lifecycle.read_deployment(connection))
+        unsure, step = self._open(), max(ready.needed - ready.new, 0)
         if bundle := self._bundle_in_service():
             self._assess(bundle)
             step = min(_LEAST_STEP, len(unsure) // 10)
@@ -238,9 +235,8 @@ class _Labeller:
 
     def _next_batch(self, sure: list[int], unsure: list[int], step: int, rng: random.Random) -> list[int]:
         """Draw from twice as many of the least sure as are needed, since the very worst are much alike."""
-        step = min(
-            step, max(len(unsure) // 2, _CLOSE_ENOUGH), len(unsure)
-        )  # Learning settles the other half.
+        half = max(len(unsure) // 2, _CLOSE_ENOUGH)  # Learning settles the other half.
+        step = min(step, half, len(unsure))
         hardest = rng.sample(unsure[-2 * step :] if self._scores else unsure, step)
         others = sorted({*sure, *unsure} - set(hardest))
         return hardest + rng.sample(others, min(int(_RANDOM_SHARE * step), len(others)))
@@ -250,9 +246,8 @@ class _Labeller:
 
     def _bundle_in_service(self) -> Bundle | None:
         with self._task.log.read() as connection:
-            deployment = lifecycle.read_deployment(connection)
-            is_behind = not schedule.readiness(self._task, connection, deployment).why_not
-        if is_behind or not (version := deployment.serving):
+            version = lifecycle.read_deployment(connection).serving
+        if not version:
             return None
         try:
             folder = BundleStore(self._task).folder(version.number, version.model, version.location)

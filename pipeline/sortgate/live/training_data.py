@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from sqlalchemy import Connection, func, select
 
+from sortgate.certify.monitor import last_surprise
 from sortgate.data.rows import AUDITED, TRAIN_ONLY
 from sortgate.data.settings import ColumnSettings
 from sortgate.live.lifecycle import Deployment
@@ -67,7 +68,8 @@ def take_snapshot(task: LiveTask, connection: Connection, deployment: Deployment
         answer = json.loads(renamed.get(str(row.answer), str(row.answer)))
         if row.digest not in by_text and (values := Reply.parsed(answer, task.schema, row.text or "").values):
             by_text[row.digest] = replace(row, answer=json.dumps(values))
-    rows, since = sorted(by_text.values(), key=lambda row: row.id), deployment.last_change(task)
+    rows = sorted(by_text.values(), key=lambda row: row.id)
+    since = max(deployment.last_change(task), _unannounced_change(task.schema, answered))
     return Snapshot(
         rows=rows,
         fixed={row.id for row in fixes},
@@ -94,6 +96,14 @@ def write_snapshot(snapshot: Snapshot, schema: Schema, columns: ColumnSettings, 
         table.rename_columns([getattr(columns, f) or f for f in fields]), partial, compression="zstd"
     )
     partial.replace(path)
+
+
+def _unannounced_change(schema: Schema, answered: list[Request]) -> int:
+    """Return the last request before a change that the models' guesses show, or 0."""
+    rows = [row for row in reversed(answered) if row.confidence is not None]
+    differed = (not schema.agree(row.guessed, row.answered) for row in rows)
+    place = last_surprise((row.confidence or 0.0 for row in rows), differed)
+    return 0 if place is None else rows[place].id - 1
 
 
 def _as_text(cell: object) -> str:
