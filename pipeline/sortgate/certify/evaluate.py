@@ -194,7 +194,9 @@ def fresh_rows(records: Iterable[Record], bundle: Path) -> FreshRows:
         )
     given = {label for row in rows if row.fields for label in schema.labels(row.fields)}
     if new := sorted(given - set(schema.all_labels)):
-        warnings.append(f"The model does not know {', '.join(new[:10])}, so its answer to such a row is wrong.")
+        warnings.append(
+            f"The model does not know {', '.join(new[:10])}, so its answer to such a row is wrong."
+        )
     if evidence.dataset.columns.group and not any(record.group for record in records):
         warnings.append("Training grouped its rows by a column, and these have none. Give --group-column.")
     if spec["inputs"].get("titles") and not any(record.title for record in records):
@@ -264,7 +266,10 @@ class FreshEvaluation:
     @property
     def field_accuracy(self) -> dict[str, float]:
         """The share of the scored rows on which each of several fields is right."""
-        pairs = [(o.assessment.values or {}, r.fields or {}) for o, r in zip(self.outcomes, self.fresh.sampled, strict=True)]
+        pairs = [
+            (o.assessment.values or {}, r.fields or {})
+            for o, r in zip(self.outcomes, self.fresh.sampled, strict=True)
+        ]
         fields = self.outcomes[0].assessment.schema.compared.named if self.outcomes else ()
         return {field.name: sum(field.agree(*pair) for pair in pairs) / len(pairs) for field in fields}
 

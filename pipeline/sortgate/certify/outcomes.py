@@ -38,7 +38,9 @@ class Outcome:
     @property
     def missed(self) -> list[str]:
         """Those of them that a wrong guess lacks."""
-        return [] if self.correct else [label for label in self.labels if label not in self.assessment.guessed]
+        return (
+            [] if self.correct else [label for label in self.labels if label not in self.assessment.guessed]
+        )
 
 
 def is_correct(row: Row, assessment: Assessment) -> bool:
@@ -68,7 +70,9 @@ def judge(rows: Sequence[Row], assessments: Sequence[Assessment]) -> list[Outcom
         both = None if unjudged else _is_identical(row, assessment)
         labels = tuple(sorted(assessment.schema.labels(row.fields))) if row.fields else ()
         outcomes.append(
-            Outcome(row.id, row.group, row.sampled, row.label, row.sublabel, correct, both, assessment, labels)
+            Outcome(
+                row.id, row.group, row.sampled, row.label, row.sublabel, correct, both, assessment, labels
+            )
         )
     return outcomes
 

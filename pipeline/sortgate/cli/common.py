@@ -91,7 +91,9 @@ class Page:
 _FIELDS = "An answer with several fields"
 WithinOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="FIELD=N", help="A score is right if it is off by at most N.", rich_help_panel=_FIELDS),
+    typer.Option(
+        metavar="FIELD=N", help="A score is right if it is off by at most N.", rich_help_panel=_FIELDS
+    ),
 ]
 StandInOption = Annotated[
     list[str] | None,

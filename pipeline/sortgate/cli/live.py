@@ -1,4 +1,4 @@
-"""Look at the gate and change it: `status`, `fields`, `learn`, `approve`, `decline` and `stop`; and `replay`."""
+"""See the gate and change it: `status`, `fields`, `learn`, `approve`, `decline` and `stop`; and `replay`."""
 
 import json
 import random
@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sortgate.cli.common import EncodingOption, JsonOption, Page, StandInOption, TaskOption, WithinOption, live_task, say, warn
+from sortgate.cli.common import (
+    EncodingOption,
+    JsonOption,
+    Page,
+    StandInOption,
+    TaskOption,
+    WithinOption,
+    live_task,
+    say,
+    warn,
+)
 from sortgate.errors import SortgateError, needs, printable
 
 if TYPE_CHECKING:
@@ -32,7 +42,13 @@ def status(task: TaskOption = None, as_json: JsonOption = False) -> None:
 
 
 def _show(status: "Status") -> None:
-    from sortgate.live.status import describe_account, describe_audits, describe_fields, describe_spending, headline
+    from sortgate.live.status import (
+        describe_account,
+        describe_audits,
+        describe_fields,
+        describe_spending,
+        headline,
+    )
 
     page = Page(markdown=False)
     page.heading(f"{status.task}: {headline(status)}")
@@ -166,8 +182,8 @@ def replay(
         from sortgate.inputs.reader import input_files
         from sortgate.live import replay_page as page
         from sortgate.live.replay import has_fields, read_field_stream, read_stream, replay
-        from sortgate.project.fields import FieldOptions
         from sortgate.project.columns import text_columns
+        from sortgate.project.fields import FieldOptions
         from sortgate.project.presets import check_options
 
     check_options(preset, risk_budget)

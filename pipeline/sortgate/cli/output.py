@@ -151,7 +151,11 @@ def _answer_parts(cells: Cells, schema: Schema) -> Iterator[tuple[str, str]]:
     if schema.named:
         given, guessed = cells.get("fields"), cells.get("guess", {}).get("fields")
         if given or guessed:
-            yield (printable(schema.show(given, "")), "") if given else (printable(f"{schema.show(guessed, '')}?"), "dim")
+            yield (
+                (printable(schema.show(given, "")), "")
+                if given
+                else (printable(f"{schema.show(guessed, '')}?"), "dim")
+            )
         return
     for column in schema.columns:
         value, guess = cells.get(column), cells.get("guess", {}).get(column)

@@ -50,7 +50,9 @@ def init(
     ] = None,
     schema: Annotated[
         str | None,
-        _teacher_option("FILE|MODULE:CLASS", "The same for several fields, from a JSON Schema or a pydantic model."),
+        _teacher_option(
+            "FILE|MODULE:CLASS", "The same for several fields, from a JSON Schema or a pydantic model."
+        ),
     ] = None,
     teacher: Annotated[
         str | None,

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from sortgate.data.labels import unify_spellings
@@ -131,5 +130,3 @@ def _cell(field: NamedField, cell: Any) -> Any:
             raise InvalidAnswerError(f'"{field.name}" has {len(cell)} labels, and is no set.')
         cell = cell[0] if cell else None
     return None if is_blank(cell) else cell
-
-

@@ -189,7 +189,9 @@ def _answer(row: TableRow, columns: Columns) -> str:
 
 def _field_labels(row: TableRow, columns: Columns, name: str) -> list[str]:
     cells = (row.cells.get(column_key(each)) for each in columns.names()[FIELD + name])
-    return sorted(str(label) for cell in cells for label in labels_in(structure(cell)) if label not in (None, ""))
+    return sorted(
+        str(label) for cell in cells for label in labels_in(structure(cell)) if label not in (None, "")
+    )
 
 
 def _spans(row: TableRow, columns: Columns) -> Iterator[dict[str, Any]]:

@@ -73,7 +73,9 @@ class Columns:
     def with_fields(self, schema: Schema) -> "Columns":
         """Also read the column of each named field. A table may lack those that are never compared."""
         optional = {FIELD + field.name for field in schema.named if not field.compared}
-        return replace(self, fields=tuple(field.name for field in schema.named), optional=self.optional | optional)
+        return replace(
+            self, fields=tuple(field.name for field in schema.named), optional=self.optional | optional
+        )
 
     def names(self) -> dict[str, tuple[str, ...]]:
         """Return the columns that may hold each field that is read, best first."""

@@ -17,7 +17,6 @@ from sqlalchemy import Connection
 
 from sortgate import inputs
 from sortgate.data.fields import read_cells
-from sortgate.schema import InvalidAnswerError
 from sortgate.errors import SortgateError, plural
 from sortgate.inputs.reader import first_table, input_files
 from sortgate.inputs.records import Tell, some
@@ -32,6 +31,7 @@ from sortgate.live.tables import Call
 from sortgate.live.task import LiveTask
 from sortgate.project.columns import Choices, find_columns, option, text_columns
 from sortgate.runtime.columns import NO_COLUMN, columns_named, usual_columns
+from sortgate.schema import InvalidAnswerError
 from sortgate.text import Document
 
 _OTHER_TEACHER = "imported"
@@ -212,7 +212,9 @@ def _columns(task: LiveTask, path: Path, given: Choices, encoding: str | None) -
         found = text_columns(files, given, task.training_columns, task.wants_title, encoding, any_header=True)
         if task.schema.named:
             if named := [name for name in ("label", "sublabel", "spans") if given.get(name)]:
-                raise SortgateError(f"Each field is read from the column of its name. Leave out {option(named[0])}.")
+                raise SortgateError(
+                    f"Each field is read from the column of its name. Leave out {option(named[0])}."
+                )
             return found.with_fields(task.schema)
         choices |= {
             "text": found.text,

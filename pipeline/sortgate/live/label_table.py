@@ -61,7 +61,9 @@ class ExportedRow:
         return replace(self, text=text, answer=_moved(self.schema, self.answer, places))
 
     def to_dict(self) -> dict[str, Any]:
-        cells = asdict(Labelled(**self.schema.to_cells(self.answer, self.text)) if self.answer else Labelled())
+        cells = asdict(
+            Labelled(**self.schema.to_cells(self.answer, self.text)) if self.answer else Labelled()
+        )
         fields = cells.pop("fields") or {}
         if self.schema.named:  # As text, so that a null and an empty set differ from a blank.
             cells = {field.column: _as_text(fields, field.name) for field in self.schema.compared.named}
@@ -72,7 +74,11 @@ class ExportedRow:
 def _as_text(values: Values, name: str) -> str | None:
     if name not in values:
         return None
-    return json.dumps(values[name], ensure_ascii=False) if isinstance(values[name], list) else spelt(values[name])
+    return (
+        json.dumps(values[name], ensure_ascii=False)
+        if isinstance(values[name], list)
+        else spelt(values[name])
+    )
 
 
 def export_rows(connection: Connection, task: LiveTask, queue: Queue, unlabelled: int) -> list[ExportedRow]:

@@ -158,8 +158,6 @@ def _fit(
 
 
 def _too_little(task: LiveTask, params: TaskParams, snapshot: Snapshot) -> str | None:
-    if not snapshot.rows:
-        return "The log has no answers yet."
     if len(params.sources) > 1:
         return None
     if len(snapshot.validating) < _LEAST_ROWS:
@@ -172,7 +170,9 @@ def _too_little(task: LiveTask, params: TaskParams, snapshot: Snapshot) -> str |
 def _all_alike(schema: Schema, answers: list[Values]) -> bool:
     if schema.named:
         return all(answer[f.name] == answers[0][f.name] for f in schema.compared.named for answer in answers)
-    return len({label for answer in answers for label in schema.labels(answer)}) < schema.fields[0].least_choices
+    return (
+        len({label for answer in answers for label in schema.labels(answer)}) < schema.fields[0].least_choices
+    )
 
 
 def _is_worse(task: LiveTask, held_out: list[Outcome], snapshot: Snapshot, serving: Version) -> bool:

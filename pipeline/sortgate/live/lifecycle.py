@@ -22,8 +22,8 @@ from sortgate.live.store import BundleStore
 from sortgate.live.tables import about, events, versions
 from sortgate.live.task import LiveTask
 from sortgate.runtime.bundle import MANIFEST, model_digest, read_certificate, read_schema, verify
-from sortgate.schema.specs import agreement
 from sortgate.runtime.certificate import Certificate
+from sortgate.schema.specs import agreement
 
 LOG_SOURCE = "log"
 """The name in params.yaml of the source that holds the teacher's answers."""

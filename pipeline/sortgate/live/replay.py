@@ -36,11 +36,11 @@ from sortgate.live.task import LiveTask, open_task
 from sortgate.progress import progress
 from sortgate.project import workspace
 from sortgate.project.fields import FieldOptions
-from sortgate.schema.file import show_classes
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.encoder import Embeddings
 from sortgate.schema import CLASSES, SPANS, Choice, InvalidAnswerError, Schema, Values
 from sortgate.schema.field import spelling
+from sortgate.schema.file import show_classes
 from sortgate.text import Document, normalise
 
 MAX_ROWS, MAX_CLASSES = 1_000_000, 2000
@@ -289,7 +289,10 @@ def read_field_stream(
     truths: list[Cells | None] = [None] * len(records)
     if label_columns:
         labelled = _records(path, replace(columns, fields=tuple(label_columns)), lambda _: None)
-        truths = [{name: (r.fields or {}).get(c) for name, c in zip(names, label_columns, strict=True)} for r in labelled]
+        truths = [
+            {name: (r.fields or {}).get(c) for name, c in zip(names, label_columns, strict=True)}
+            for r in labelled
+        ]
     schema, rows, left_out = schema.compared, [], defaultdict(list)
     for record, truth in zip(records, truths, strict=True):
         try:
@@ -299,7 +302,9 @@ def read_field_stream(
             answer, fault = None, str(error).rstrip(".")
         if answer:
             given = truth if truth and any(truth.values()) else None
-            rows.append(PastAnswer(Document(record.text, record.title, record.id), answer, _truth(schema, given)))
+            rows.append(
+                PastAnswer(Document(record.text, record.title, record.id), answer, _truth(schema, given))
+            )
         else:
             left_out[fault].append(record.where.removeprefix(f"{path} "))
     for fault, places in left_out.items():

@@ -258,7 +258,7 @@ def _amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
 
 
 def _field_amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
-    """Compare each field of the model's guess, whether or not the gate gave it, weighted by the audit rate."""
+    """Compare each field of the guess, whether or not the gate gave it, weighted by the audit rate."""
     guess, answer, weight = row.guessed or {}, row.answered or {}, 1 / row.audit_rate
     differing = [field.name for field in schema.named if not field.agree(guess, answer)]
     yield "fields_compared", weight

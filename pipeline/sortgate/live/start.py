@@ -22,11 +22,11 @@ from sortgate.project.survey import fetched, read_cleaned
 from sortgate.project.workspace import check_vacant, missing_attributes
 from sortgate.runtime.bundle import CERTIFICATE, read_certificate
 from sortgate.runtime.certificate import percent
+from sortgate.runtime.files import read_json
 from sortgate.schema import Choice, Schema
 from sortgate.schema.field import spelling
-from sortgate.runtime.files import read_json
-from sortgate.schema.specs import from_specs
 from sortgate.schema.file import read_classes, show_classes, to_yaml
+from sortgate.schema.specs import from_specs
 from sortgate.task import Task, load_tasks
 
 _IGNORED = f"""\
@@ -68,7 +68,10 @@ def start(
     """Write the task's folder, put a bundle that labels certified into service, and say what was done."""
     check_options(preset, risk_budget)
     workspace.recover(folder)
-    exists, classes = workspace.is_workspace(folder), read_classes(classes) if isinstance(classes, Path) else classes
+    exists, classes = (
+        workspace.is_workspace(folder),
+        read_classes(classes) if isinstance(classes, Path) else classes,
+    )
     tasks = load_tasks(folder / "params.yaml") if exists else {}
     untaught = [task for task in tasks if task not in live_tasks(folder)]
     if not name and len(untaught) > 1:

@@ -226,7 +226,9 @@ def by_field(counts: Mapping[str, float], task: LiveTask) -> dict[str, FieldStat
     if (compared := counts["fields_compared"]) < 1:
         return {}
     found = {
-        name: FieldStatus(counts[f"field_differed:{name}"] / compared, counts[f"field_alone:{name}"] / compared)
+        name: FieldStatus(
+            counts[f"field_differed:{name}"] / compared, counts[f"field_alone:{name}"] / compared
+        )
         for name in (field.name for field in task.schema.compared.named)
     }
     return dict(sorted(found.items(), key=lambda item: -item[1].alone))

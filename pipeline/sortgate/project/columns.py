@@ -19,8 +19,8 @@ from sortgate.inputs.formats import is_table, open_table
 from sortgate.inputs.reader import COLUMN_REMEDY, SPLIT_OF_WORD, first_table, input_files
 from sortgate.inputs.records import FIELD, InputError, MissingColumnError
 from sortgate.inputs.table import Table, cell_text, check_header, column_key, holds_spans
-from sortgate.runtime.columns import NO_COLUMN, USUAL_NAMES, ColumnFinder, columns_named, usual_columns
 from sortgate.project.fields import FieldOptions
+from sortgate.runtime.columns import NO_COLUMN, USUAL_NAMES, ColumnFinder, columns_named, usual_columns
 from sortgate.schema import Schema
 from sortgate.schema.specs import TYPES
 from sortgate.text import normalise
@@ -93,7 +93,9 @@ def find_field_columns(path: Path, choices: Choices, options: FieldOptions, enco
     """Find the columns of a table whose answer has several fields, and take their types from their cells."""
     if named := [name for name in _ONE_ANSWER if choices.get(name)]:
         raise SortgateError(f"A task with --field has no {named[0]}. Give that column with --field too.")
-    wanted = inputs.Columns(text=choices.get("text") or "text", fields=tuple(options.types), encoding=encoding)
+    wanted = inputs.Columns(
+        text=choices.get("text") or "text", fields=tuple(options.types), encoding=encoding
+    )
     if not (table := first_table(path, wanted, _ROWS_TO_PEEK)):
         raise SortgateError(f"{path} is no table, and --field names a table's column.")
     taken = {column_key(each) for name in wanted.fields for each in wanted.names()[FIELD + name]}
@@ -104,7 +106,9 @@ def find_field_columns(path: Path, choices: Choices, options: FieldOptions, enco
     try:
         records = list(inputs.read(path, replace(wanted, text=str(found["text"])), tell=lambda _: None))
     except MissingColumnError as error:
-        raise SortgateError(f"{error} Give --field NAME, or NAME:TYPE with one of: {', '.join(TYPES)}.") from error
+        raise SortgateError(
+            f"{error} Give --field NAME, or NAME:TYPE with one of: {', '.join(TYPES)}."
+        ) from error
     layout = _layout(path, table, found, choices, encoding)
     return replace(layout, schema=options.schema_of(records))
 
@@ -239,7 +243,8 @@ def _match(table: Table, choices: Choices, needs_answer: bool = True) -> dict[st
     if needs_answer and not found["label"] and not found["spans"]:
         problems.append(
             f"No label column was found (candidates: {left}). "
-            f"Name it with {option('label')}, a column of spans with {option('spans')}, or several with --field."
+            f"Name it with {option('label')}, a column of spans with {option('spans')}, "
+            "or several with --field."
         )
         several = [column for column in spare if _is_one_of_many_labels(table, column)]
         if len(several) > 1:

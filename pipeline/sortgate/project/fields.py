@@ -45,7 +45,9 @@ class FieldOptions:
         rows = [r.fields for r in records if r.fields and not r.problem and any(r.fields.values())]
         if not rows and (faults := [record.fault for record in records if record.problem]):
             raise SortgateError(faults[0])
-        specs = {name: guess_spec(name, [row[name] for row in rows], type) for name, type in self.types.items()}
+        specs = {
+            name: guess_spec(name, [row[name] for row in rows], type) for name, type in self.types.items()
+        }
         return self.applied(from_specs(specs, listed=False))
 
     def applied(self, schema: Schema) -> Schema:
@@ -64,7 +66,9 @@ class FieldOptions:
         for name, text in _pairs(self.stand_ins, "--stand-in", "reason=n/a", schema):
             field = fields[name]
             is_text = isinstance(field, TextField) and field.json_type == "string"
-            stand_ins[name] = text if is_text and not (field.nullable and text == "null") else _from_json(text)
+            stand_ins[name] = (
+                text if is_text and not (field.nullable and text == "null") else _from_json(text)
+            )
         return with_stand_ins(from_specs(specs, listed=False), stand_ins)
 
 

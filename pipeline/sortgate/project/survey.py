@@ -255,7 +255,9 @@ def _fields(schema: Schema, rows: list[Row]) -> Iterator[str]:
     for field in schema.named:
         values = [row.fields[field.name] for row in rows if row.fields and field.compared]
         sizes = Counter(
-            spelt(each) for value in values for each in (value or ["(none)"] if isinstance(value, list) else [value])
+            spelt(each)
+            for value in values
+            for each in (value or ["(none)"] if isinstance(value, list) else [value])
         )
         listed = some([f"{name} {size:,}" for name, size in sizes.most_common()], most=6)
         yield f"{field.name} ({field.type}): {field.summary}" + (f": {listed}" if listed else "")

@@ -107,7 +107,9 @@ def init(
         except SortgateError as error:
             hint = f"The columns were read as {layout.describe()}; the --FIELD-column options change that."
             raise SortgateError(f"{error}\n{hint}" if layout.header else str(error)) from error
-    summary = summarise(name, preset, replace(layout, notes=[*layout.notes, *remarks], schema=cleaned.schema), found, task)
+    summary = summarise(
+        name, preset, replace(layout, notes=[*layout.notes, *remarks], schema=cleaned.schema), found, task
+    )
 
     for_git = workspace.data_ignore(name) | workspace.missing_attributes(folder, [pin])
     if adding:

@@ -103,7 +103,10 @@ def build_report(
     guiding = [check for check in checks[0] if check.guides_choices]
     certificate, untested = artefacts.certificate, test is validation
     if fields.schema_of(test.model).named:
-        figures, details = fields.figures, fields.details(test, settings.quote_inputs, certificate.answer.bound)
+        figures, details = (
+            fields.figures,
+            fields.details(test, settings.quote_inputs, certificate.answer.bound),
+        )
     else:
         figures, details = measures.figures, measures.details(test, settings.quote_inputs)
     on_test = {figure.name: figure for figure in (*figures(test), *checked)}

@@ -7,7 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.certify.intervals import Rate, Statistic, proportion
-from sortgate.certify.scorecard import FIELD, Evaluation, Figure, Mark, Side, compared, marks, scorecard_figures
+from sortgate.certify.scorecard import (
+    FIELD,
+    Evaluation,
+    Figure,
+    Mark,
+    Side,
+    compared,
+    marks,
+    scorecard_figures,
+)
 from sortgate.data.rows import Row
 from sortgate.report.tables import Cell, Details, ReportTable, mistakes
 from sortgate.runtime.decision import UNKNOWN, Decision
@@ -25,7 +34,9 @@ def figures(evaluation: Evaluation) -> Iterator[Figure]:
         name = field.name
         yield compared(f"field_accuracy_{name}", f"{name} is right", evaluation, partial(_accuracy, field))
         if isinstance(field, SetField):
-            yield compared(f"field_micro_f1_{name}", f"Micro-F1 of {name}", evaluation, partial(micro_f1, field))
+            yield compared(
+                f"field_micro_f1_{name}", f"Micro-F1 of {name}", evaluation, partial(micro_f1, field)
+            )
 
 
 def mark_rows(side: Side) -> list[list[Mark]]:
@@ -78,7 +89,9 @@ def _by_field(side: Side, bound: float) -> ReportTable:
     right = {field.name: _right(field, side) for field in fields}
     assessments = [outcome.assessment for outcome in side.outcomes]
     allowed = np.array([not assessment.guards for assessment in assessments])
-    chances = {name: np.array([a.parts.fields[name] if a.parts else 0 for a in assessments]) for name in right}
+    chances = {
+        name: np.array([a.parts.fields[name] if a.parts else 0 for a in assessments]) for name in right
+    }
 
     def coverage(names: list[str]) -> float:
         """Return the most that any threshold accepts within the bound, if only these fields count."""
@@ -96,7 +109,13 @@ def _by_field(side: Side, bound: float) -> ReportTable:
         if costs[(costliest := max(fields, key=lambda field: costs[field.name])).name] > 0:
             note += f" {costliest.name} costs most coverage. {_advice(costliest)}"
     rows: list[list[Cell]] = [
-        [f.name, f.summary, proportion(right[f.name]), proportion(~right[f.name][side.accepted]), costs.get(f.name, "")]
+        [
+            f.name,
+            f.summary,
+            proportion(right[f.name]),
+            proportion(~right[f.name][side.accepted]),
+            costs.get(f.name, ""),
+        ]
         for f in fields
     ]
     columns = ("Field", "Type", "Right", "Wrong, of those accepted", "Cost in coverage")

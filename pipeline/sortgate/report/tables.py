@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from sortgate.certify.intervals import Estimate, proportion
 from sortgate.certify.scorecard import Side
 from sortgate.data.readers import Check

@@ -50,7 +50,10 @@ _STRINGS = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 
 
 def table_schema(fields: ResultFields) -> Any:
-    types = (_field_type(field) if field else _COLUMN_TYPES.get(name, pa.string()) for name, field in fields.items())
+    types = (
+        _field_type(field) if field else _COLUMN_TYPES.get(name, pa.string())
+        for name, field in fields.items()
+    )
     return pa.schema(zip(fields, types, strict=True))
 
 
@@ -69,7 +72,9 @@ def _field_type(field: NamedField) -> Any:
 def to_table(rows: Sequence[dict[str, Any]], schema: Any, fields: ResultFields) -> Any:
     """Build a table of rows of cells. What a teacher wrote in a free field may be of any type."""
     named = [column for column in schema if fields.get(column.name)]
-    return pa.Table.from_pylist([row | {c.name: _fitted(row.get(c.name), c.type) for c in named} for row in rows], schema)
+    return pa.Table.from_pylist(
+        [row | {c.name: _fitted(row.get(c.name), c.type) for c in named} for row in rows], schema
+    )
 
 
 def _fitted(value: Any, type: Any) -> Any:

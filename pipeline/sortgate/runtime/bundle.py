@@ -142,7 +142,9 @@ def _field_tree(answers: list[tuple[dict[str, Any], int]]) -> dict[str, dict[str
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for values, rows in answers:
         for name, value in values.items():
-            counts[name].update(dict.fromkeys(map(spelt, value if isinstance(value, list) else [value]), rows))
+            counts[name].update(
+                dict.fromkeys(map(spelt, value if isinstance(value, list) else [value]), rows)
+            )
     total = sum(rows for _, rows in answers)
     return {name: {"examples": total, "sublabels": dict(sorted(own.items()))} for name, own in counts.items()}
 

@@ -79,7 +79,9 @@ class Assessment:
     @property
     def unlisted_sum(self) -> float:
         """The chances of all the types that are neither the guess nor among the rivals."""
-        return self.parts.unlisted if self.parts else max(1 - self.confidence - sum(self.rivals.values()), 0.0)
+        return (
+            self.parts.unlisted if self.parts else max(1 - self.confidence - sum(self.rivals.values()), 0.0)
+        )
 
     @property
     def unlisted_chance(self) -> float:

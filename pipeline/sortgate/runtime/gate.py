@@ -78,7 +78,9 @@ class Gate:
             from sortgate.runtime.arrow import decide_arrow
 
         given = {"text": text_column, "title": title_column, "id": id_column}
-        return decide_arrow(self.predict, batch, given, self._origin.columns if self._origin else {}, self.schema)
+        return decide_arrow(
+            self.predict, batch, given, self._origin.columns if self._origin else {}, self.schema
+        )
 
     def arrow_schema(self: "Gate | None" = None) -> "pa.Schema":
         """Return the schema of what `predict_arrow` returns.

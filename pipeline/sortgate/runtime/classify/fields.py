@@ -86,7 +86,9 @@ class AnswerSpace:
             self._places[field.name] = np.array([options.index(c[position]) for c in self.combinations])
         self._agreement = {f.name: _agreement(f, self.options[f.name]) for f in self.singles}
         self._is_lenient = any(isinstance(f, ScoreField) and f.within for f in self.singles)
-        self._may_be_empty = {f.name: any(not values[f.name] for values, _ in spec["answers"]) for f in self.sets}
+        self._may_be_empty = {
+            f.name: any(not values[f.name] for values, _ in spec["answers"]) for f in self.sets
+        }
         for field in self.sets:
             labels = {label for values, _ in spec["answers"] for label in values[field.name]}
             self.options[field.name] = sorted(labels, key=str)
@@ -132,7 +134,9 @@ class AnswerSpace:
             odds = fused[field.name] + (calibration.biases or {}).get(field.name, 0)
             members[field.name] = np.where(self.constant(field), 1, sigmoid(odds))
         return [
-            self._answer(chances[i], min(float(possible[i]), 1), {n: own[i] for n, own in members.items()}, calibration)
+            self._answer(
+                chances[i], min(float(possible[i]), 1), {n: own[i] for n, own in members.items()}, calibration
+            )
             for i in range(texts)
         ]
 
@@ -176,7 +180,9 @@ class AnswerSpace:
         decoded = self.decode(self.logits(scores), calibration) if scores else []
         return [self._assessment(*pair, calibration) for pair in zip(scores, decoded, strict=True)]
 
-    def _assessment(self, scores: ClassifierScores, answer: Decoded, calibration: FieldsCalibration) -> Assessment:
+    def _assessment(
+        self, scores: ClassifierScores, answer: Decoded, calibration: FieldsCalibration
+    ) -> Assessment:
         guessed = {label: answer.labels[label] for label in sorted(self.schema.labels(answer.values))}
         others = [label for label in answer.labels if label in self._classes and label not in guessed]
         others.sort(key=answer.labels.__getitem__, reverse=True)
@@ -187,7 +193,9 @@ class AnswerSpace:
             guess=Guess(UNKNOWN, fields=answer.values),
             read=scores.read,
             rivals={label: answer.labels[label] for label in others[:_RIVALS]},
-            parts=FieldChances(answer.fields, guessed, sum(answer.labels[label] for label in others[_RIVALS:])),
+            parts=FieldChances(
+                answer.fields, guessed, sum(answer.labels[label] for label in others[_RIVALS:])
+            ),
             own_schema=self.schema,
         )
 

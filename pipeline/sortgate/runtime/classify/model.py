@@ -52,11 +52,7 @@ class _Scorer:
         prepared = list(map(self._prepare, documents))
         readable = [item for item in prepared if isinstance(item, Document)]
         scores = list(self._lexical_scores(readable, passages))
-        unclear = [
-            position
-            for position, alone in enumerate(scores)
-            if is_unclear(alone)
-        ]
+        unclear = [position for position, alone in enumerate(scores) if is_unclear(alone)]
         if unclear:
             cuts = self._cut([readable[position] for position in unclear])
             read = self._frozen_scores if self._frozen else self._network_scores

@@ -36,10 +36,10 @@ from sortgate.train.classify.targets import (
     IGNORED,
     fit_ridge_heads,
     held_out_positions,
-    with_name_rows,
     number_groups,
     per_class,
     targets,
+    with_name_rows,
 )
 
 Arrays = dict[str, NDArray]

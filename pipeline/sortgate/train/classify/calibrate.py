@@ -31,8 +31,8 @@ from sortgate.runtime.classify.decode import (
 from sortgate.runtime.classify.model import ClassifierModel, FieldsModel
 from sortgate.runtime.files import read_arrays
 from sortgate.runtime.model import Calibration
-from sortgate.train.classify.fields import calibrate_fields
 from sortgate.text import Reading
+from sortgate.train.classify.fields import calibrate_fields
 from sortgate.train.classify.settings import ClassifierCalibrateSettings
 from sortgate.train.classify.targets import IGNORED, Targets, subclass_f1, targets
 
@@ -90,7 +90,9 @@ def fit(
     if isinstance(model, FieldsModel):
         sides = {"model": _parts(scored) if settings.fuse else ("encoder",), "baseline": ("lexical",)}
         return {
-            name: replace(calibrate_fields(model.space, rows, scored, parts), **_novelty_guards(scored, settings))
+            name: replace(
+                calibrate_fields(model.space, rows, scored, parts), **_novelty_guards(scored, settings)
+            )
             for name, parts in sides.items()
         }
     truth, heads = targets(rows, model.heads), model.heads
@@ -112,7 +114,9 @@ def _parts(scores: Sequence[ClassifierScores]) -> tuple[str, ...]:
     return ("encoder", "lexical", "neighbours") if scores[0].neighbours else ("encoder", "lexical")
 
 
-def _novelty_guards(scores: Sequence[ClassifierScores], settings: ClassifierCalibrateSettings) -> dict[str, Any]:
+def _novelty_guards(
+    scores: Sequence[ClassifierScores], settings: ClassifierCalibrateSettings
+) -> dict[str, Any]:
     """Return the cut-offs of the guards that do not depend on the classes."""
     shortest = int(np.percentile([item.characters for item in scores], 1) / 2)
     nearest = [item.nearest for item in scores if item.nearest is not None]

@@ -32,10 +32,10 @@ from sortgate.train.classify.targets import (
     epoch_figures,
     fit_ridge_heads,
     held_out_positions,
-    with_name_rows,
     number_groups,
     per_class,
     targets,
+    with_name_rows,
 )
 from sortgate.train.kinds import Curve, Finetuned, TrainingData
 
