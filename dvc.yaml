@@ -35,6 +35,7 @@ stages:
         - pipeline/sortgate/data/audit.py
         - pipeline/sortgate/data/build.py
         - pipeline/sortgate/data/duplicates.py
+        - pipeline/sortgate/data/fields.py
         - pipeline/sortgate/data/labels.py
         - pipeline/sortgate/data/readers.py
         - pipeline/sortgate/data/rows.py
@@ -49,6 +50,7 @@ stages:
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/schema/specs.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/dataset.py
         - pipeline/sortgate/train/steps.py
@@ -191,6 +193,7 @@ stages:
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/schema/specs.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/finetune.py
         - pipeline/sortgate/train/${item.kind}/network.py
@@ -241,6 +244,7 @@ stages:
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/schema/specs.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/network.py
         - pipeline/sortgate/train/${item.kind}/settings.py
@@ -289,10 +293,9 @@ stages:
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/schema/specs.py
         - pipeline/sortgate/text.py
-        - pipeline/sortgate/train/${item.kind}/calibrate.py
-        - pipeline/sortgate/train/${item.kind}/settings.py
-        - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/${item.kind}
         - pipeline/sortgate/train/ridge.py
         - pipeline/sortgate/train/steps.py
       params:
@@ -329,6 +332,7 @@ stages:
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/schema/specs.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/steps.py
       params:
@@ -376,6 +380,7 @@ stages:
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/schema/specs.py
         - pipeline/sortgate/text.py
         - pipeline/sortgate/train/${item.kind}/network.py
         - pipeline/sortgate/train/${item.kind}/settings.py
@@ -439,11 +444,9 @@ stages:
         - pipeline/sortgate/schema/field.py
         - pipeline/sortgate/schema/named.py
         - pipeline/sortgate/schema/spans.py
+        - pipeline/sortgate/schema/specs.py
         - pipeline/sortgate/text.py
-        - pipeline/sortgate/train/${item.kind}/calibrate.py
-        - pipeline/sortgate/train/${item.kind}/measures.py
-        - pipeline/sortgate/train/${item.kind}/settings.py
-        - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/${item.kind}
         - pipeline/sortgate/train/ridge.py
       params:
         - tasks.${key}.sources

@@ -89,7 +89,7 @@ class Benchmark:
         }
 
     def apart(self, seed: int) -> Figures:
-        """Train a model for each of HWU's fields: the default classifier, or for the set a task of its own."""
+        """Train a model for each of HWU's fields: the default classifier, or for the set its own task."""
         right = []
         for field in FIELDS["hwu"]:
             train, test = (

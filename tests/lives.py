@@ -13,6 +13,7 @@ from sortgate.live.router import Router
 from sortgate.live.start import task_files
 from sortgate.live.task import LiveTask, open_task
 from sortgate.runtime.bundle import model_digest
+from sortgate.schema import Schema
 from sortgate.schema.file import classes_from
 from sortgate.text import Document
 
@@ -41,7 +42,8 @@ class Coin:
 
 def make_task(folder: Path, classes=TYPES, model="none", **settings) -> LiveTask:
     """`settings` are those of live.yaml; the keys under `teacher` and `learn` are added to the usual ones."""
-    for name, text in task_files("t", classes_from(classes), model, None, 0.05).items():
+    schema = classes if isinstance(classes, Schema) else classes_from(classes)
+    for name, text in task_files("t", schema, model, None, 0.05).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
     return configure(folder, **settings)

@@ -51,3 +51,46 @@ def write_spans(path: Path, count: int) -> Path:
         lines.append(json.dumps({"text": text, "spans": spans}) + "\n")
     path.write_text("".join(lines))
     return path
+
+
+FIELDS = {
+    "reason": {"type": "text", "stand_in": "n/a"},
+    "topic": {"type": "choice", "choices": ["billing", "claim"]},
+    "damage": {"type": "choice", "choices": ["fire", "water"], "nullable": True},
+    "urgent": {"type": "yes_no"},
+    "stars": {"type": "score", "min": 1, "max": 5, "within": 1},
+    "tags": {"type": "set", "choices": ["photo", "receipt"]},
+    "confidence": {"type": "confidence", "stand_in": 0.5},
+}
+_STARS = {"awful": 1, "middling": 3, "splendid": 5}
+
+
+def tickets(count: int, seed: int = 0) -> list[str]:
+    """Texts whose words decide every one of `FIELDS`."""
+    rng, texts = random.Random(seed), []
+    for _ in range(count):
+        words = [*rng.sample(rng.choice(list(TOPICS.values())).split(), 3), rng.choice(list(_STARS))]
+        words += [word for word in ("immediately", "photo", "receipt") if rng.random() < 0.4]
+        words += rng.choices(FILLER.split(), k=4)
+        texts.append(" ".join(rng.sample(words, len(words))))
+    return texts
+
+
+def ticket_answer(text: str) -> dict:
+    words = set(text.split())
+    topic, kind = next(names for names, own in TOPICS.items() if words & set(own.split()))
+    return {
+        "reason": f"It says {text.split()[0]}.",
+        "topic": topic,
+        "damage": kind if topic == "claim" else None,
+        "urgent": "immediately" in words,
+        "stars": next(stars for word, stars in _STARS.items() if word in words),
+        "tags": sorted(words & {"photo", "receipt"}),
+        "confidence": 0.9,
+    }
+
+
+def write_tickets(path: Path, texts: list[str]) -> Path:
+    """Write them with their answers, as a spreadsheet would hold them."""
+    answers = [{"text": text, **ticket_answer(text)} for text in texts]
+    return write_csv(path, [answer | {"tags": "; ".join(answer["tags"])} for answer in answers])

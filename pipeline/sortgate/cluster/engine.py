@@ -32,7 +32,7 @@ from sortgate.errors import SortgateError
 from sortgate.inputs.deciding import Tally, decide_records
 from sortgate.inputs.records import Columns, Tell
 from sortgate.progress import progress
-from sortgate.runtime.arrow import to_batch
+from sortgate.runtime.arrow import decision_schema, to_batch
 from sortgate.runtime.gate import Gate, chunks
 from sortgate.storage import reach, without_login
 
@@ -175,7 +175,7 @@ def write_part(gate: Gate, number: int, piece: Piece, columns: Columns, folder: 
             "Check that the nodes have memory to spare, and that plain `sortgate predict` can read the file."
         )
     with TemporaryFile() as scratch:
-        with pq.ParquetWriter(scratch, gate.arrow_schema()) as writer:
+        with pq.ParquetWriter(scratch, decision_schema(gate.schema)) as writer:
             held = 0
             for records in chunks(read_piece(piece, columns)):
                 decisions = decide_records(gate, records)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from sortgate.inputs.reader import COLUMN_REMEDY, read
 from sortgate.inputs.records import (
@@ -33,7 +34,9 @@ def bundle_columns(
     """
     trained = training_columns(bundle)
     guessed = {f for f, name in given.items() if not name and (f in trained or f not in ("title", "group"))}
-    names = {f: name or trained.get(f, f) for f, name in given.items() if name or f in guessed}
+    names: dict[str, Any] = {
+        f: name or trained.get(f, f) for f, name in given.items() if name or f in guessed
+    }
     if given.get("title") and "title" not in trained:
         tell_stderr("--title-column has no effect: the model was trained without titles.")
     optional = frozenset(guessed - set(required))

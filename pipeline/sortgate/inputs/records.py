@@ -13,7 +13,7 @@ import webencodings
 
 from sortgate.errors import SortgateError, needs, printable
 from sortgate.schema import Schema
-from sortgate.schema.named import column_of
+from sortgate.schema.named import input_columns
 from sortgate.text import Span
 
 BAD_BYTE = "\udcff"
@@ -85,7 +85,7 @@ class Columns:
             field: (name, field) if field in self.guessed and name != field else (name,)
             for field, name in named.items()
         }
-        return names | {FIELD + name: tuple(dict.fromkeys((column_of(name), name))) for name in self.fields}
+        return names | {FIELD + name: input_columns(name) for name in self.fields}
 
 
 @dataclass(frozen=True)

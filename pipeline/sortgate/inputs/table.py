@@ -162,7 +162,7 @@ def _record(row: TableRow, keys: Mapping[str, list[str]], number: str, table: Ta
         value = None if row.left_out and target in ("label", "sublabel", "spans") else row.cells.get(key)
         try:
             if target.startswith(FIELD):
-                cell = "" if row.left_out else _field_cell(value, key)
+                cell = "" if row.left_out else field_cell(value, key)
                 fields.setdefault("fields", {})[target.removeprefix(FIELD)] = cell
             elif target == "spans":
                 utf16 = table.tool == "doccano"
@@ -176,7 +176,7 @@ def _record(row: TableRow, keys: Mapping[str, list[str]], number: str, table: Ta
     return Record(id=id, where=where, problem=problem, left_out=row.left_out, **fields)
 
 
-def _field_cell(value: object, key: str) -> str | list[str]:
+def field_cell(value: object, key: str) -> str | list[str]:
     """Return a cell's text, or its labels if it is a list or what a labelling tool wraps one in."""
     if holds_spans(value):
         raise InputError(f'"{key}" holds spans, which are a task of their own. Use --spans-column.')

@@ -17,7 +17,7 @@ from sqlalchemy import Connection
 from sortgate.errors import SortgateError
 from sortgate.inputs import Columns
 from sortgate.inputs.formats import open_table
-from sortgate.inputs.table import TableRow, cell_text, column_key, structure
+from sortgate.inputs.table import TableRow, cell_text, column_key, field_cell, lacking, structure
 from sortgate.live import labels
 from sortgate.live.fixes import Doubt, suspects
 from sortgate.live.labels import Queue
@@ -25,7 +25,7 @@ from sortgate.live.requests import Request, read_request
 from sortgate.live.spot_check import Sampler
 from sortgate.live.task import CLASSES, LiveTask
 from sortgate.schema import InvalidAnswerError, Labelled, Schema, Values
-from sortgate.schema.named import spelt
+from sortgate.schema.named import input_columns, spelt
 
 _FAULTS_NAMED, _CHARACTERS_QUOTED = 20, 60
 _REQUEST_ID = re.compile(r"'?(\d{1,18})([.,]0+)?")
@@ -180,14 +180,13 @@ def _read(path: Path, schema: Schema, encoding: str | None) -> tuple[list[str], 
     """Return a table's header, its rows, and what is wrong with each row that could not be read."""
     if not path.is_file():
         raise SortgateError(f"{path} is no file. Check the path.")
-    required = schema.compared.columns if schema.named else schema.columns[:1]
     named: dict[str, Any] = {} if schema.named else {column: column for column in schema.columns}
-    optional = frozenset(schema.columns).difference(required)
+    optional = frozenset(list(named)[1:])
     columns = Columns(text="request_id", **named, optional=optional, encoding=encoding).with_fields(schema)
     rows, faults, numbered = [], [], _names_by_number(schema)
     with open_table(path, columns) as table:
-        if lacking := [name for name in ("request_id", *required) if not table.has(name)]:
-            raise SortgateError(f'{path} has no column "{lacking[0]}" (found: {", ".join(table.header)}).')
+        if absent := [names[-1] for names in lacking(columns, table.header)]:
+            raise SortgateError(f'{path} has no column "{absent[0]}" (found: {", ".join(table.header)}).')
         counts = Counter(map(column_key, table.header))
         if repeated := [name for name in columns_of(schema) if counts[column_key(name)] > 1]:
             raise SortgateError(f'{path} has several columns called "{repeated[0]}". Rename all but one.')
@@ -207,7 +206,10 @@ def _read_row(row: TableRow, schema: Schema, numbered: dict[float, str]) -> Read
     spelt_id = cell_text(row.cells.get("request_id")).strip()
     if not (request := _REQUEST_ID.fullmatch(spelt_id)):
         raise SortgateError(f"Its request_id is no whole number: {_quoted(spelt_id)}.")
-    cells = {column: _cell(row.cells.get(column_key(column)), schema, numbered) for column in schema.columns}
+    cells = {column: _cell(row.cells.get(column), schema, numbered) for column in schema.columns}
+    for field in schema.named:
+        keys = [key for key in map(column_key, input_columns(field.name)) if key in row.cells]
+        cells[field.column] = field_cell(row.cells[keys[0]], field.name) if keys else None
     title, text = (cell_text(row.cells.get(name)) for name in ("title", "text"))
     shown = " / ".join(str(cell) for cell in cells.values() if cell)
     return ReadRow(row.place, int(request[1]), title, text, schema.from_cells(cells), shown)
@@ -230,8 +232,7 @@ def _number(cell: object) -> float | None:
 
 def _names_by_number(schema: Schema) -> dict[float, str]:
     """Index the classes whose names are numbers, which pandas and spreadsheets spell in their own ways."""
-    entries = () if schema.named else schema.entries
-    names = {name for entry in entries for name in (entry.label, entry.sublabel) if name}
+    names = {name for entry in schema.entries for name in (entry.label, entry.sublabel) if name}
     numbers = {name: number for name in names if (number := _number(name)) is not None}
     counts = Counter(numbers.values())
     return {number: name for name, number in numbers.items() if counts[number] == 1}

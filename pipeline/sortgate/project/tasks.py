@@ -89,7 +89,7 @@ def init(
                 columns=layout.columns,
                 reader=layout.reader,
                 risk_budget=risk_budget,
-                fields=layout.schema and to_specs(layout.schema),
+                fields=to_specs(layout.schema) if layout.schema else None,
             )
             return _with_encoding(params, name, encoding) if encoding else params
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ from sortgate.schema import Schema, Values
 from sortgate.schema.named import NamedField, ScoreField, SetField, spelt
 
 
-def schema_of(side: Side) -> Schema:
+def schema_of(side: Side[Any, Any]) -> Schema:
     return side.bundle.model.unread("empty").schema.compared
 
 
@@ -39,7 +40,7 @@ def figures(evaluation: Evaluation) -> Iterator[Figure]:
             )
 
 
-def mark_rows(side: Side) -> list[list[Mark]]:
+def mark_rows(side: Side[Any, Any]) -> list[list[Mark]]:
     fields = schema_of(side).named
 
     def classes(values: Values) -> list[tuple[str, str]]:

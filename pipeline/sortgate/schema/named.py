@@ -35,6 +35,12 @@ def column_of(name: str) -> str:
     return f"field_{name}" if _RESERVED.fullmatch(name.lower()) else name
 
 
+def input_columns(name: str) -> tuple[str, ...]:
+    """Return the columns that a field may be read from, best first. The input's own are never among them."""
+    is_input = name.lower() in ("text", "title", "id", "request_id")
+    return (column_of(name),) if is_input else tuple(dict.fromkeys((column_of(name), name)))
+
+
 def spelt(value: Any) -> str:
     """Put one value into words."""
     if isinstance(value, bool):
@@ -285,17 +291,11 @@ class SetField(ChoiceField):
             raise InvalidAnswerError(f'"{self.name}" holds what is none of its labels.') from error
 
     def items(self, given: Any) -> list[Any]:
-        """Return the labels in a list, in JSON, in a separated cell, or in an annotation tool's export."""
+        """Return the labels in a list, in a JSON list, or in a text with separators."""
         if is_blank(given):
             return []
         if isinstance(given, str):
             return [given] if self.find(given) else self._split(given.strip())
-        if isinstance(given, Mapping):
-            if len(given) == 1 and isinstance(inner := next(iter(given.values())), list):
-                return self.items(inner)  # Label Studio's {"choices": [...]}.
-            if not all(isinstance(mark, int | float) and mark in (0, 1) for mark in given.values()):
-                raise InvalidAnswerError(f'"{self.name}" is an object whose values are not all yes or no.')
-            return [label for label, mark in given.items() if mark]  # spaCy's and Prodigy's `cats`.
         if hasattr(given, "tolist"):
             return self.items(given.tolist())
         listed = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
@@ -304,10 +304,9 @@ class SetField(ChoiceField):
         return [item for item in listed if not is_blank(item)]
 
     def _split(self, cell: str) -> list[Any]:
-        if cell.startswith(("[", "{")):
-            for read in (json.loads, _python_list):
-                with suppress(json.JSONDecodeError, RecursionError):
-                    return self.items(read(cell))
+        if cell.startswith("["):
+            with suppress(json.JSONDecodeError, RecursionError):
+                return self.items(json.loads(cell))
         separator = self.separator or next((each for each in SEPARATORS if each in cell), SEPARATORS[0])
         return [part.strip() for part in cell.split(separator) if part.strip()]
 
@@ -326,14 +325,6 @@ class SetField(ChoiceField):
 
     def _spec(self) -> dict[str, Any]:
         return super()._spec() | ({"separator": self.separator} if self.separator else {})
-
-
-def _python_list(cell: str) -> list[str]:
-    """Read a list as pandas writes it into a CSV file: ['a', 'b'], or ['a' 'b'] if it was an array."""
-    quoted = r"""'([^'\\]*)'|"([^"\\]*)\""""
-    if re.sub(quoted, "", cell).strip("[]{}, \n"):
-        raise InvalidAnswerError("A list of labels is neither JSON nor as Python prints it.")
-    return [single or double for single, double in re.findall(quoted, cell)]
 
 
 @dataclass(frozen=True)

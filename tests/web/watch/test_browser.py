@@ -9,7 +9,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from bundles import make_rows
 from lives import SPANS, add_version, deployment, truth
+from own_data import FIELDS, ticket_answer, tickets
 from sortgate.live import lifecycle
+from sortgate.schema.specs import from_specs
 
 pytestmark = pytest.mark.xdist_group("browser")
 expect.set_options(timeout=30_000)
@@ -357,3 +359,16 @@ def test_list_of_tasks_leads_to_each_ones_own_queue(classifier, open_tab):
         press(tab, "4")
         reaches(tab, 1)
     assert [*classifier.given("check").values()] == [named("letter")]
+
+
+def test_every_type_of_field_is_labelled_by_keyboard_alone(new_life, open_tab):
+    life = new_life(from_specs(FIELDS))
+    life.route(tickets(5), ticket_answer)
+    with life.served() as address:
+        request = shown(tab := open_tab(f"{address}check"))
+        press(tab, "Control+Enter")
+        expect(tab.get_by_text("Pick a value for topic.")).to_be_visible()
+        press(tab, "c l Enter n u Enter 1 4 Enter p h Enter r e Enter p h Enter Control+Enter")
+        reaches(tab, 1)
+    answer = {"topic": "claim", "damage": None, "urgent": True, "stars": 4, "tags": ["receipt"]}
+    assert life.given("check") == {request: answer}

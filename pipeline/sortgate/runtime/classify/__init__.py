@@ -44,7 +44,7 @@ def field_heads(answers: Sequence[Values]) -> Heads:
     for values in answers:
         for head, name in field_classes(values):
             counts[head][name] += 1
-    heads = {}
+    heads: Heads = {}
     for head in sorted(counts, key=lambda head: (head in counts[head], head)):
         absent = len(answers) - counts[head].total()
         classes = ({ABSENT: absent} if absent else {}) | dict(sorted(counts[head].items()))

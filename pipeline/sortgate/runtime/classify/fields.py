@@ -144,7 +144,8 @@ class AnswerSpace:
         self, chances: NDArray, possible: float, members: dict[str, NDArray], calibration: FieldsCalibration
     ) -> Decoded:
         best, whole = self._best_combination(chances)
-        values, fields, labels = {}, {}, {}
+        values, fields = {}, {}
+        labels: dict[str, float] = {}
         for field, value in zip(self.singles, self.combinations[best], strict=True):
             name, places = field.name, self._places[field.name]
             own = np.bincount(places, chances)

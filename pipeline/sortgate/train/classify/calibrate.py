@@ -53,9 +53,12 @@ class _HeadResults(NamedTuple):
 
 
 def validation_scores(
-    model: ClassifierModel | FieldsModel, rows: Sequence[Row], held_out: Sequence[Path]
+    model: ClassifierModel, rows: Sequence[Row], held_out: Sequence[Path]
 ) -> tuple[Sequence[Row], Sequence[ClassifierScores | str]]:
-    """Return the rows that validate, with their scores from models that never saw them."""
+    """Return the rows that validate, with their scores from models that never saw them.
+
+    A `FieldsModel` has the same scores.
+    """
     if rows[0].fold < 0:
         return rows, score_rows(model, rows)
     (lexical, probe), heads = map(read_arrays, held_out), model.heads
