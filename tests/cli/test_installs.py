@@ -10,7 +10,18 @@ import pytest
 from bundles import make_addresses, make_rows, write_table
 
 TRAIN = ["torch", "transformers", "sklearn", "pandas", "dvc", "onnx", "pycrfsuite", "yaml", "jinja2"]
-EXTRAS = [*TRAIN, "pyarrow", "scipy", "rensa", "fastapi", "uvicorn", "bs4", "openpyxl", "ray", "fsspec"]
+EXTRAS = [
+    *TRAIN,
+    "pyarrow",
+    "scipy",
+    "rensa",
+    "fastapi",
+    "uvicorn",
+    "bs4",
+    "python_calamine",
+    "ray",
+    "fsspec",
+]
 
 
 def command(without, *arguments):

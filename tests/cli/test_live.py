@@ -86,6 +86,15 @@ def test_stop_holds_until_a_person_approves_and_a_version_can_be_declined(cli, t
     assert cli("approve").out == "Version 3 is in service.\n"
 
 
+def test_mistake_in_the_settings_does_not_keep_the_gate_from_being_stopped(cli, task):
+    settings = (path := task.folder / "live.yaml").read_text()
+    path.write_text(f"{settings}\nrisk_budgte: [\n")
+    result = cli("stop")
+    assert (result.code, "live.yaml cannot be read" in result.err) == (0, True)
+    path.write_text(settings)
+    assert cli("status", "--json").json["state"] == "gate_stopped"
+
+
 def test_alarm_after_a_rollback_makes_status_exit_1(cli, task, bundle):
     add_version(task, bundle)
     assert (cli("rollback").code, cli("status").code) == (0, 0)

@@ -91,9 +91,18 @@ def decline(task: TaskOption = None) -> None:
 
 def stop(task: TaskOption = None) -> None:
     """Stop the gate in every replica. Everything goes to the teacher until you roll back or approve."""
-    with live_task(task) as live:
+    with needs("live", "sortgate stop"):
         from sortgate.live import lifecycle
+        from sortgate.live.task import live_tasks, log_alone
 
+    try:
+        live = live_task(task)
+    except SortgateError as fault:  # A mistake in the task's files must not keep a bad gate in service.
+        if len(names := [name for name in live_tasks(Path()) if task in (None, name)]) != 1:
+            raise
+        live = log_alone(Path.cwd(), names[0], fault)
+        warn(str(fault))
+    with live:
         if version := lifecycle.stop(live):
             print(f"Stopped version {version.number}. To undo it: sortgate rollback {version.number}")
         else:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,10 +14,11 @@ from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 from ruamel.yaml import YAML, YAMLError
 
+from sortgate.certify.rare import default_limit
 from sortgate.errors import SortgateError
 from sortgate.live.last_log import SQLITE_FILE, LastLog
 from sortgate.live.log import Log
-from sortgate.live.settings import LiveSettings
+from sortgate.live.settings import NO_TEACHER, LiveSettings, TeacherSettings
 from sortgate.runtime.bundle import training_columns
 from sortgate.schema import Schema
 from sortgate.schema.field import spelling
@@ -102,7 +104,7 @@ class LiveTask:
     def missed_limit(self, label: str) -> float:
         """Return the share of a class's requests that the gate may answer as another class."""
         named = {spelling(name): limit for name, limit in self.settings.max_missed.items()}
-        return named.get(spelling(label), max(round(3 * self.settings.risk_budget, 9), 0.15))
+        return named.get(spelling(label), default_limit(self.settings.risk_budget))
 
     def close(self) -> None:
         if "log" in vars(self):
@@ -146,3 +148,17 @@ def open_task(workspace: str | os.PathLike[str] = ".", task: str | None = None) 
             f"{', '.join(labels.values())}."
         )
     return LiveTask(workspace, task, settings, schema)
+
+
+def log_alone(workspace: Path, name: str, fault: SortgateError) -> LiveTask:
+    """Find the log of a task whose files have a mistake, so that its gate can still be stopped."""
+    folder = workspace / LIVE / name
+    try:
+        line = re.search(r"^log:.*", (folder / SETTINGS).read_text("utf-8-sig", "replace"), re.MULTILINE)
+        url = YAML(typ="safe").load(line[0])["log"] if line else None
+        settings = LiveSettings(teacher=TeacherSettings(model=NO_TEACHER), log=url)
+    except (OSError, YAMLError, TypeError, ValueError):
+        raise fault from None
+    if not url and not (folder / "log.sqlite").is_file():
+        raise fault
+    return LiveTask(workspace, name, settings, Schema(()))

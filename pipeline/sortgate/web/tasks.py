@@ -1,18 +1,13 @@
 """The tasks that the page shows, kept in step with their files, which people edit while it is open."""
 
-import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ruamel.yaml import YAML, YAMLError
-
 from sortgate.errors import SortgateError
-from sortgate.live.settings import NO_TEACHER, LiveSettings, TeacherSettings
 from sortgate.live.spot_check import Sampler
-from sortgate.live.task import CLASSES, LIVE, PROMPT, SETTINGS, LiveTask, live_tasks, open_task
-from sortgate.schema import Schema
+from sortgate.live.task import CLASSES, LIVE, PROMPT, SETTINGS, LiveTask, live_tasks, log_alone, open_task
 
 
 @dataclass(frozen=True)
@@ -61,7 +56,7 @@ class WatchedTasks:
         except SortgateError as error:
             if before and before.sampler:
                 return replace(before, fault=str(error))
-            watched = Watched(_log_alone(self._workspace, name, error), None, str(error))
+            watched = Watched(log_alone(self._workspace, name, error), None, str(error))
         if before:
             before.task.close()
         return watched
@@ -71,17 +66,3 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         return path.stat().st_mtime_ns, path.stat().st_size
     return None
-
-
-def _log_alone(workspace: Path, name: str, fault: SortgateError) -> LiveTask:
-    """Find the log of a task whose files have a mistake, so that its gate can still be stopped."""
-    folder = workspace / LIVE / name
-    try:
-        line = re.search(r"^log:.*", (folder / SETTINGS).read_text("utf-8-sig", "replace"), re.MULTILINE)
-        url = YAML(typ="safe").load(line[0])["log"] if line else None
-        settings = LiveSettings(teacher=TeacherSettings(model=NO_TEACHER), log=url)
-    except (OSError, YAMLError, TypeError, ValueError):
-        raise fault from None
-    if not url and not (folder / "log.sqlite").is_file():
-        raise fault
-    return LiveTask(workspace, name, settings, Schema(()))
