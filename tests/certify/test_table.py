@@ -29,6 +29,14 @@ def test_certificate_fails_in_at_most_one_table_in_twenty(rows, copies, pattern)
     assert failures(TableTest.of(rows, 0.05), rows, pattern, copies) <= 0.05
 
 
+@pytest.mark.parametrize("pattern", WRONG)
+def test_thinner_test_is_as_safe_when_the_estimate_of_wrong_guesses_is_far_too_low(pattern):
+    full = TableTest.of(3000, 0.05)
+    assert full.thinned(10).rate < full.rate / 2
+    assert full.thinned(full.allowed) == full
+    assert failures(full.thinned(10), 3000, pattern) <= 0.05
+
+
 def test_a_test_that_stops_too_late_fails_more_often():
     test = TableTest.of(3000, 0.05)
     assert failures(TableTest(test.allowed, test.rate, test.limit + 3), 3000, "every guess") > 0.05
@@ -48,5 +56,5 @@ def test_repeated_guarded_and_rare_texts_are_asked_about_before_equally_sure_one
     scores = [*[plain] * 300, Score(0.99, "a"), plain._replace(eligible=False), *[rare] * 50]
     copies = np.array([*[1] * 300, 5000, *[1] * 51])
     checked = [Checked(rare, n < 10, "b" if n < 10 else "a") for n in range(100)]
-    sure, unsure = rank(scores, copies, checked, TableTest.of(1000, 0.05), 0.05, lambda _: 0.15, {"b": 10})
+    sure, unsure, _ = rank(scores, copies, checked, TableTest.of(1000, 0.05), 0.05, lambda _: 0.15, {"b": 10})
     assert (sorted(sure), sorted(unsure)) == ([*range(300)], [*range(300, 352)])

@@ -12,10 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr
+from scipy.special import bdtr, pdtrc
 
 from sortgate.certify.steering import OWN_AIM, Checked, Rivals, Score, error_curve
 from sortgate.runtime.certificate import CONFIDENCE
+
+_THINNER = (0.25, 0.35, 0.5, 0.7)
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,22 @@ class TableTest:
     @classmethod
     def of(cls, rows: int, budget: float) -> "TableTest":
         allowed = math.floor(round(budget * rows, 6))
-        rate, limits = min(1.3 / math.sqrt(allowed or 1), 1), np.arange(1, allowed + 2)
+        return cls.at(allowed, min(1.3 / math.sqrt(allowed or 1), 1))
+
+    @classmethod
+    def at(cls, allowed: int, rate: float) -> "TableTest":
+        limits = np.arange(1, allowed + 2)
         return cls(allowed, rate, int((bdtr(limits - 1, allowed + limits, rate) <= 1 - CONFIDENCE).sum()))
+
+    def thinned(self, wrong: float) -> "TableTest":
+        """Return the test, at this rate or a lower one, that costs least with so many wrong guesses."""
+        tests = [self.at(self.allowed, share * self.rate) for share in _THINNER]
+        wrong_so_far = wrong * np.linspace(0, 1, 50)
+
+        def called(test: TableTest) -> float:
+            return test.rate + pdtrc(test.limit - 1, test.rate * wrong_so_far).mean()
+
+        return min([self, *(test for test in tests if test.limit)], key=called)
 
     def draw(self, copies: Sequence[int], coin: Callable[[], float]) -> list[int]:
         """Toss a coin for each row, and return how many of each text's copies are audited."""
@@ -50,11 +66,12 @@ def rank(
     budget: float,
     may_miss: Callable[[str], float],
     answered: dict[str, int],
-) -> tuple[NDArray, NDArray]:
+) -> tuple[NDArray, NDArray, TableTest]:
     """Split the texts into those that the model can likely answer, and those that it cannot.
 
-    Both are positions, the least risky first. `answered` counts each class's rows that have an answer
-    already. This only steers: a bad estimate costs calls, and never validity.
+    Both are positions, the least risky first, and with them comes the test that suits the first. `answered`
+    counts each class's rows that have an answer already. This only steers: a bad estimate costs calls, and
+    never validity.
     """
     curve = error_curve([row for row in checked if row.score.eligible])
     confidences = np.array([score.confidence for score in scores])
@@ -74,4 +91,4 @@ def rank(
     # What the first cuts take out leaves budget for other texts, among which the classes are missed again.
     served = affordable(unprotected(eligible, affordable(eligible)))
     served = unprotected(served, served)
-    return served, order[~np.isin(order, served)]
+    return served, order[~np.isin(order, served)], test.thinned(risks[served].sum())

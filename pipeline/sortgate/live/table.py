@@ -84,6 +84,7 @@ class _Plan:
     confidences: list[float]
     audited: list[int]
     """How many of each text's rows."""
+    rate: float
 
 
 class _TeacherFailedError(Exception):
@@ -148,7 +149,7 @@ class _Labeller:
         self._name = digest(
             self._task.fingerprint, repr(budget), *(f"{d} {copies[d]}" for d in self._digests)
         )
-        self._test = TableTest.of(copies.total(), budget)
+        self._test = self._fullest_test = TableTest.of(copies.total(), budget)
 
         # A row's place does not depend on the file's name or order, so any run of the table finds it again.
         seen: Counter[str] = Counter()
@@ -190,7 +191,7 @@ class _Labeller:
         agree = self._task.schema.agree
         pairs = zip(plan.texts, plan.guesses, plan.audited, strict=True)
         differed = [bool(rows) and not agree(guess, self._answers[text]) for text, guess, rows in pairs]
-        end = self._test.cut_off(plan.audited, differed)
+        end = TableTest.at(self._test.allowed, plan.rate).cut_off(plan.audited, differed)
         served = {
             self._digests[plan.texts[i]]: self._planned(plan, i) for i in range(end) if not plan.audited[i]
         }
@@ -286,8 +287,8 @@ class _Labeller:
             answered.update(dict.fromkeys(task.schema.labels(answer) if answer else (), self._copies[text]))
         scores, checked = [self._scores[text] for text in texts], self._checked[-_CHECKED_TEXTS:]
         budget = task.settings.risk_budget
-        sure, unsure = rank(
-            scores, self._copies[texts], checked, self._test, budget, task.missed_limit, answered
+        sure, unsure, self._test = rank(
+            scores, self._copies[texts], checked, self._fullest_test, budget, task.missed_limit, answered
         )
         return texts[sure].tolist(), texts[unsure].tolist()
 
@@ -341,7 +342,8 @@ class _Labeller:
         """Toss the coins, unless another machine has done so for this table meanwhile."""
         guesses = [self._guesses[text] or {} for text in texts]
         audited = self._test.draw(self._copies[texts].tolist(), self._router.coin.random)
-        plan = _Plan(texts, guesses, [self._scores[text].confidence for text in texts], audited)
+        confidences = [self._scores[text].confidence for text in texts]
+        plan = _Plan(texts, guesses, confidences, audited, self._test.rate)
         with self._task.log.write() as connection:
             if not connection.scalar(select(tables.plans.c.time).where(tables.plans.c.name == self._name)):
                 connection.execute(
@@ -351,7 +353,7 @@ class _Labeller:
 
     def _planned(self, plan: _Plan, place: int) -> TableRow:
         return TableRow(
-            "", plan.guesses[place], plan.confidences[place], self._test.rate, bool(plan.audited[place])
+            "", plan.guesses[place], plan.confidences[place], plan.rate, bool(plan.audited[place])
         )
 
     def _unfinished(self, cause: str) -> list[Answer]:
