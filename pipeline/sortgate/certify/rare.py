@@ -14,6 +14,8 @@ A missed share can only fall as the cut, and then the threshold, become stricter
 settings are tested, a false claim needs one fixed test to pass: that of the strictest setting over the limit.
 
 In an answer with several fields, each value of a field is a class such as `urgent=yes`, so a row has several.
+A set's labels have a limit only if the user names them. They come with a long tail of a few rows each, which
+no model learns, and to protect those would escalate about half of what the gate can accept.
 """
 
 import math
@@ -180,8 +182,11 @@ def estimate_missed(
     has_fields = any(outcome.field_labels for outcome in validation)
     field_of = {label: label.partition("=")[0] if has_fields else "" for label in classes}
     peers = Counter(field_of.values())
+    sets = {name for o in scored if o.assessment.parts for name in o.assessment.parts.sets}
     columns = _chances([outcome.assessment for outcome in scored], classes)
     for label, (guessed, chance, expected) in zip(classes, columns, strict=True):
+        if field_of[label] in sets and label not in named:
+            continue
         exposed = np.flatnonzero(accepted & ~guessed)
         exposed = exposed[np.argsort(chance[exposed], kind="stable")]
         predicted = np.append(0, expected[exposed].cumsum()) / max(expected.sum(), _TINY)

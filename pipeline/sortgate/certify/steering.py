@@ -199,7 +199,7 @@ class Rivals:
             # One request more than expected, so that a class that is absent for now sets no cut.
             allowed = _MISSED_AIM * limit(label) * (self._guessed[label] + likely.sum() + 1)
             missed = np.cumsum(likely * served[rows.astype(int)])
-            if missed[-1] > allowed:
+            if missed[-1] > allowed and limit(label) < 1:
                 cuts[label] = float(chances[missed.searchsorted(allowed)])
         return cuts
 

@@ -1,7 +1,7 @@
 """From a model's assessment to a route. The sweep, the report and serving all call `decide`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -35,6 +35,8 @@ class FieldChances:
     """The chance of each label that the guess has, such as `urgent=yes`."""
     unlisted: float
     """The sum of the chances of the labels that are neither in the guess nor among its rivals."""
+    sets: Sequence[str] = ()
+    """The fields that are sets."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,7 @@ def train(folder, fields, count=600, answer=ticket_answer):
     rows = [Row(id=str(n), text=text, fields=answer(text)) for n, text in enumerate(tickets(count))]
     named = {"name": "t", "pin": Pin(path="unread"), "columns": ColumnSettings(), "fields": fields}
     text = presets.render("classify", "default", presets.profile(rows, count), risk_budget=0.1, **named)
+    text = text.replace("    sweep:\n", "    sweep:\n      max_missed: {tags=photo: 0.3}\n")
     return fit(rows, parse_tasks(text, Path("params.yaml"))["t"].params, folder / "bundle").bundle
 
 
@@ -74,9 +75,10 @@ def test_a_decision_does_not_depend_on_its_batch_or_on_pickling(folder):
     assert alone == gate.predict(documents) == pickle.loads(pickle.dumps(gate)).predict(documents)
 
 
-def test_each_value_of_a_field_is_a_class_with_its_own_limit(folder):
+def test_each_value_of_a_choice_has_its_own_limit_and_a_label_of_a_set_if_it_is_named(folder):
     labels = {claim.label for claim in read_certificate(folder).classes}
     assert {"urgent=yes", "damage=null", "tags=photo"} <= labels
+    assert "tags=receipt" not in labels
 
 
 def test_each_field_is_a_typed_column_in_every_table(folder, cli):

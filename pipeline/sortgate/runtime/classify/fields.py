@@ -187,6 +187,7 @@ class AnswerSpace:
         guessed = {label: answer.labels[label] for label in sorted(self.schema.labels(answer.values))}
         others = [label for label in answer.labels if label in self._classes and label not in guessed]
         others.sort(key=answer.labels.__getitem__, reverse=True)
+        unlisted = sum(answer.labels[label] for label in others[_RIVALS:])
         log_odds = sum(weight * sign for weight, sign in zip(calibration.curve, answer.evidence, strict=True))
         return Assessment(
             confidence=float(sigmoid(log_odds)),
@@ -194,9 +195,7 @@ class AnswerSpace:
             guess=Guess(UNKNOWN, fields=answer.values),
             read=scores.read,
             rivals={label: answer.labels[label] for label in others[:_RIVALS]},
-            parts=FieldChances(
-                answer.fields, guessed, sum(answer.labels[label] for label in others[_RIVALS:])
-            ),
+            parts=FieldChances(answer.fields, guessed, unlisted, [field.name for field in self.sets]),
             own_schema=self.schema,
         )
 
