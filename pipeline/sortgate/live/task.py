@@ -24,6 +24,7 @@ from sortgate.runtime.bundle import training_columns
 from sortgate.schema import Schema
 from sortgate.schema.field import spelling
 from sortgate.schema.file import read_classes, to_yaml
+from sortgate.schema.named import SetField
 from sortgate.settings import explained
 
 LIVE = "live"
@@ -112,6 +113,9 @@ class LiveTask:
     def missed_limit(self, label: str) -> float:
         """Return the share of a class's requests that the gate may answer as another class."""
         named = {spelling(name): limit for name, limit in self.settings.max_missed.items()}
+        sets = tuple(f"{field.name}=" for field in self.schema.named if isinstance(field, SetField))
+        if label.startswith(sets):  # As in a certificate, a set's labels have a limit only if they are named.
+            return named.get(spelling(label), 1)
         return named.get(spelling(label), default_limit(self.settings.risk_budget))
 
     def close(self) -> None:

@@ -32,9 +32,9 @@ from sortgate.runtime.classify.model import ClassifierModel, FieldsModel
 from sortgate.runtime.files import read_arrays
 from sortgate.runtime.model import Calibration
 from sortgate.text import Reading
-from sortgate.train.classify.fields import calibrate_fields
 from sortgate.train.classify.settings import ClassifierCalibrateSettings
 from sortgate.train.classify.targets import IGNORED, Targets, subclass_f1, targets
+from sortgate.train.fields import calibrate_fields
 
 _MIN_SCALE = 1e-3
 _MIN_SLOPE = 0.05  # A greater lead is always the surer one.
