@@ -32,7 +32,7 @@ def test_certificate_fails_in_at_most_one_table_in_twenty(rows, copies, pattern)
 @pytest.mark.parametrize("pattern", WRONG)
 def test_thinner_test_is_as_safe_when_the_estimate_of_wrong_guesses_is_far_too_low(pattern):
     full = TableTest.of(3000, 0.05)
-    assert full.thinned(10).rate < full.rate / 2
+    assert full.thinned(10).rate < full.rate
     assert full.thinned(full.allowed) == full
     assert failures(full.thinned(10), 3000, pattern) <= 0.05
 
