@@ -28,8 +28,10 @@ _RATES = np.array(
 )
 _PRICES = np.geomspace(0.05, 300, 60)
 """What one unit of debt may be worth, in calls."""
-OWN_AIM, _MISSED_AIM = 0.9, 0.7
-"""The part of the budget, and of a class's limit, to aim at. The rest is for errors of estimation."""
+OWN_AIM = 0.9
+"""The part of the budget to aim at. The rest is for errors of estimation."""
+_MISSED_AIMS = (0, 200), (0.7, 0.85)
+"""The same for a class's limit, by how many of its rows the model was seen to miss."""
 _LEAST_HORIZON, _LEAST_REQUESTS, _SAMPLED_REQUESTS = 1000, 50, 200
 _SMOOTHING_ROWS, _LEAST_ERROR = 31, 0.002
 
@@ -135,7 +137,7 @@ def _cheapest(
 
 def error_curve(checked: Sequence[Checked]) -> ErrorCurve:
     """Average a logistic curve with an isotonic one, which sees the floor that a noisy teacher sets."""
-    doubts = np.array([_log_odds(1 - row.score.confidence) for row in checked])
+    doubts = _log_odds(1 - np.array([row.score.confidence for row in checked]))
     wrong = np.array([row.differed for row in checked], float)
     [(shift, slope)] = _recalibrate(np.zeros(len(doubts), int), doubts, wrong, groups=1)
     order, window = doubts.argsort(), np.ones(_SMOOTHING_ROWS)
@@ -178,6 +180,8 @@ class Rivals:
         groups, chances, hits = np.array(seen).reshape(-1, 3).T
         lines = _recalibrate(groups.astype(int), _log_odds(chances), hits, len(codes))
         self._lines = dict(zip(codes, lines, strict=True))
+        misses = np.bincount(groups.astype(int), hits, len(codes))
+        self._aims = dict(zip(codes, np.interp(misses, *_MISSED_AIMS), strict=True))
         self._guessed: dict[str | None, float] = defaultdict(float, (answered or {}).items())
         self._places: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for place, score in enumerate(recent):
@@ -195,7 +199,7 @@ class Rivals:
             (shift, slope), (chances, rows) = self._lines[label], np.array(sorted(places)).T
             likely = expit(shift + slope * _log_odds(chances)) * self._copies[rows.astype(int)]
             # One request more than expected, so that a class that is absent for now sets no cut.
-            allowed = _MISSED_AIM * limit(label) * (self._guessed[label] + likely.sum() + 1)
+            allowed = self._aims[label] * limit(label) * (self._guessed[label] + likely.sum() + 1)
             missed = np.cumsum(likely * served[rows.astype(int)])
             if missed[-1] > allowed:
                 cuts[label] = float(chances[missed.searchsorted(allowed)])

@@ -223,9 +223,7 @@ class _Labeller:
                     trained = self._train(number) or trained
             sure, unsure = self._rank()
             likely = self._calls + len(unsure) + round(self._test.rate * len(sure))
-            self._tell(
-                f"Round {number}: {self._calls:,} calls so far, and {likely:,} in all if it learns no more."
-            )
+            self._tell(f"Round {number}: {self._calls:,} calls so far. This model needs {likely:,} in all.")
             if len(unsure) < _CLOSE_ENOUGH or len(self._answers) >= self._task.settings.learn.max_rows:
                 break
             growth = _SLOW_GROWTH if trained and trained.fine_tuned else _GROWTH
