@@ -295,7 +295,10 @@ stages:
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/schema/specs.py
         - pipeline/sortgate/text.py
-        - pipeline/sortgate/train/${item.kind}
+        - pipeline/sortgate/train/${item.kind}/calibrate.py
+        - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/fields.py
         - pipeline/sortgate/train/ridge.py
         - pipeline/sortgate/train/steps.py
       params:
@@ -446,7 +449,11 @@ stages:
         - pipeline/sortgate/schema/spans.py
         - pipeline/sortgate/schema/specs.py
         - pipeline/sortgate/text.py
-        - pipeline/sortgate/train/${item.kind}
+        - pipeline/sortgate/train/${item.kind}/calibrate.py
+        - pipeline/sortgate/train/${item.kind}/measures.py
+        - pipeline/sortgate/train/${item.kind}/settings.py
+        - pipeline/sortgate/train/${item.kind}/targets.py
+        - pipeline/sortgate/train/fields.py
         - pipeline/sortgate/train/ridge.py
       params:
         - tasks.${key}.sources
