@@ -223,7 +223,7 @@ def test_rejected_annotation_is_not_evaluated_but_is_decided(cli, bundle):
 
 def test_several_labels_in_a_cell_are_not_evaluated_as_a_wrong_answer(cli, bundle):
     Path("a.csv").write_bytes(delimited([["text", "label"], [PLAIN, "invoice#contract"]]))
-    assert "cannot be multi-label" in cli("evaluate", bundle, "a.csv").err
+    assert "name the column with --field" in cli("evaluate", bundle, "a.csv").err
 
 
 @pytest.mark.parametrize("output", ["in/sub/x.csv", "in/sub/../sub/x.csv", "link.csv", "hard.csv"])

@@ -60,7 +60,7 @@ def test_prodigy_s_chosen_option_is_the_label(exported):
     rows = [{"text": TEXT, "accept": chosen, "answer": "accept"} for chosen in (["a"], [], ["a", "b"])]
     one, none, two = exported(rows, label="label")
     assert (one.label, none.label, none.problem) == ("a", "", None)
-    assert "cannot be multi-label" in two.problem.detail
+    assert "name the column with --field" in two.problem.detail
 
 
 def test_prodigy_s_answers_count_in_a_csv_too_but_other_answers_do_not(tmp_path):

@@ -52,5 +52,5 @@ def test_each_row_that_is_not_replayed_or_not_scored_is_named(stream, said):
 
 
 def test_several_answers_in_a_cell_are_refused(stream):
-    with pytest.raises(SortgateError, match="cannot be multi-label"):
+    with pytest.raises(SortgateError, match="name the column with --field"):
         stream("a.csv", delimited([["text", "llm"], ["x", "a"], ["y", "b"], ["z", "a#b"]]))

@@ -181,13 +181,9 @@ class Rivals:
         groups, chances, hits = np.array(seen).reshape(-1, 3).T
         lines = _recalibrate(groups.astype(int), _log_odds(chances), hits, len(codes))
         self._lines = dict(zip(codes, lines, strict=True))
-<<<<<<< HEAD
-        self._guessed: dict[str, float] = defaultdict(float, (answered or {}).items())
-=======
         misses = np.bincount(groups.astype(int), hits, len(codes))
         self._aims = dict(zip(codes, np.interp(misses, *_MISSED_AIMS), strict=True))
-        self._guessed: dict[str | None, float] = defaultdict(float, (answered or {}).items())
->>>>>>> main
+        self._guessed: dict[str, float] = defaultdict(float, (answered or {}).items())
         self._places: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for place, score in enumerate(recent):
             for label in score.labels:
