@@ -8,7 +8,11 @@ import pytest
 
 from lives import configure, feed
 from own_data import FIELDS, ticket_answer, tickets, write_csv, write_tickets
+from sortgate.live import labels
+from sortgate.live.fixes import suspects
 from sortgate.live.label_table import Imported, import_table
+from sortgate.live.labels import Queue
+from sortgate.live.spot_check import Sampler
 from sortgate.live.task import open_task
 from sortgate.schema.specs import from_specs
 from teachers import completion
@@ -104,6 +108,21 @@ def test_a_table_of_answers_is_handed_back_and_labels_survive_an_export(start, c
         assert cli("labels", "export", name).code == 0
         with open_task() as task:
             assert import_table(task, Path(name)) == Imported(added=0, unchanged=6, blank=0, outdated=0)
+
+
+def test_a_label_that_lacks_only_the_free_text_casts_no_doubt_on_the_teacher(start):
+    start("--schema", "schema.json")
+    with open_task() as task:
+        texts = tickets(2)
+        answers = feed(task, texts, ticket_answer)
+        with task.log.write() as connection:
+            for answer, text, flipped in zip(answers, texts, (False, True), strict=True):
+                label = SCHEMA.compared.parse(ticket_answer(text), text)
+                labels.add(
+                    connection, Queue.CHECK, answer.request_id, label | {"urgent": label["urgent"] != flipped}
+                )
+            found = suspects(connection, task, Sampler(task.fingerprint))
+    assert [suspect.request for suspect in found] == [answers[1].request_id]
 
 
 def test_replay_takes_several_answer_columns(cli, tiny_encoder):

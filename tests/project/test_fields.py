@@ -95,6 +95,7 @@ def test_a_rejected_annotation_is_no_empty_set(tmp_path):
         (["404", "200"], {"type": "choice"}),
         (["Fire, theft", "Flood", "C#"], {"type": "choice"}),
         ([["a"], ["b"]], {"type": "choice"}),
+        ([["a", "b"], "C#", "Fire, theft"], {"type": "set", "separator": ";"}),
         (["a;b", "a", "b"], {"type": "set", "separator": ";"}),
     ],
 )

@@ -91,7 +91,7 @@ def init(
         raise SortgateError("--field names a column of --from DATA. For an LLM's fields, give --schema.")
     if (within or stand_ins) and not (fields or schema or classes):
         raise SortgateError("--within and --stand-in need --field or --schema.")
-    with needs("live", "sortgate init"):
+    with needs("teacher" if classes or schema or teacher else "train", "sortgate init"):
         from sortgate.project.fields import FieldOptions, read_schema_option
 
     options, asked = FieldOptions(fields or (), within or (), stand_ins or ()), None

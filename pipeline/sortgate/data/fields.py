@@ -32,6 +32,9 @@ def guess_spec(name: str, column: Sequence[Any], type: str | None = None) -> dic
     if not type and (separator or any(len(_listed(cell)) > 1 for cell in column)):
         type = "set"
     if type == "set":
+        held = {each for each in SEPARATORS for cell in column if isinstance(cell, str) and each in cell}
+        if held and not separator:  # Then it is part of a label, as in "C#", and must not split that.
+            separator = next((each for each in SEPARATORS if each not in held), None)
         return {"type": type} | ({"separator": separator} if separator else {})
 
     numbers = _numbers(texts)

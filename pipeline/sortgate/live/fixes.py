@@ -14,7 +14,7 @@ from sortgate.live.labels import GivenLabel, Queue
 from sortgate.live.spot_check import Sampler
 from sortgate.live.tables import OPEN, requests
 from sortgate.live.task import LiveTask
-from sortgate.schema import Schema
+from sortgate.schema import Schema, Values
 
 _RECENT_ROWS = 10_000
 _KEPT_BLIND = 50
@@ -53,7 +53,8 @@ def suspects(connection: Connection, task: LiveTask, sampler: Sampler) -> list[S
     ranks = {doubt: rank for rank, doubt in enumerate(Doubt)}
     found = [(row, doubt) for row in recent if (doubt := _doubt(task.schema, row, answers[row.digest]))]
     found.sort(key=lambda pair: (ranks[pair[1]], -repeats[pair[0].digest], -(pair[0].confidence or 0)))
-    refuted = [c.row for c in checks.values() if c.answer and c.row.answer and c.answer != c.row.answered]
+    judged = [check for check in checks.values() if check.answer and check.row.answer]
+    refuted = [check.row for check in judged if not _alike(task.schema, check.answer, check.row.answered)]
 
     blind = sampler.pool(connection, checks).upcoming(checks)[:_KEPT_BLIND]
     passed = set(connection.scalars(select(column.digest).where(column.id.in_(blind))))
@@ -76,6 +77,11 @@ def _not_passed_over(connection: Connection, schema: Schema) -> list[GivenLabel]
     return [fix for fix in labels.outdated(connection, schema) if skipped_at.get(fix.row.id, 0) < fix.id]
 
 
+def _alike(schema: Schema, first: Values | None, second: Values | None) -> bool:
+    """Say whether two answers agree both ways. Their free text may differ."""
+    return schema.agree(first, second) and schema.agree(second, first)
+
+
 def _doubt(schema: Schema, row: Row, answers: Collection[str | None]) -> Doubt | None:
     if not row.answer:
         return Doubt.UNANSWERED
@@ -84,6 +90,7 @@ def _doubt(schema: Schema, row: Row, answers: Collection[str | None]) -> Doubt |
         differs = not schema.agree(json.loads(row.guess), json.loads(row.answer))
     if differs and row.accepted:
         return Doubt.ACCEPTED
-    if sum(answer is not None for answer in answers) > 1:
+    others = (json.loads(answer) for answer in answers if answer and answer != row.answer)
+    if not all(_alike(schema, other, json.loads(row.answer)) for other in others):
         return Doubt.INCONSISTENT
     return Doubt.ESCALATED if differs else None

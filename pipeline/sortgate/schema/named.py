@@ -20,6 +20,7 @@ SEPARATORS = (";", "|", "#", "\n", ",")
 _RESERVED = re.compile(
     "id|route|source|confidence|version|reasons|request_id|detail|read|text|title|split|spans|fields|guess(_.*)?"
 )
+_WHOLE_NUMBER = re.compile(r"^\s*(-?\d+)\.0+\s*$")
 _NULLS = ("null", "none")
 _YES, _NO = ("yes", "true", "y", "t", "1"), ("no", "false", "n", "f", "0")
 
@@ -125,8 +126,10 @@ class NamedField(Field):
 
     def value_of(self, given: Any) -> Any:
         """Check a value that is not null, and return it as the field spells it."""
-        if isinstance(given, float) and given.is_integer():
-            given = int(given)
+        if type(given) in (float, str) and not self.find(str(given)):
+            given = _WHOLE_NUMBER.sub(r"\1", str(given))
+        if type(given) is int and given in self.options:  # Among 0.5 and 1.0, JSON may spell the second 1.
+            return self.options[self.options.index(given)]
         if isinstance(given, bool) and not self.find(str(given)):
             given = spelt(given)
         with suppress(InvalidAnswerError):
@@ -239,9 +242,6 @@ class ScoreField(NamedField):
     @property
     def summary(self) -> str:
         return f"{super().summary}, right within {self.within}" if self.within else super().summary
-
-    def value_of(self, given: Any) -> Any:
-        return super().value_of(given.strip().removesuffix(".0") if isinstance(given, str) else given)
 
     def agree(self, given: Values, reference: Values) -> bool:
         if given.get(self.name) is None or reference.get(self.name) is None:
