@@ -1,5 +1,6 @@
 """Tell a field's type from its column, and turn a table's cells into checked answers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -54,6 +55,13 @@ def _scalar_type(name: str, texts: list[str], numbers: set[float]) -> str:
         return "yes_no"
     if SELF_REPORTED.search(name):
         return "confidence"
+    strays = [text for text in texts if _number(text) is None]
+    if 0 < len(strays) <= len(texts) / 4:
+        raise FieldError(
+            name,
+            f'holds numbers, but also "{strays[0][:40]}". Correct or empty such cells, or give --field '
+            f"{name}:choice.",
+        )
     if not all(number.is_integer() for number in numbers):
         raise FieldError(name, "holds fractions, which cannot be learnt. Round them to a score, as 1 to 10.")
     if numbers and max(numbers) - min(numbers) < MAX_SCORES:
@@ -73,9 +81,14 @@ def _listed(cell: Any) -> list[Any]:
 
 def _numbers(texts: Sequence[str]) -> set[float]:
     """Return the numbers that the texts spell, or none unless they all do."""
+    numbers = [_number(text) for text in set(texts)]
+    return set() if None in numbers else {number for number in numbers if number is not None}
+
+
+def _number(text: str) -> float | None:
     with suppress(ValueError):
-        return {float(text) for text in set(texts)}
-    return set()
+        return float(text) if math.isfinite(float(text)) else None
+    return None
 
 
 def _separator(cells: Sequence[str], is_set: bool) -> str | None:

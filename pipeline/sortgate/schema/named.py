@@ -243,6 +243,11 @@ class ScoreField(NamedField):
     def summary(self) -> str:
         return f"{super().summary}, right within {self.within}" if self.within else super().summary
 
+    def value_of(self, given: Any) -> Any:
+        with suppress(ValueError):
+            given = float(given) if isinstance(given, str) else given
+        return super().value_of(given)
+
     def agree(self, given: Values, reference: Values) -> bool:
         if given.get(self.name) is None or reference.get(self.name) is None:
             return super().agree(given, reference)
