@@ -63,13 +63,17 @@ def local_bundle(bundle: str | os.PathLike[str]) -> Path:
         _check_manifest(Path(location, revision), revision, name)
         return Path(location, revision)
 
+    if not _is_intact(cached := downloaded(revision), revision):
+        _download(location, revision, cached)
+    return cached
+
+
+def downloaded(revision: str) -> Path:
+    """Return where this machine keeps a bundle that it has downloaded."""
     with needs("storage", "Loading a bundle from a URL"):
         from platformdirs import user_cache_path
 
-    cached = Path(os.environ.get("SORTGATE_CACHE") or user_cache_path("sortgate")) / "bundles" / revision
-    if not _is_intact(cached, revision):
-        _download(location, revision, cached)
-    return cached
+    return Path(os.environ.get("SORTGATE_CACHE") or user_cache_path("sortgate")) / "bundles" / revision
 
 
 def _download(location: str, revision: str, cached: Path) -> None:

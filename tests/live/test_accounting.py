@@ -112,7 +112,7 @@ def test_tighter_budget_opens_a_new_account_and_going_back_resets_nothing(served
     before, tighter = read_status(served).account, configure(served.workspace, risk_budget=0.02)
     assert {answer.reasons for answer in feed(tighter, easy[1:201])} == {("no_credit",)}
     assert (read_status(tighter).risk_bound, read_status(tighter).account.answers) == (0.02, 200)
-    retention.prune(served, -1)
+    retention.delete_old_rows(served, -1)
     assert read_status(configure(served.workspace, risk_budget=0.05)).account == before
 
 

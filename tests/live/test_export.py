@@ -30,7 +30,7 @@ def used(cli, bundle, monkeypatch):
         cli("route", "in.csv")
         with task.log.write() as connection:
             labels.add(connection, Queue.FIX, 1, {"label": "letter", "sublabel": None})
-        retention.forget(task, [2])
+        retention.blank_rows(task, [2])
         assert cli("log", "export", "log.parquet").code == 0
         yield task
 

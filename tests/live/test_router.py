@@ -125,7 +125,7 @@ def test_lost_bundle_sends_everything_to_the_teacher(served):
 
 def test_caller_gets_the_answer_to_a_request_that_was_pruned_during_its_call(tmp_path):
     task = make_task(tmp_path)
-    [answer] = route(task, ["an invoice"], lambda text: retention.prune(task, -1) and truth(text))
+    [answer] = route(task, ["an invoice"], lambda text: retention.delete_old_rows(task, -1) and truth(text))
     assert (answer.source, answer.label, logged(task)) == ("teacher", "invoice", [])
 
 

@@ -150,7 +150,7 @@ def test_metrics_have_the_figures_of_status(serve, gated, coin):
         "answers gate": 2,
         "answers teacher": 122,
         "escalations empty": 1,
-        "spent_usd_total": 1,
+        "spent_usd_total": 61,
         "saved_calls": 2,
         "saved_by_cache": 0,
         "account_answers": 100_004,

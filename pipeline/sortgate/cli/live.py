@@ -19,7 +19,7 @@ _CLASSES_SHOWN, _EVENTS_SHOWN = 10, 12
 
 
 def status(task: TaskOption = None, as_json: JsonOption = False) -> None:
-    """Show who answers, what that costs, and what the gate is waiting for. Exits 1 on an alarm."""
+    """Show who answers, what that costs, and what needs doing. Exits 1 on an urgent problem."""
     with live_task(task) as live:
         from sortgate.live.status import read_status
 
@@ -28,7 +28,7 @@ def status(task: TaskOption = None, as_json: JsonOption = False) -> None:
         print(json.dumps(asdict(found), indent=2))
     else:
         _show(found)
-    raise typer.Exit(1 if found.alarm else 0)
+    raise typer.Exit(1 if any(problem.urgent for problem in found.problems) else 0)
 
 
 def _show(status: "Status") -> None:
@@ -36,6 +36,8 @@ def _show(status: "Status") -> None:
 
     page = Page(markdown=False)
     page.heading(f"{status.task}: {headline(status)}")
+    for problem in status.problems:
+        page.line(f"{'Problem' if problem.urgent else 'Note'}: {problem}")
     if status.requests:
         shares = [[name, f"{n:,}", f"{n / status.requests:.1%}"] for name, n in status.answered.items()]
         page.table(["answered by", "requests", "share"], shares)
@@ -65,9 +67,14 @@ def _show(status: "Status") -> None:
 def learn(
     task: TaskOption = None,
     force: Annotated[bool, typer.Option("--force", help="Train even if little is new.")] = False,
+    supervised: Annotated[bool, typer.Option("--supervised", hidden=True)] = False,
 ) -> None:
     """Train on the log and put the result into service, if enough is new. It is safe to run from cron."""
     with live_task(task) as live:
+        if supervised:
+            from sortgate.live.maintenance import end_with_router
+
+            end_with_router()
         from sortgate.live.learn import learn
 
         print(printable(learn(live, force)))

@@ -3,13 +3,16 @@
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sortgate.cli.common import EncodingOption, TaskOption, live_task, say, warn
 from sortgate.cli.output import csv_cell, whole_file, write_csv, write_file
 from sortgate.errors import SortgateError, printable
+
+if TYPE_CHECKING:
+    from sortgate.live.retention import Erased
 
 app = typer.Typer(
     help="Export the log, import past answers, delete from it, or add your LLM's answers.",
@@ -30,6 +33,7 @@ def export(
         from sortgate.live.export import export
 
         with whole_file(file) as partial:
+            partial.chmod(0o600)
             rows = export(live.log, partial)
     print(f"Wrote {rows:,} requests to {file}.")
 
@@ -80,11 +84,11 @@ def prune(
     days: Annotated[float, typer.Option(min=0, help="Keep the requests of so many days.")],
     task: TaskOption = None,
 ) -> None:
-    """Delete old requests. Their counts stay."""
+    """Delete old requests, and every copy of their texts. Their counts stay."""
     with live_task(task) as live:
         from sortgate.live import retention
 
-        print(f"Deleted {retention.prune(live, days):,} requests.")
+        _report("Deleted", retention.prune(live, days, say))
 
 
 @app.command()
@@ -94,12 +98,18 @@ def forget(
     ],
     task: TaskOption = None,
 ) -> None:
-    """Erase the text and the answer of these requests, and of all others with the same text."""
+    """Erase these requests' texts wherever they are, and replace the versions that learnt from them."""
     with live_task(task) as live:
         from sortgate.live import retention
 
-        print(f"Forgot {retention.forget(live, request_ids):,} requests.")
-    say("A model may have trained on them. `sortgate learn --force` trains one without them.")
+        _report("Forgot", retention.forget(live, request_ids, say))
+
+
+def _report(done: str, erased: "Erased") -> None:
+    print(f"{done} {erased.rows:,} requests.")
+    if erased.remaining:
+        places = "".join(f"\n- {place}" for place in erased.remaining)
+        raise SortgateError(f"Not all of it is erased. See to these, and run the command again:{places}")
 
 
 @app.command()

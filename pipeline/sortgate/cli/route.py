@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from sortgate.live.accounting import Input
     from sortgate.live.answer import Answer
     from sortgate.live.files import Spool
+    from sortgate.live.leases import Lease
     from sortgate.live.router import Router
     from sortgate.live.status import Spending
 
@@ -52,7 +53,7 @@ def route(
     """Answer each input, by the gate or else the teacher. Run it again to go on where it stopped."""
     with needs("live", "sortgate route"):
         from sortgate.cli.predict import STDIN, InputFeed, check_output
-        from sortgate.live import files
+        from sortgate.live import files, leases
         from sortgate.live.router import Router
         from sortgate.live.status import read_status
         from sortgate.project.columns import text_columns
@@ -69,19 +70,27 @@ def route(
     with ExitStack() as stack:
         own = stack.enter_context(own_rows(feed.files(), feed.columns)) if keep_columns else None
         router = stack.enter_context(Router(live))
-        before = read_status(live).spending
         answers: Iterable[list[Answer]]
         if STDIN in paths:
             if learn:
                 router.maintenance.learn_when_due()
             answers = router.begin(map(files.as_input, feed), feed.would_wait)
         else:
-            answers = _route_files(router, stack.enter_context(files.spooled(feed)), feed.columns, learn)
+            spool = stack.enter_context(files.spooled(feed))
+            stack.enter_context(
+                leases.held(live.log, f"{leases.FILES} {spool.digest()}", _say_waiting, learns=learn)
+            )
+            answers = _route_files(router, spool, feed.columns, learn)
+        before = read_status(live).spending
         _write(tally.count(answers, live.schema), output, feed.schema, own)
         tally.report(output, before, read_status(live).spending)
         feed.report_failures()
     if feed.failures or tally.owed or tally.mostly_invalid or router.maintenance.learning_failed:
         raise typer.Exit(1)
+
+
+def _say_waiting(other: "Lease") -> None:
+    say(f"Another run is routing these inputs ({other.process}). Waiting for its answers.")
 
 
 def _route_files(router: "Router", spool: "Spool", columns: Columns, learn: bool) -> Iterator[list["Answer"]]:

@@ -22,6 +22,7 @@ from sortgate.certify.monitor import Monitor
 from sortgate.certify.steering import Policy, Score
 from sortgate.live import lifecycle, requests, totals
 from sortgate.live.lifecycle import Basis, Deployment
+from sortgate.live.log import make_durable
 from sortgate.live.requests import Known, Reply, Request
 from sortgate.live.tables import OPEN, Call
 from sortgate.live.task import LiveTask
@@ -148,7 +149,7 @@ class Admission:
         scores = {id(item): _score(item.assessment) for item in inputs if item.assessment}
         if self.policy and scores:
             self._rates = dict(zip(scores, self.policy.rates([*scores.values()]), strict=True))
-        with lifecycle.changing(task) as (connection, deployment):
+        with lifecycle.changing(task, routine=True) as (connection, deployment):
             note_teacher(task, deployment)
             known = requests.find_known(task, connection, [item.digest for item in inputs if not item.fault])
             self._deployment, self._basis = deployment, deployment.basis(task)
@@ -162,8 +163,11 @@ class Admission:
                 rows.append(row)
                 self.has_waited = False
             if rows:
+                requests.remove_failed(connection, task.schema, [row.key for row in rows if row.key])
                 requests.insert(connection, task.schema, rows)
                 self._note_share(rows)
+            if self._asked:  # An audit's charge must outlast a power cut, and so must the id of any call.
+                make_durable(connection)
         return rows
 
     def _route(self, row: Request, item: Input, known: Known | None) -> bool:
@@ -303,7 +307,7 @@ def settle(
     task: LiveTask, replies: Sequence[tuple[int, Reply]], hold: totals.Hold | None = None
 ) -> list[Request]:
     """Log the teacher's replies. Only the first answer to a request counts, though each is paid for."""
-    with lifecycle.changing(task) as (connection, deployment):
+    with lifecycle.changing(task, routine=True) as (connection, deployment):
         before = {row.id: row for row in requests.find_among(connection, "id", [id for id, _ in replies])}
         rows = dict(before)
         for request_id, reply in replies:
@@ -323,6 +327,8 @@ def pay(task: LiveTask, connection: Connection, paid: Sequence[Reply], hold: tot
     """Count what the replies cost, in place of what was set aside for them."""
     if hold:
         hold.release(connection)
+    if paid:
+        make_durable(connection)
     used = {name: sum(vars(reply)[name] for reply in paid) for name in ("input_tokens", "output_tokens")}
     used["calls"] = len(paid)
     if not task.settings.teacher.prices.known:

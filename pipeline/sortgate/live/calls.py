@@ -272,7 +272,7 @@ class Caller:
         return reply
 
     def _pay(self, paid: list[Reply], hold: totals.Hold | None) -> None:
-        with self._task.log.write() as connection:
+        with self._task.log.write(routine=True) as connection:
             pay(self._task, connection, paid, hold)
 
     async def _settle(self, request: Request, reply: Reply, hold: totals.Hold | None = None) -> Settled:

@@ -33,7 +33,7 @@ _SHOWN = (
 _KEYS = {column.name: column.key for column in requests.columns}
 _HIDDEN = [key for name, key in _KEYS.items() if name not in _SHOWN]
 """They start with the id, by which a file whose rows were edited is noticed."""
-_OTHER_TABLES = [table for table in tables.metadata.sorted_tables if table is not requests]
+_OTHER_TABLES = [table for table in tables.metadata.sorted_tables if table not in (requests, tables.leases)]
 _TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_(), str: pa.string()}
 _SCHEMA = pa.schema(
     {"request_id": pa.int64(), "time": pa.timestamp("ms", "UTC")}

@@ -29,15 +29,25 @@ class Spool:
         rows = ((_turn(record), len(record.text), pickle.dumps(record)) for record in records)
         file.executemany("INSERT INTO records (turn, size, record) VALUES (?, ?, ?)", rows)
         self.rows, self.characters = file.execute("SELECT count(*), total(size) FROM records").fetchone()
+        file.execute("CREATE INDEX turns ON records (turn)")
+
+    def digest(self) -> str:
+        """Return a name for these records that their order does not change."""
+        summed = hashlib.blake2b(digest_size=16)
+        for (turn,) in self._file.execute("SELECT turn FROM records ORDER BY turn"):
+            summed.update(turn)
+        return summed.hexdigest()
 
     def __iter__(self) -> Iterator[Record]:
-        return (pickle.loads(record) for (record,) in self._file.execute("SELECT record FROM records"))
+        return (
+            pickle.loads(record)
+            for (record,) in self._file.execute("SELECT record FROM records ORDER BY position")
+        )
 
     def route(self, router: Router) -> Iterator[list[Answer]]:
         """Route in the order of a hash, as a sorted file is one long drift. A rerun takes the same order."""
         file, positions = self._file, deque[int]()
         file.execute("CREATE TABLE answers (position INTEGER PRIMARY KEY, answer BLOB)")
-        file.execute("CREATE INDEX turns ON records (turn)")
 
         def in_turn() -> Iterator[Input]:
             for position, record in file.execute("SELECT position, record FROM records ORDER BY turn"):

@@ -15,7 +15,8 @@ from filelock import Timeout
 from sortgate.certify.outcomes import Outcome, read_outcomes
 from sortgate.data.readers import read_rows
 from sortgate.errors import SortgateError
-from sortgate.live import lifecycle, schedule
+from sortgate.live import leases, lifecycle, schedule
+from sortgate.live.copies import scratch_folder
 from sortgate.live.lifecycle import LOG_SOURCE, Deployment, State, Version
 from sortgate.live.recipe import recipe
 from sortgate.live.store import BundleStore
@@ -57,6 +58,7 @@ def check_installed(task: LiveTask, documents: Sequence[Document] = ()) -> None:
 
 def learn(task: LiveTask, force: bool = False, embeddings: Embeddings | None = None) -> str:
     """Train if enough is new, and return what to tell the user. Without `embeddings`, it keeps its own."""
+    lifecycle.publish_serving(task)
     try:
         lock = schedule.lock(task).acquire()
     except Timeout:
@@ -64,12 +66,14 @@ def learn(task: LiveTask, force: bool = False, embeddings: Embeddings | None = N
     with lock:
         with task.log.read() as connection:
             ready = schedule.readiness(task, connection, lifecycle.read_deployment(connection))
+            if other := schedule.training_elsewhere(connection):
+                return f"Nothing to do: another `sortgate learn` is running ({other.process})."
         if ready.why_not and not force:
             return f"Nothing to train. {ready.why_not}"
-        memo = Embeddings.load(task.embeddings_file) if embeddings is None else embeddings
-        with TemporaryDirectory(prefix="sortgate-") as scratch:
+        with leases.held(task.log, leases.TRAINING), scratch_folder(task) as scratch:
+            memo = Embeddings.load(task.embeddings_file) if embeddings is None else embeddings
             try:
-                said = enter_version(task, train(task, Path(scratch, "bundle"), memo))
+                said = enter_version(task, train(task, scratch / "bundle", memo))
             except NothingToLearnError as error:
                 lifecycle.note_attempt(task)
                 return f"Nothing to train. {error}"
@@ -81,7 +85,8 @@ def learn(task: LiveTask, force: bool = False, embeddings: Embeddings | None = N
 def enter_version(task: LiveTask, trained: Trained) -> str:
     """Enter a model as the next version, and say what became of it."""
     fitted, snapshot, deployment = trained.fitted, trained.snapshot, trained.deployment
-    worse = deployment.serving and _is_worse(task, fitted.held_out, snapshot, deployment.serving)
+    rival = None if deployment.serves_forgotten else deployment.serving
+    worse = rival and _is_worse(task, fitted.held_out, snapshot, rival)
     note = f"It trained on {len(snapshot.rows):,} answers."
     if snapshot.dropped:
         note += f" {snapshot.dropped:,} were left out, since their classes are gone."
@@ -98,6 +103,7 @@ def enter_version(task: LiveTask, trained: Trained) -> str:
     outcome = {
         State.SERVING: "is in service",
         State.WAITING: "waits for `sortgate approve`",
+        State.ABANDONED: "is dropped, since a text was forgotten during its training",
         State.WORSE: "is worse on held-out answers than the one in service, which stays",
     }[State(added.state)]
     return f"Version {added.number} {outcome}. {note}"
@@ -131,7 +137,7 @@ def _fit(
     if lack := _too_little(task, params, snapshot):
         raise NothingToLearnError(lack)
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="sortgate-")))
+        scratch = Path(stack.enter_context(TemporaryDirectory(dir=bundle.parent)))
         (answers := scratch / LOG_SOURCE).mkdir()
         write_snapshot(snapshot, task.schema, params.dataset.columns, answers / "snapshot.parquet")
         sources = {
@@ -153,6 +159,7 @@ def _fit(
             embeddings=embeddings,
             sources=sources,
             ledger=ledger,
+            scratch=scratch,
         )
 
 

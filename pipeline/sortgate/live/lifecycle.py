@@ -28,6 +28,7 @@ LOG_SOURCE = "log"
 """The name in params.yaml of the source that holds the teacher's answers."""
 _KEPT_VERSIONS = 5
 """Of those that were learnt from the log and have served, so many keep their bundles for a rollback."""
+_FORGOTTEN = "It learnt from a text that was then forgotten."
 
 
 class State(StrEnum):
@@ -107,6 +108,19 @@ class Deployment:
     teacher_failure: dict[str, Any] | None = None
     """The latest since a valid answer: its `kind` (a `Fault`), `message`, `time`, the teacher's
     `fingerprint`, and how many inputs `in_a_row` have had no valid answer."""
+    erasures: int = 0
+    """It rises whenever texts leave the log, so that each machine deletes its copies."""
+    forgets: int = 0
+    learnt_forgotten: list[int] = field(default_factory=list)
+    """The versions that learnt from a text which was then forgotten."""
+
+    @property
+    def serves_forgotten(self) -> bool:
+        return _number(self.serving) in self.learnt_forgotten
+
+    @property
+    def to_delete(self) -> set[int]:
+        return {*self.learnt_forgotten} - {_number(self.serving)}
 
     def account(self, budget: float) -> Account:
         return self.accounts.setdefault(repr(budget), Account(budget))
@@ -159,14 +173,17 @@ def read_deployment(connection: Connection) -> Deployment:
 
 
 @contextmanager
-def changing(task: LiveTask) -> Iterator[tuple[Connection, Deployment]]:
-    with task.log.write() as connection:
-        yield connection, (deployment := read_deployment(connection))
+def changing(task: LiveTask, routine: bool = False) -> Iterator[tuple[Connection, Deployment]]:
+    with task.log.write(routine) as connection:
+        deployment = read_deployment(connection)
+        task.log.require_latest(deployment.last_request)
+        yield connection, deployment
         stored = {name: value for name, value in vars(deployment).items() if name != "serving"}
         for name in ("accounts", "monitors"):
             stored[name] = {key: vars(value) for key, value in stored[name].items()}
         connection.execute(about.update(), {"last_request": stored.pop("last_request"), "deployment": stored})
     if deployment.last_request:
+        task.log.last_request = max(task.log.last_request, deployment.last_request)
         task.last_log.note(task.log)
 
 
@@ -192,6 +209,10 @@ def add_learnt(
     with changing(task) as (connection, deployment):
         if deployment.alarm_at != before.alarm_at:
             return None
+        if deployment.forgets != before.forgets:
+            version = _create(connection, deployment, replace(version, state=State.ABANDONED), _FORGOTTEN)
+            deployment.learnt_forgotten.append(version.number)
+            return version
         version = _create(connection, deployment, version, note)
         if version.state != State.WORSE:
             store.add(version.number, bundle)
@@ -209,6 +230,34 @@ def note_attempt(task: LiveTask) -> None:
     """Record that the answers so far could not be learnt from, so that `learn` waits for more."""
     with changing(task) as (_, deployment):
         deployment.attempted_at = deployment.last_request
+
+
+def note_forgotten(task: LiveTask, connection: Connection, deployment: Deployment, request: int) -> None:
+    """Mark the versions that may have learnt from this request, inside the caller's `changing`."""
+    deployment.erasures, deployment.forgets = deployment.erasures + 1, deployment.forgets + 1
+    for version in read_versions(connection):
+        if version.trained_rows:
+            has_learnt = version.last_request >= request
+        else:  # The pipeline trained it.
+            has_learnt = LOG_SOURCE in BundleStore(task).sources(version.number)
+        if has_learnt and version.number not in deployment.learnt_forgotten:
+            deployment.learnt_forgotten.append(version.number)
+            if version.state == State.WAITING:
+                _move(connection, deployment, version, State.ABANDONED, _FORGOTTEN)
+
+
+def publish_serving(task: LiveTask) -> None:
+    """Copy the version in service to a `learn.store` that was set after it, if this machine has it."""
+    if not task.settings.learn.store:
+        return
+    with task.log.read() as connection:
+        store, version = BundleStore(task), read_deployment(connection).serving
+    if not version or store.is_published(version.location):
+        return
+    if folder := store.local(version.number, version.model):
+        change = versions.update().values(location=store.publish(folder))
+        with task.log.write() as connection:
+            connection.execute(change.where(versions.c.number == version.number))
 
 
 def adopt(task: LiveTask, *, promoted: bool = False) -> Version | None:
@@ -281,6 +330,11 @@ def roll_back(task: LiveTask, number: int | None = None) -> Version:
         if version.state not in SERVED:
             raise SortgateError(
                 f"Version {version.number} has never been in service, so it cannot return to it."
+            )
+        if version.number in deployment.learnt_forgotten:
+            raise SortgateError(
+                f"Version {version.number} learnt from a text that was then forgotten. "
+                "Run `sortgate learn --force` for a new one."
             )
         if version.number <= deployment.alarmed_up_to:
             raise SortgateError(

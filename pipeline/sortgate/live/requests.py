@@ -66,6 +66,11 @@ class Request:
         return "teacher" if self.answer else "gate" if self.accepted and not self.call else "none"
 
     @property
+    def is_void(self) -> bool:
+        """Whether its call failed and it is no audit, so that nothing rests on the way that it went."""
+        return self.call in (Call.FAILED, Call.CAPPED) and not (self.accepted or self.monitor)
+
+    @property
     def guessed(self) -> Values | None:
         return json.loads(self.guess) if self.guess else None
 
@@ -197,9 +202,18 @@ def update(connection: Connection, schema: Schema, changes: Sequence[tuple[Reque
     count(connection, schema, added=[new for _, new in changes], removed=[old for old, _ in changes])
 
 
+def remove_failed(connection: Connection, schema: Schema, keys: Sequence[str]) -> None:
+    """Delete the rows that these inputs of a file left when they failed, so that each input counts once."""
+    if failed := [row for row in find_among(connection, "key", keys) if row.is_void]:
+        ids = [row.id for row in failed]
+        connection.execute(labels.delete().where(labels.c.request.in_(ids)))
+        connection.execute(requests.delete().where(requests.c.id.in_(ids)))
+        count(connection, schema, added=(), removed=failed)
+
+
 def reopen(task: LiveTask, row: Request) -> None:
     """Store the text again, of an input that is asked once more after a failure."""
-    with task.log.write() as connection:
+    with task.log.write(routine=True) as connection:
         fields = {"which": row.id, "title": row.title, "text": row.text}
         connection.execute(_UPDATE.where(requests.c.call.in_(OPEN)), fields)
 
@@ -210,7 +224,7 @@ def claim_retries(task: LiveTask, limit: int) -> list[Request]:
     with task.log.read() as connection:
         if not connection.execute(select(requests.c.id).where(*due).limit(1)).first():
             return []
-    with task.log.write() as connection:
+    with task.log.write(routine=True) as connection:
         rows = list(find(connection, *due, limit=limit, order=requests.c.retry_at))
         lease = {"retry_at": time.time() + LEASE_SECONDS}
         connection.execute(requests.update().where(requests.c.id.in_(row.id for row in rows)), lease)

@@ -21,7 +21,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from sortgate.errors import SortgateError
-from sortgate.live import lifecycle, requests
+from sortgate.live import forks, lifecycle, requests
 from sortgate.live.accounting import Admission, Input, settle
 from sortgate.live.answer import Answer, answer_of, hand_back
 from sortgate.live.calls import Caller, Progress, Settled
@@ -72,9 +72,15 @@ class Router:
             self.maintenance.learn_when_due()
         self.log = self.task.log
         self.caller = opened and Caller(opened, self.task)
+        self.open_bundle: Callable[..., Bundle] = open_bundle
+        self._function, self._lacks_caller = teacher, False
+        self._reset()
+        forks.call_in_child(self._leave_parent)
+
+    def _reset(self) -> None:
+        """Make all that one process cannot share with another."""
         self.coin = random.Random()
         """Only a replay seeds it: live traffic must not be able to foresee an audit."""
-        self.open_bundle: Callable[..., Bundle] = open_bundle
         self._steering = Steering(self.task)
         self._admitting, self._opening = threading.Lock(), threading.Lock()
         self._flying: dict[str, Future[Settled]] = {}
@@ -82,6 +88,18 @@ class Router:
         self._retries: list[Future[Settled]] = []
         self._opened: tuple[Version, Bundle | None, float] | None = None
         self._has_routed = False
+
+    def _leave_parent(self) -> None:
+        """Start afresh after a fork. The calls' threads start only if this child routes."""
+        forks.abandon(vars(self).copy())
+        self._lacks_caller = self.caller is not None
+        self._reset()
+
+    def _replace_caller(self) -> None:
+        with self._opening:
+            if self._lacks_caller:
+                teacher = open_teacher(self.task, self._function)
+                self.caller, self._lacks_caller = teacher and Caller(teacher, self.task), False
 
     @overload
     def route(self, texts: Frame, *, text_column: str = ..., title_column: str = ...) -> Any: ...
@@ -125,6 +143,8 @@ class Router:
 
         `hands_back` promises that all that a step asks for is handed back before the next step.
         """
+        if self._lacks_caller:
+            self._replace_caller()
         self.maintenance.start()
         return Routing(self, chunks(inputs, paused), paused, hands_back)
 
@@ -154,8 +174,10 @@ class Router:
         """Open a version's bundle, or return None if it does not open. That is tried again after a while."""
         with self._opening:
             if self._opened and self._opened[0].number == version.number:
-                _, bundle, opened_at = self._opened
-                if bundle or time.monotonic() - opened_at < _REOPEN_SECONDS:
+                tried, bundle, opened_at = self._opened
+                if bundle or (
+                    tried.location == version.location and time.monotonic() - opened_at < _REOPEN_SECONDS
+                ):
                     return bundle
             try:
                 folder = BundleStore(self.task).folder(version.number, version.model, version.location)
@@ -164,6 +186,7 @@ class Router:
                 logging.getLogger("sortgate").error("%s Until then, everything goes to the teacher.", error)
                 bundle = None
             self._opened = version, bundle, time.monotonic()
+            self.maintenance.bundle = version.number, bundle is not None
             return bundle
 
     def close(self, finish: bool = True) -> None:
@@ -173,8 +196,9 @@ class Router:
             if finish:
                 wait(self._retries)
         finally:
-            if caller := self.caller:
-                self.caller = None
+            caller = None if self._lacks_caller else self.caller
+            self.caller, self._lacks_caller = None, False
+            if caller:
                 caller.close()
             self.task.close()
 
@@ -222,7 +246,7 @@ class Router:
     def _logged(
         self, connection: Any, inputs: Sequence[Input], known: dict[str, Known]
     ) -> dict[int, Request]:
-        """Find the inputs that an earlier run of their file routed, unless that answer is now in doubt."""
+        """Find the inputs that an earlier run of their file routed, unless they failed or are in doubt."""
         if not (keyed := {item.key(self.task): item for item in inputs if item.place}):
             return {}
         doubted = {
@@ -235,7 +259,7 @@ class Router:
                 now = known.get(item.digest)
                 given = row.answer or row.guess
                 outdated = now and (now.corrected or row.source == "gate") and now.answer != given
-                if not outdated and not (row.source == "gate" and row.version in doubted):
+                if not (outdated or row.is_void or (row.source == "gate" and row.version in doubted)):
                     found[id(item)] = replace(row)
         return found
 
@@ -280,7 +304,7 @@ class Router:
     def _keep_up(self) -> None:
         """Retry the audits that failed, and open a new version before a request has to wait for it."""
         self._retries = [retry for retry in self._retries if not retry.done()]
-        if self.caller and not self._retries:
+        if self.caller and not (self._retries or self._lacks_caller):
             owed = requests.claim_retries(self.task, 4 * self.task.settings.teacher.concurrency)
             self._retries = [*map(self.caller.ask, owed)]
         with self.log.read() as connection:

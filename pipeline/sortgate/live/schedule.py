@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from filelock import FileLock, Timeout
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from sortgate.live import lifecycle
+from sortgate.live import leases, lifecycle
 from sortgate.live.lifecycle import Deployment
 from sortgate.live.requests import STANDING_FIXES
 from sortgate.live.tables import Call, labels, requests
@@ -21,6 +21,8 @@ class Readiness:
     new: int
     """The answers that no version has trained on, counted up to `needed`."""
     needed: int
+    since: int
+    """The last request before them."""
 
     @property
     def why_not(self) -> str | None:
@@ -35,24 +37,37 @@ def readiness(task: LiveTask, connection: Connection, deployment: Deployment) ->
     since = max(deployment.last_change(task), deployment.alarm_at, deployment.attempted_at)
     trained = [version for version in lifecycle.read_versions(connection) if version.trained_rows]
     if not trained or trained[-1].last_request <= since:
-        return Readiness(_count(connection, requests.c.id > since, settings.first_rows), settings.first_rows)
+        return Readiness(_count(connection, since, settings.first_rows), settings.first_rows, since)
     last = trained[-1]
     needed = max(math.ceil(settings.growth * last.trained_rows), settings.first_rows // 2)
-    new = _count(connection, requests.c.id > last.last_request, needed)
+    new = _count(connection, last.last_request, needed)
     fixes = connection.scalar(select(func.count()).where(*STANDING_FIXES, labels.c.id > last.last_label)) or 0
-    return Readiness(new, new if fixes >= _FIXES_WORTH_TRAINING else needed)
+    return Readiness(new, new if fixes >= _FIXES_WORTH_TRAINING else needed, last.last_request)
 
 
 def is_due(task: LiveTask) -> bool:
     """Say whether `learn` would train now."""
     with task.log.read() as connection:
-        if readiness(task, connection, lifecycle.read_deployment(connection)).why_not:
+        ready = readiness(task, connection, lifecycle.read_deployment(connection))
+        if ready.why_not or training_elsewhere(connection):
             return False
+    return not is_training(task)
+
+
+def training_elsewhere(connection: Connection) -> leases.Lease | None:
+    """Return the lease of a `learn` that is running on this log, on any machine."""
+    return next(
+        (each for each in leases.read(connection) if each.kind == leases.TRAINING and each.is_held), None
+    )
+
+
+def is_training(task: LiveTask) -> bool:
+    """Say whether a training holds the lock of this workspace."""
     try:
         with lock(task):
-            return True
+            return False
     except Timeout:
-        return False
+        return True
 
 
 def lock(task: LiveTask) -> FileLock:
@@ -60,6 +75,11 @@ def lock(task: LiveTask) -> FileLock:
     return FileLock(task.folder.parent / "learn.lock", timeout=1)
 
 
-def _count(connection: Connection, among: ColumnElement[bool], most: int) -> int:
-    fresh = select(requests.c.id).where(ANSWERED, among, requests.c.monitor.is_(None) | requests.c.accepted)
+def new_answers(since: int) -> tuple[ColumnElement[bool], ...]:
+    """Return the conditions for an answer after this request, unless its text was known."""
+    return ANSWERED, requests.c.id > since, requests.c.monitor.is_(None) | requests.c.accepted
+
+
+def _count(connection: Connection, since: int, most: int) -> int:
+    fresh = select(requests.c.id).where(*new_answers(since))
     return connection.scalar(select(func.count()).select_from(fresh.limit(most).subquery())) or 0

@@ -11,6 +11,7 @@ from sortgate.certify.intervals import weighted_count
 from sortgate.live import lifecycle, requests, schedule, totals
 from sortgate.live.accounting import least_rate
 from sortgate.live.lifecycle import Basis, Deployment, State, Version
+from sortgate.live.problems import Problem, find_problems
 from sortgate.live.tables import Call
 from sortgate.live.task import LiveTask
 from sortgate.runtime.certificate import percent
@@ -118,6 +119,7 @@ class Status:
     audit_rate: float
     """The lowest that any request has now."""
     waiting_for: str
+    problems: list[Problem]
     requests: int
     answered: dict[str, int]
     """By source."""
@@ -142,6 +144,7 @@ def read_status(task: LiveTask) -> Status:
         spending = _spending(task, connection, counts)
         ready, owed = schedule.readiness(task, connection, deployment), requests.count_owed(connection)
         events = lifecycle.read_events(connection)
+        problems = find_problems(task, connection, deployment, ready)
     gate, budget, shadow = deployment.serving, task.settings.risk_budget, task.settings.shadow
     account, basis = deployment.account(budget), deployment.basis(task)
     certified = gate.claims.answer.bound if gate and gate.claims else None
@@ -160,6 +163,7 @@ def read_status(task: LiveTask) -> Status:
         accepted_share=(deployment.accepted_share or 0) if gate else None,
         audit_rate=least_rate(task, deployment) if gate and not shadow else 1,
         waiting_for=_waiting_for(task, deployment, versions, ready),
+        problems=problems,
         requests=round(counts["requests"]),
         answered={source: round(counts[source]) for source in SOURCES},
         unanswered_audits=owed,

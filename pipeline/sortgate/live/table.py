@@ -16,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,6 +27,7 @@ from sortgate.errors import SortgateError, plural
 from sortgate.live import lifecycle, requests, schedule, tables
 from sortgate.live.accounting import Input, TableRow, digest, label_of, whole_answer
 from sortgate.live.answer import UNFINISHED, WORTH_ANOTHER_TRY, Answer
+from sortgate.live.copies import scratch_folder
 from sortgate.live.learn import NothingToLearnError, Trained, check_installed, enter_version, train
 from sortgate.live.lifecycle import Basis
 from sortgate.live.store import BundleStore
@@ -122,11 +122,11 @@ def label_table(
     """Answer every input, unless `why_not` objects. Without `embeddings`, it keeps the task's own."""
     task = router.task
     check_installed(task, [item.document for item in inputs if not item.fault])
-    memo = Embeddings.load(task.embeddings_file) if embeddings is None else embeddings
     # The lock keeps `learn` from training on the same answers meanwhile, and a second run from paying twice.
-    with schedule.lock(task).acquire(timeout=-1), TemporaryDirectory(prefix="sortgate-") as scratch:
+    with schedule.lock(task).acquire(timeout=-1), scratch_folder(task) as scratch:
+        memo = Embeddings.load(task.embeddings_file) if embeddings is None else embeddings
         try:
-            return _Labeller(router, inputs, tell, memo, Path(scratch)).run()
+            return _Labeller(router, inputs, tell, memo, scratch).run()
         finally:
             if embeddings is None:
                 memo.save(task.embeddings_file)

@@ -148,6 +148,37 @@ plans = Table(
     Column("plan", _JSON, nullable=False),  # The guesses and coins that certify it, and no text.
 )
 
+leases = Table(
+    "sortgate_leases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("holder", Text, nullable=False),
+    Column("machine", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("until", Double, nullable=False),
+    Column("facts", _JSON, nullable=False),  # What the holder says of itself.
+)
+
+PRIVATE = (requests.c.title, requests.c.text, requests.c.guess, requests.c.answer, labels.c.answer)
+"""The columns that may hold words of an input."""
+
+
+def create(connection: Connection, task: str) -> None:
+    metadata.create_all(connection)
+    _sample_no_texts(connection)
+    connection.execute(
+        about.insert(), {"schema_version": len(MIGRATIONS) + 1, "task": task, "last_request": 0}
+    )
+
+
+def _sample_no_texts(connection: Connection) -> None:
+    """Keep PostgreSQL from copying inputs into its statistics."""
+    if connection.dialect.name == "postgresql":
+        for column in PRIVATE:
+            connection.exec_driver_sql(
+                f"ALTER TABLE {column.table.name} ALTER {column.name} SET STATISTICS 0"
+            )
+
 
 def _add_the_account(connection: Connection) -> None:
     """Keep what was in service, abandon a trial that is under way, and open the account with no credit."""
@@ -191,5 +222,10 @@ def _add_the_account(connection: Connection) -> None:
         connection.exec_driver_sql(f"ALTER TABLE {versions.name} DROP COLUMN {name}")
 
 
-MIGRATIONS: list[Callable[[Connection], None]] = [_add_the_account]
+def _add_leases(connection: Connection) -> None:
+    leases.create(connection)
+    _sample_no_texts(connection)
+
+
+MIGRATIONS: list[Callable[[Connection], None]] = [_add_the_account, _add_leases]
 """The first takes a log from version 1 to 2. All run in one transaction."""

@@ -52,6 +52,10 @@ class LiveTask:
     def embeddings_file(self) -> Path:
         return self.folder / "embeddings.npz"
 
+    @property
+    def learning_log(self) -> Path:
+        return self.folder / "learn.log"
+
     @cached_property
     def training_columns(self) -> dict[str, str]:
         """The column of each field, by the pipeline's bundle or else params.yaml, or {} if neither says."""
@@ -84,6 +88,12 @@ class LiveTask:
         teacher = self.settings.teacher.model_dump(include={"model", "options", "max_characters"})
         parts = [teacher, str(self.settings.teacher.revision), self.prompt, to_yaml(self.schema)]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+    @cached_property
+    def settings_digest(self) -> str:
+        """A digest of all that its files say."""
+        said = json.dumps([self.fingerprint, self.settings.model_dump()], sort_keys=True, default=str)
+        return hashlib.sha256(said.encode()).hexdigest()[:12]
 
     @cached_property
     def log(self) -> Log:

@@ -80,7 +80,7 @@ class Hold:
 def hold(log: Log, usd: float, settings: TeacherSettings) -> Hold | None:
     """Set a call's cost aside, or return None if it could pass a cap."""
     day, daily_usd, daily_calls = today(), settings.daily_usd, settings.daily_calls
-    with log.write() as connection:
+    with log.write(routine=True) as connection:
         counts, (paid, _) = read(connection, day=day, version=0), spent(connection, settings.prices, day)
         if daily_usd is not None and paid + counts["held_usd"] + usd > daily_usd + 1e-9:
             return None

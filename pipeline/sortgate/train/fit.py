@@ -5,6 +5,7 @@ import json
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -48,18 +49,20 @@ def fit(
     embeddings: Embeddings | None = None,
     sources: dict[str, Path] | None = None,
     ledger: Path | None = None,
+    scratch: Path | None = None,
 ) -> Fitted:
     """Train on raw rows, as `read_rows` gives them, and write the bundle in place of any earlier one.
 
     A local encoder's pin is relative to `root`. `embeddings` is read and filled if the encoder is frozen.
     `sources` are the fetched folders, for unlabelled text and an example reader's synthetic rows. A `ledger`
-    keeps each row in its split from one call to the next.
+    keeps each row in its split from one call to the next. Temporary files go under `scratch`.
     """
     require_installed(params, root)
     if bundle.exists() and not (bundle / MANIFEST).is_file() and (bundle.is_file() or any(bundle.iterdir())):
         raise SortgateError(f"{bundle} exists and is not a bundle. Choose another folder.")
-    with TemporaryDirectory(prefix="sortgate-") as scratch:
-        task = Task(name, params, Paths(name, Path(scratch)), RunSettings())
+    with TemporaryDirectory(prefix="sortgate-", dir=scratch) as folder:
+        task = Task(name, params, Paths(name, Path(folder)), RunSettings())
+        train_here = partial(_train_here, folder=folder)
         steps.dataset(task, rows, sources, ledger)
         if cached := _cached_encoder(params, name, root):
             task.paths.encoder, task.paths.tokenizer = cached.encoder, cached.tokenizer
@@ -67,10 +70,10 @@ def fit(
         else:
             steps.fetch_encoder(task, root)
             steps.tokenizer(task)
-            steps.pretrain(task, _train_here)
+            steps.pretrain(task, train_here)
             steps.freeze(task)
         steps.baseline(task)
-        steps.finetune(task, _train_here, embeddings)
+        steps.finetune(task, train_here, embeddings)
         steps.graph(task)
         held_out = steps.calibrate(task, embeddings)
         steps.sweep(task)
@@ -157,9 +160,11 @@ def _prepare_encoder(task: Task, root: Path) -> None:
     steps.freeze(task)
 
 
-def _train_here(plan: "TrainingPlan", finish: Callable[["History", "Checkpoints"], None]) -> None:
+def _train_here(
+    plan: "TrainingPlan", finish: Callable[["History", "Checkpoints"], None], folder: str | None = None
+) -> None:
     from sortgate.train.loop import Checkpoints, train
 
-    with TemporaryDirectory(prefix="sortgate-") as scratch:
+    with TemporaryDirectory(prefix="sortgate-", dir=folder) as scratch:
         checkpoints = Checkpoints(Path(scratch), every_seconds=float("inf"))  # Nothing would resume.
         finish(train(plan, checkpoints), checkpoints)

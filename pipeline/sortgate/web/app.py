@@ -37,6 +37,9 @@ class Served(Protocol):
     async def fault(self) -> str | None:
         """Return why it is not ready, or None."""
 
+    async def about(self) -> dict[str, Any]:
+        """Return what it adds to the answer of /ready."""
+
     async def gauges(self) -> bytes:
         """Return what it adds to the page of metrics."""
 
@@ -106,6 +109,9 @@ class _OneBundle:
     async def fault(self) -> str | None:
         return self._gate.error
 
+    async def about(self) -> dict[str, Any]:
+        return {}
+
     async def gauges(self) -> bytes:
         return b""
 
@@ -163,10 +169,10 @@ def common_app(
 
     @app.get("/ready", responses={503: {"description": "The bundle or the log did not open"}})
     async def ready() -> Response:
-        """The bundle is verified and open; or, in a workspace, the log can be read."""
+        """The bundle is verified and open; or, in a workspace, the log can be read. It lists any problems."""
         if fault := await served.fault():
-            return json_response({"status": "not_ready", "detail": fault}, 503)
-        return json_response({"status": "ready"})
+            return json_response({"status": "not_ready", "detail": fault} | await served.about(), 503)
+        return json_response({"status": "ready"} | await served.about())
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:

@@ -8,16 +8,19 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 from prometheus_client.registry import Collector
 
+from sortgate.live.problems import Kind, Problem
 from sortgate.live.status import Disagreement, Spending, Status
 
 
 @dataclass(eq=False)
 class _StatusCollector(Collector):
     status: Status | None
+    is_ready: bool
 
     def collect(self) -> Iterator[Metric]:
-        yield from _gauge("ready", "1 if the log can be read.", self.status is not None)
+        yield from _gauge("ready", "1 if /ready gives 200.", self.is_ready)
         if status := self.status:
+            yield from _problems(status.problems)
             yield from _service(status)
             yield from _traffic(status)
             yield from _spending(status.spending)
@@ -25,10 +28,22 @@ class _StatusCollector(Collector):
                 yield from _disagreement(status.disagreement)
 
 
-def status_page(status: Status | None) -> bytes:
-    """None if the log cannot be read. A figure that is not known is absent, never 0."""
-    (registry := CollectorRegistry()).register(_StatusCollector(status))
+def status_page(status: Status | None, is_ready: bool) -> bytes:
+    """`status` is None if the log cannot be read. A figure that is not known is absent, never 0."""
+    (registry := CollectorRegistry()).register(_StatusCollector(status, is_ready))
     return generate_latest(registry)
+
+
+def _problems(problems: list[Problem]) -> Iterator[Metric]:
+    present = {problem.kind for problem in problems}
+    yield _by(
+        "kind",
+        "problem",
+        "1 for each problem that `status` lists.",
+        {k.value: int(k in present) for k in Kind},
+    )
+    urgent = sum(problem.urgent for problem in problems)
+    yield from _gauge("urgent_problems", "Those that cost money or answers.", urgent)
 
 
 def _service(status: Status) -> Iterator[Metric]:

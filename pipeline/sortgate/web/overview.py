@@ -10,19 +10,14 @@ from sortgate.errors import SortgateError
 from sortgate.live import labels, lifecycle, schedule, spot_check, tables, totals
 from sortgate.live.labels import Queue
 from sortgate.live.lifecycle import SERVED, Basis, Deployment, State, Version
+from sortgate.live.problems import Kind
 from sortgate.live.spot_check import Sampler
 from sortgate.live.status import Status, headline, prefixed, read_status
-from sortgate.live.tables import Call
 from sortgate.live.task import CLASSES, LiveTask
 from sortgate.web.alarm import read_alarm
 from sortgate.web.tasks import WatchedTasks
 from sortgate.web.timeline import draw, read_timeline
 
-_FAILURES = {
-    f"call:{Call.CAPPED}": "went unanswered at the daily cap. Raise it in live.yaml",
-    f"call:{Call.FAILED}": "went unanswered because the teacher failed. Check its server and key",
-    "reason:bundle_unavailable": "went to the teacher because the gate's bundle did not open",
-}
 _PACE_REQUESTS, _LEAST_PACE_ANSWERS = 1000, 20
 
 
@@ -98,16 +93,11 @@ def read_overview(task: LiveTask, sampler: Sampler, fault: str | None) -> dict[s
 
 
 def _problems(task: LiveTask, status: Status, fault: str | None) -> list[str]:
-    """List what needs a person, each with what to do. Both pages show this list and no other."""
+    """List what needs a person, each with what to do. An alarm has its own place on both pages."""
     problems = [f"{fault} Until then, this page uses the files as they last opened."] if fault else []
+    problems += [str(problem) for problem in status.problems if problem.kind != Kind.ALARM]
     with task.log.read() as connection:
-        today, outdated = (
-            totals.read(connection, day=totals.today()),
-            labels.outdated(connection, task.schema),
-        )
-    problems += [
-        f"Today, {today[n]:,.0f} of the requests {what}." for n, what in _FAILURES.items() if today[n]
-    ]
+        outdated = labels.outdated(connection, task.schema)
     if outdated:
         problems.append(
             f"{len(outdated):,} of your fixes name a class that is no longer in {CLASSES}. "

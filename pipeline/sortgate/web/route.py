@@ -21,7 +21,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from sortgate.errors import SortgateError
-from sortgate.live import lifecycle
+from sortgate.live import leases, lifecycle
 from sortgate.live.accounting import Input
 from sortgate.live.answer import Answer, hand_back
 from sortgate.live.log import LogError
@@ -70,9 +70,15 @@ class _InService:
         await self._refresh()
         return self._fault
 
+    async def about(self) -> dict[str, Any]:
+        """/ready needs no token, so it leaves out each problem's detail."""
+        await self._refresh()
+        problems = self._status.problems if self._status else []
+        return {"problems": [{"kind": p.kind, "urgent": p.urgent, "advice": p.advice} for p in problems]}
+
     async def gauges(self) -> bytes:
         await self._refresh()
-        return status_page(self._status)
+        return status_page(self._status, is_ready=not self._fault)
 
     def _in_service(self) -> Gate:
         with self._router.log.read() as connection:
@@ -92,11 +98,22 @@ class _InService:
             if time.monotonic() - self._read_at < STATUS_SECONDS:
                 return
             try:
-                status = await to_thread.run_sync(read_status, self._router.task)
-                self._status, self._fault = status, None
+                self._status, self._fault = await to_thread.run_sync(self._read)
             except LogError as error:
                 self._status, self._fault = None, str(error)
             self._read_at = time.monotonic()
+
+    def _read(self) -> tuple[Status, str | None]:
+        """A replica that lacks the bundle still answers, so it stands aside only for one that has it."""
+        self._router.log.check()
+        status = read_status(self._router.task)
+        if self._router.maintenance.bundle != (status.version, False):
+            return status, None
+        with self._router.log.read() as connection:
+            opened = [lease.facts.get("bundle") for lease in leases.read(connection) if lease.is_held]
+        if [status.version, True] in opened:
+            return status, f"Version {status.version} did not open here, and another replica has it."
+        return status, None
 
 
 def create_workspace_app(task: LiveTask, *, learn: bool = False, token: str | None = None) -> FastAPI:

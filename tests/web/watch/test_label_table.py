@@ -84,7 +84,7 @@ def test_empty_list_of_spans_is_a_label_and_an_empty_cell_is_none(tagger, import
 
 
 def test_every_bad_row_is_named_with_its_value_and_nothing_is_imported(classifier, imported):
-    retention.forget(classifier.task, [3])
+    retention.blank_rows(classifier.task, [3])
     rows = ["1,letter,", "2,memo,", "999,letter,", "3,letter,", "1,invoice,", "1.5,letter,", "5,letter,Hello"]
     error = imported("\n".join(["request_id,label,text", *rows])).err
     for cause in (

@@ -123,7 +123,7 @@ def test_sampler_follows_new_and_forgotten_rows_as_a_fresh_one_would(classifier)
     before = upcoming(classifier, sampler := Sampler(classifier.task.fingerprint))
     new = classifier.route([f"invoice{number}" for number in range(40)])
     assert set() < set(upcoming(classifier, sampler)) - set(before) < set(new)
-    retention.forget(classifier.task, [first := upcoming(classifier, sampler)[0]])
+    retention.blank_rows(classifier.task, [first := upcoming(classifier, sampler)[0]])
     assert first not in upcoming(classifier, sampler)
     assert upcoming(classifier, sampler) == upcoming(classifier, Sampler(classifier.task.fingerprint))
 

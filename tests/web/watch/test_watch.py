@@ -77,7 +77,7 @@ def test_spot_check_page_does_not_depend_on_the_teachers_answer(new_life):
     for answer in ("invoice", "letter"):
         [request] = life.route(["Some text"], lambda _, answer=answer: answer)
         pages.append(re.sub(rf"(?i)(request(=.| )){request}", "", life.client().get("check").text))
-        retention.prune(life.task, 0)
+        retention.delete_old_rows(life.task, 0)
     assert pages[0] == pages[1]
 
 
@@ -242,7 +242,7 @@ def test_timeline_is_what_was_served_through_an_edit_and_a_stop_and_outlives_the
     classifier.route(texts(10, 10))
     classifier.route(texts(10, 10))
     rows, spending = logged(task), read_status(task).spending
-    retention.prune(task, 0)
+    retention.delete_old_rows(task, 0)
     with task, task.log.read() as connection:
         stretches = read_timeline(connection, task.settings.teacher.prices).stretches
     assert {(420, 1), (440, 0)} <= {(s.end, s.version) for s in stretches}
