@@ -218,7 +218,8 @@ def add_learnt(
             store.add(version.number, bundle)
             by_labels = deployment.basis(task) is Basis.LABELS
             if not (deployment.stopped or task.settings.learn.approve or by_labels):
-                version = _serve(connection, deployment, version, "Held-out answers show it to be no worse.")
+                why = "Held-out answers show it to be no worse." if deployment.serving else "No other served."
+                version = _serve(connection, deployment, version, why)
         known = read_versions(connection)
     learnt = [each.number for each in known if each.state in SERVED and not each.certificate]
     useless = [each.number for each in known if each.state in (State.DECLINED, State.ABANDONED)]
