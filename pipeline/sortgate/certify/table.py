@@ -7,6 +7,7 @@ The only randomness is the coin's, so this holds for any table and any model.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from sortgate.certify.steering import OWN_AIM, Checked, Rivals, Score, error_cur
 from sortgate.runtime.certificate import CONFIDENCE
 
 _THINNER = (0.25, 0.35, 0.5, 0.7)
+_LEAST_MISSES = 3
 
 
 @dataclass(frozen=True)
@@ -92,3 +94,22 @@ def rank(
     served = affordable(unprotected(eligible, affordable(eligible)))
     served = unprotected(served, served)
     return served, order[~np.isin(order, served)], test.thinned(risks[served].sum())
+
+
+def withhold(
+    scores: Sequence[Score],
+    copies: NDArray,
+    served: NDArray,
+    audits: Sequence[Checked],
+    may_miss: Callable[[str], float],
+    answered: dict[str, int],
+) -> list[bool]:
+    """Say which guesses to withhold, because the audits show that a class would be missed too often.
+
+    `rank` judges by earlier models and by hard texts, while the audits are a uniform sample of these very
+    guesses. Serving fewer of them can only help the certificate.
+    """
+    misses = Counter(row.label for row in audits if row.differed)
+    cuts = Rivals(scores, audits, copies, answered).cuts(served, may_miss)
+    cuts = {label: cut for label, cut in cuts.items() if misses[label] >= _LEAST_MISSES}
+    return [score.reaches(cuts) for score in scores]

@@ -11,7 +11,7 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -22,7 +22,7 @@ import numpy as np
 from sqlalchemy import select
 
 from sortgate.certify.steering import Checked, Score
-from sortgate.certify.table import TableTest, rank
+from sortgate.certify.table import TableTest, rank, withhold
 from sortgate.errors import SortgateError, plural
 from sortgate.live import lifecycle, requests, schedule, tables
 from sortgate.live.accounting import Input, TableRow, digest, label_of, whole_answer
@@ -82,6 +82,7 @@ class _Plan:
     texts: list[int]
     guesses: list[Values]
     confidences: list[float]
+    rivals: list[dict[str, float]]
     audited: list[int]
     """How many of each text's rows."""
     rate: float
@@ -178,6 +179,7 @@ class _Labeller:
     def run(self) -> LabelledTable:
         try:
             plan = self._stored_plan() or self._learn()
+            self._ask(dict.fromkeys(sorted({*self._open()} - {*plan.texts}), TableRow("low_confidence")))
             audits = [place for place, rows in enumerate(plan.audited) if rows]
             self._tell(
                 f"Certifying the model's answers to {len(plan.texts):,} texts, by {len(audits):,} audits."
@@ -191,16 +193,36 @@ class _Labeller:
         agree = self._task.schema.agree
         pairs = zip(plan.texts, plan.guesses, plan.audited, strict=True)
         differed = [bool(rows) and not agree(guess, self._answers[text]) for text, guess, rows in pairs]
-        end = TableTest.at(self._test.allowed, plan.rate).cut_off(plan.audited, differed)
-        served = {
-            self._digests[plan.texts[i]]: self._planned(plan, i) for i in range(end) if not plan.audited[i]
-        }
+        served = {self._digests[plan.texts[i]]: self._planned(plan, i) for i in self._served(plan, differed)}
         rest = (replace(row, table=served.get(row.digest, TableRow("low_confidence"))) for row in self._rows)
         answers = [answer for batch in self._router.begin(rest) for answer in batch]
         rows, budget = int(self._copies.sum()), self._task.settings.risk_budget
         return LabelledTable(
             answers, TableCertificate(rows, self._test.allowed, budget, len(audits), sum(differed))
         )
+
+    def _served(self, plan: _Plan, differed: list[bool]) -> list[int]:
+        """Return the places of the guesses that the audits let through."""
+        schema = self._task.schema
+        end = TableTest.at(self._test.allowed, plan.rate).cut_off(plan.audited, differed)
+        served = np.array([place < end and not rows for place, rows in enumerate(plan.audited)], bool)
+        labels = (label_of(schema, guess) for guess in plan.guesses)
+        scores = [*map(Score, plan.confidences, labels, plan.rivals)]
+        audits = [
+            Checked(scores[place], differed[place], label_of(schema, self._answers[text]))
+            for place, text in enumerate(plan.texts)
+            if plan.audited[place]
+        ]
+        answered = self._rows_by_class(self._answers.keys() - set(plan.texts))
+        held = withhold(scores, self._copies[plan.texts], served, audits, self._task.missed_limit, answered)
+        return [place for place in np.flatnonzero(served).tolist() if not held[place]]
+
+    def _rows_by_class(self, texts: Iterable[int]) -> Counter[str]:
+        rows: Counter[str] = Counter()
+        for text in texts:
+            if answer := self._answers[text]:
+                rows.update(dict.fromkeys(self._task.schema.labels(answer), self._copies[text]))
+        return rows
 
     def _learn(self) -> _Plan:
         """Ask and train in rounds, and then fix the test."""
@@ -280,9 +302,7 @@ class _Labeller:
         texts, task = np.array(self._open(), int), self._task
         if not self._scores or not len(texts):
             return [], texts.tolist()
-        answered: Counter[str] = Counter()
-        for text, answer in self._answers.items():
-            answered.update(dict.fromkeys(task.schema.labels(answer) if answer else (), self._copies[text]))
+        answered = self._rows_by_class(self._answers)
         scores, checked = [self._scores[text] for text in texts], self._checked[-_CHECKED_TEXTS:]
         budget = task.settings.risk_budget
         sure, unsure, self._test = rank(
@@ -340,8 +360,9 @@ class _Labeller:
         """Toss the coins, unless another machine has done so for this table meanwhile."""
         guesses = [self._guesses[text] or {} for text in texts]
         audited = self._test.draw(self._copies[texts].tolist(), self._router.coin.random)
-        confidences = [self._scores[text].confidence for text in texts]
-        plan = _Plan(texts, guesses, confidences, audited, self._test.rate)
+        scores = [self._scores[text] for text in texts]
+        confidences, rivals = [s.confidence for s in scores], [dict(s.rivals) for s in scores]
+        plan = _Plan(texts, guesses, confidences, rivals, audited, self._test.rate)
         with self._task.log.write() as connection:
             if not connection.scalar(select(tables.plans.c.time).where(tables.plans.c.name == self._name)):
                 connection.execute(
