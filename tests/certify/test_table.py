@@ -62,9 +62,9 @@ def test_repeated_guarded_and_rare_texts_are_asked_about_before_equally_sure_one
 
 @pytest.mark.parametrize(("missed_audits", "withheld"), [(2, False), (20, True)])
 def test_guesses_are_withheld_if_the_audits_show_a_class_to_be_missed_too_often(missed_audits, withheld):
-    sure, doubtful = Score(0.999, "a", {"b": 0.001}), Score(0.97, "a", {"b": 0.03})
-    audits = [Checked(sure, False, "a")] * 400
-    audits += [Checked(doubtful, n < missed_audits, "b" if n < missed_audits else "a") for n in range(100)]
+    sure, doubtful = Score(0.999, ["a"], {"b": 0.001}), Score(0.97, ["a"], {"b": 0.03})
+    audits = [Checked(sure, False, ["a"])] * 400
+    audits += [Checked(doubtful, n < missed_audits, ["b" if n < missed_audits else "a"]) for n in range(100)]
     scores, ones = [*[sure] * 4000, *[doubtful] * 1000], np.ones(5000)
     assert (
         withhold(scores, ones, ones, audits, lambda _: 0.15, {"b": 500}) == [False] * 4000 + [withheld] * 1000

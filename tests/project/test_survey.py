@@ -65,7 +65,7 @@ def test_format_and_columns_are_found_with_no_option(name, data, format, columns
 
 
 def test_a_column_for_each_label_is_called_multi_label():
-    with pytest.raises(SortgateError, match="several labels a row. Give each of them with --field"):
+    with pytest.raises(SortgateError, match="Give each of them with --field"):
         find_columns(write("a.csv", b"text,fire,theft\na,0,1\nb,1,1\n"), {})
 
 

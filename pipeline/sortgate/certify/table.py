@@ -109,7 +109,8 @@ def withhold(
     `rank` judges by earlier models and by hard texts, while the audits are a uniform sample of these very
     guesses. Serving fewer of them can only help the certificate.
     """
-    misses = Counter(row.label for row in audits if row.differed)
+    differed = [row for row in audits if row.differed]
+    misses = Counter(label for row in differed for label in row.labels if label not in row.score.labels)
     cuts = Rivals(scores, audits, copies, answered).cuts(served, may_miss)
     cuts = {label: cut for label, cut in cuts.items() if misses[label] >= _LEAST_MISSES}
     return [score.reaches(cuts) for score in scores]

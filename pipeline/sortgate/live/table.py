@@ -206,10 +206,10 @@ class _Labeller:
         schema = self._task.schema
         end = TableTest.at(self._test.allowed, plan.rate).cut_off(plan.audited, differed)
         served = np.array([place < end and not rows for place, rows in enumerate(plan.audited)], bool)
-        labels = (label_of(schema, guess) for guess in plan.guesses)
+        labels = (labels_of(schema, guess) for guess in plan.guesses)
         scores = [*map(Score, plan.confidences, labels, plan.rivals)]
         audits = [
-            Checked(scores[place], differed[place], label_of(schema, self._answers[text]))
+            Checked(scores[place], differed[place], labels_of(schema, self._answers[text]))
             for place, text in enumerate(plan.texts)
             if plan.audited[place]
         ]
