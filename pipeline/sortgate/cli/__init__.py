@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from sortgate.cli import bundle, experiments, live, log, predict, route, serve, shipping, workspace
+from sortgate.cli import bundle, experiments, live, log, predict, proxy, route, serve, shipping, workspace
 from sortgate.errors import run_command
 
 
@@ -39,6 +39,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Use a bundle": [predict.predict, bundle.evaluate, bundle.inspect, serve.serve],
     "Train on your own data": [workspace.init, workspace.add, workspace.pin, workspace.upgrade],
     "In front of an LLM": [
+        proxy.proxy,
         live.replay,
         route.route,
         live.status,
@@ -47,6 +48,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         live.approve,
         live.decline,
         live.stop,
+        proxy.rename,
     ],
     "Try arms": [experiments.arms, experiments.compare, experiments.study],
     "Ship": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],

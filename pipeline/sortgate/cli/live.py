@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sortgate.cli.common import EncodingOption, JsonOption, Page, TaskOption, live_task, say, warn
+from sortgate.cli.proxy import in_proxy_folder, show_overview
 from sortgate.errors import SortgateError, needs, printable
 
 if TYPE_CHECKING:
@@ -19,7 +20,12 @@ _CLASSES_SHOWN, _EVENTS_SHOWN = 10, 12
 
 
 def status(task: TaskOption = None, as_json: JsonOption = False) -> None:
-    """Show who answers, what that costs, and what the gate is waiting for. Exits 1 on an alarm."""
+    """Show who answers, what that costs, and what the gate is waiting for. Exits 1 on an alarm.
+
+    In a proxy's folder it lists all tasks, unless one is named, and the calls that were left alone.
+    """
+    if task is None and in_proxy_folder():
+        show_overview(as_json)
     with live_task(task) as live:
         from sortgate.live.status import read_status
 

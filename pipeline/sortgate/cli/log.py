@@ -9,7 +9,7 @@ import typer
 
 from sortgate.cli.common import EncodingOption, TaskOption, live_task, say, warn
 from sortgate.cli.output import csv_cell, whole_file, write_csv, write_file
-from sortgate.errors import SortgateError, printable
+from sortgate.errors import SortgateError, needs, printable
 
 app = typer.Typer(
     help="Export the log, import past answers, delete from it, or add your LLM's answers.",
@@ -43,7 +43,8 @@ def import_answers(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...", help="Tables of texts and answers, OpenAI's batch files, or a log's export."
+            metavar="FILE...",
+            help="Tables of answers, OpenAI's batch files, or exports of a log, LiteLLM or Langfuse.",
         ),
     ],
     task: TaskOption = None,
@@ -57,6 +58,12 @@ def import_answers(
     """Add your teacher's past answers, to train on and to give again. An export restores an empty log."""
     given = {"text": text_column, "title": title_column}
     given |= {"label": label_column, "sublabel": sublabel_column, "spans": spans_column}
+    with needs("live", "This command"):
+        from sortgate.proxy.exports import has_calls, import_calls
+
+    if not task and not any(given.values()) and has_calls(files[0], encoding):
+        print(*map(printable, import_calls(Path.cwd(), files, encoding, say)), sep="\n")
+        return
     with live_task(task) as live:
         from sortgate.live.imports import import_files
 

@@ -49,7 +49,7 @@ def serve(
 
         import_module("sortgate.web.app")
 
-    token = _token()
+    token = read_token()
     if bundle is None:
         if not Path("live").is_dir():  # Checked before the live extra, as only the BUNDLE may be missing.
             raise SortgateError(
@@ -71,15 +71,15 @@ def _build_app(bundle: str | None, task: str | None, learn: bool) -> "FastAPI":
         from sortgate.web.app import create_app
 
         gate, _ = open_gate(bundle)
-        return create_app(gate, token=_token())
+        return create_app(gate, token=read_token())
     with needs("live", "sortgate serve without a BUNDLE"):
         from sortgate.live.task import open_task
         from sortgate.web.route import create_workspace_app
 
-    return create_workspace_app(open_task(task=task), learn=learn, token=_token())
+    return create_workspace_app(open_task(task=task), learn=learn, token=read_token())
 
 
-def _token() -> str | None:
+def read_token() -> str | None:
     """Return SORTGATE_TOKEN. An empty one is refused, so that a lost secret cannot leave the server open."""
     if "SORTGATE_TOKEN" not in os.environ:
         return None

@@ -62,6 +62,10 @@ class Input:
     """The reason, if it never became text."""
     detail: str | None = None
     table: TableRow | None = None
+    escalated_for: str | None = None
+    """The reason, if the teacher must answer whatever the gate would say."""
+    fresh: bool = False
+    """Whether the teacher must answer even if the text is known."""
     assessed_by: int | None = None
     assessment: Assessment | None = None
     """That version's, or None if its bundle did not open."""
@@ -171,12 +175,18 @@ class Admission:
         deployment = self._deployment
         if item.fault:
             row.reasons = item.fault
+        elif known and known.stands(deployment.known_since) and item.fresh:
+            row.reasons = "known_text"
+            self._ask(row, item, audited=False)
         elif known and known.stands(deployment.known_since):
             self._repeat(row, item, known)
         elif self.flying is not None and (item.digest in self.flying or item.digest in self._asked):
             self._ask(row, item, audited=False)
         elif item.table:
             self._follow_table(row, item, item.table)
+        elif item.escalated_for:
+            row.reasons = item.escalated_for
+            self._escalate(row, item)
         elif known or not row.version:
             row.reasons = "answer_outdated" if row.version else deployment.no_gate_reason
             self._escalate(row, item)
@@ -278,7 +288,7 @@ class Admission:
         self._ask(row, item, audited=True)
 
     def _ask(self, row: Request, item: Input, audited: bool) -> None:
-        """A row that is not `audited` shares the call of another with the same text."""
+        """A row that is not `audited` has the same text as another, whose call it may share."""
         row.audited, row.call, row.teacher = audited, Call.PENDING, self.task.settings.teacher.model
         row.title, row.text, row.digest = item.title, item.text, item.digest
         self._asked.add(item.digest)

@@ -55,7 +55,7 @@ def import_files(
         with replace(task, may_be_empty=True) as task:
             return _import_export(task, Export(exports[0]), tell)
 
-    past, batches = _PastAnswers(task, tell), [f for f in files if f.is_file() and is_batch(f, encoding)]
+    past, batches = PastAnswers(task, tell), [f for f in files if f.is_file() and is_batch(f, encoding)]
     if batches:
         _read_batches(past, batches, encoding)
     for file in files:
@@ -64,7 +64,7 @@ def import_files(
     return past.log()
 
 
-class _PastAnswers:
+class PastAnswers:
     """Collects one answer for each text, and the places of all that give none."""
 
     def __init__(self, task: LiveTask, tell: Tell) -> None:
@@ -166,7 +166,7 @@ class _PastAnswers:
         return " ".join(said)
 
 
-def _read_table(past: _PastAnswers, path: Path, given: Choices, encoding: str | None) -> None:
+def _read_table(past: PastAnswers, path: Path, given: Choices, encoding: str | None) -> None:
     columns = _columns(past.task, path, given, encoding)
     read = ", ".join(f'{field}="{names[0]}"' for field, names in columns.names().items())
     past.tell(f"Reading {path} as {read}.")
@@ -221,7 +221,7 @@ def _columns(task: LiveTask, path: Path, given: Choices, encoding: str | None) -
     return inputs.Columns(**layout.columns.model_dump(), encoding=encoding)
 
 
-def _read_batches(past: _PastAnswers, files: list[Path], encoding: str | None) -> None:
+def _read_batches(past: PastAnswers, files: list[Path], encoding: str | None) -> None:
     teacher, texts = past.task.settings.teacher.model, set()
     is_named = teacher != NO_TEACHER and not teacher.startswith(FUNCTION)
     for each in read_batches(files, encoding):
@@ -246,7 +246,7 @@ def _import_export(task: LiveTask, export: Export, tell: Tell) -> str:
             f"Restored {plural(restored, 'request')} to {task.log.name}, with the labels, the versions, "
             "the totals and the account."
         )
-    past, last_request = _PastAnswers(task, tell), 0
+    past, last_request = PastAnswers(task, tell), 0
     known_since = (export.about.get("deployment") or {}).get("known_since", 0)
     for row in chain.from_iterable(export.requests()):
         last_request = max(last_request, row["id"])

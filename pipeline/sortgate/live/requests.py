@@ -260,6 +260,8 @@ def _gate_amounts(row: Request, schema: Schema) -> Iterator[tuple[str, float]]:
     weight, guessed = row.weight or 0, schema.labels(row.guessed or {}) if row.guess else set()
     exposure, variance = weight * row.audit_rate, weight / row.audit_rate
     yield f"exposure:{weight:.2g}", exposure
+    if row.audit_rate == 1:  # In shadow.
+        yield "would_save", weight
     yield from ((f"guessed:{label}", exposure) for label in guessed)
     if not row.call:
         yield from ((f"rows:{label}", 1) for label in guessed)

@@ -197,9 +197,8 @@ class Router:
             logged = self._logged(connection, inputs, known)
         new = [item for item in inputs if id(item) not in logged]
         if version := deployment.serving:
-            self._assess(
-                version, [item for item in new if not (item.fault or item.table or item.digest in known)]
-            )
+            offered = [item for item in new if not (item.fault or item.table or item.escalated_for)]
+            self._assess(version, [item for item in offered if item.digest not in known])
 
         with self._admitting:
             self._flying = {digest: call for digest, call in self._flying.items() if not call.done()}

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -25,6 +25,8 @@ from sortgate.settings import explained
 
 LIVE = "live"
 SETTINGS, CLASSES, PROMPT = "live.yaml", "classes.yaml", "prompt.jinja"
+CALL = "call.json"
+"""Only a task that the proxy found has it."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,10 @@ class LiveTask:
         return "title" in self.training_columns if self.training_columns else not self.schema.indexes_text
 
     @property
+    def is_proxied(self) -> bool:
+        return (self.folder / CALL).is_file()
+
+    @property
     def shadow(self) -> bool:
         """Whether the gate is only recorded: by the settings, or since a field has no stand-in yet."""
         return self.settings.shadow or bool(self.schema.missing_stand_ins)
@@ -86,6 +92,8 @@ class LiveTask:
     def fingerprint(self) -> str:
         """A digest of all that shapes the teacher's answers, which a stand-in or a `within` does not."""
         form = self.schema.json_schema() if self.schema.named else to_yaml(self.schema)
+        if self.is_proxied:  # Its prompt is the whole call. Its choices are learnt, and grow.
+            form = ""
         teacher = self.settings.teacher.model_dump(include={"model", "options", "max_characters"})
         parts = [teacher, str(self.settings.teacher.revision), self.prompt, form]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
@@ -105,6 +113,12 @@ class LiveTask:
     @cached_property
     def last_log(self) -> LastLog:
         return LastLog(self.folder, self.name)
+
+    def with_schema(self, schema: Schema) -> Self:
+        """Return the task with more choices, and the same open log."""
+        widened = replace(self, schema=schema)
+        vars(widened)["log"] = self.log
+        return widened
 
     def missed_limit(self, label: str) -> float:
         """Return the share of a class's requests that the gate may answer as another class."""

@@ -25,9 +25,37 @@ class _StatusCollector(Collector):
                 yield from _disagreement(status.disagreement)
 
 
+@dataclass(eq=False)
+class _TasksCollector(Collector):
+    statuses: Mapping[str, Status | None]
+    left_alone: Mapping[str, int]
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
+        for task, status in self.statuses.items():
+            for metric in _StatusCollector(status).collect():
+                family = families.setdefault(
+                    metric.name, Metric(metric.name, metric.documentation, metric.type)
+                )
+                family.samples += [
+                    each._replace(labels=each.labels | {"task": task}) for each in metric.samples
+                ]
+        yield from families.values()
+        yield _by("reason", "proxy_left_alone", "Calls that belong to no task.", self.left_alone)
+
+
 def status_page(status: Status | None) -> bytes:
     """None if the log cannot be read. A figure that is not known is absent, never 0."""
-    (registry := CollectorRegistry()).register(_StatusCollector(status))
+    return _page(_StatusCollector(status))
+
+
+def tasks_page(statuses: Mapping[str, Status | None], left_alone: Mapping[str, int]) -> bytes:
+    """Give a proxy's figures, each under its task's name."""
+    return _page(_TasksCollector(statuses, left_alone))
+
+
+def _page(collector: Collector) -> bytes:
+    (registry := CollectorRegistry()).register(collector)
     return generate_latest(registry)
 
 

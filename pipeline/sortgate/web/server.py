@@ -21,6 +21,7 @@ from tempfile import TemporaryDirectory
 
 import uvicorn
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from sortgate.errors import SortgateError
 
@@ -53,15 +54,23 @@ def url(listener: socket.socket) -> str:
 
 
 class HttpServer(uvicorn.Server):
-    """A uvicorn server that says when it is ready, and lets cancelled requests answer 503."""
+    """A uvicorn server that says when it is ready, and lets cancelled requests answer 503.
 
-    def __init__(self, app: FastAPI, on_ready: Callable[[], None] = lambda: None) -> None:
+    One that `relays` adds no header to the upstream's, and keeps an idle connection longer than clients do.
+    """
+
+    def __init__(
+        self, app: ASGIApp, on_ready: Callable[[], None] = lambda: None, relays: bool = False
+    ) -> None:
         config = uvicorn.Config(
             app,
             log_level="warning",
             access_log=False,  # A caller may put text in a URL.
             ws="none",
             timeout_graceful_shutdown=GRACE_SECONDS,
+            server_header=not relays,
+            date_header=not relays,
+            timeout_keep_alive=120 if relays else 5,
         )
         super().__init__(config)
         self._on_ready = on_ready
@@ -77,12 +86,14 @@ class HttpServer(uvicorn.Server):
             await asyncio.wait(tasks, timeout=0.5)
 
 
-def run_process(app: FastAPI, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+def run_process(
+    app: ASGIApp, listener: socket.socket, on_ready: Callable[[], None], relays: bool = False
+) -> None:
     """Serve in a process that has no other job, and so may be tuned for it and forced to end."""
     # A small request gives up the GIL hundreds of times, and a large one keeps it this long each time.
     sys.setswitchinterval(0.0002)
     gc.freeze()  # So that a collection need not visit the libraries and the model.
-    server = HttpServer(app, on_ready)
+    server = HttpServer(app, on_ready, relays)
     threading.Thread(target=_end_on_time, args=[server], daemon=True).start()
     server.run([listener])
 
