@@ -1,4 +1,4 @@
-"""The proxy's server. A call is answered by its task's gate or relayed, as it is if anything of ours fails."""
+"""The proxy's server. A task's gate answers a call, or it is relayed, as when anything of ours fails."""
 
 import asyncio
 import hashlib
