@@ -30,7 +30,11 @@ def reply_to(path: str, request: dict, answer: Any) -> dict:
     reply = {"id": "upstream", "model": request["model"]}
     if path.endswith("/messages"):
         block = {"type": "tool_use", "id": "1", "name": tool, "input": answer} if tool else None
-        reply |= {"type": "message", "role": "assistant", "content": [block or {"type": "text", "text": text}]}
+        reply |= {
+            "type": "message",
+            "role": "assistant",
+            "content": [block or {"type": "text", "text": text}],
+        }
         ending = "tool_use" if tool else "end_turn"
         return reply | {"stop_reason": ending, "usage": {"input_tokens": 200, "output_tokens": 10}}
     if path.endswith("/responses"):
@@ -42,7 +46,9 @@ def reply_to(path: str, request: dict, answer: Any) -> dict:
     call = {"id": "1", "type": "function", "function": {"name": tool, "arguments": text}}
     message = {"role": "assistant"} | ({"content": None, "tool_calls": [call]} if tool else {"content": text})
     reply |= {"object": "chat.completion", "created": 1}
-    reply |= {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if tool else "stop"}]}
+    reply |= {
+        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if tool else "stop"}]
+    }
     return reply | {"usage": {"prompt_tokens": 200, "completion_tokens": 10, "total_tokens": 210}}
 
 

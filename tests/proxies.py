@@ -21,7 +21,11 @@ from sortgate.proxy.tasks import Tasks
 
 KEY = "sk-of-the-tests"
 CUES = {"billing": ["invoice", "refund", "charge"], "bug": ["crash", "error", "freeze"]}
-FILLER = [f"{first}{second}" for first in ("ba", "do", "ki", "mu", "re", "so") for second in ("la", "mi", "no", "pe", "tu")]
+FILLER = [
+    f"{first}{second}"
+    for first in ("ba", "do", "ki", "mu", "re", "so")
+    for second in ("la", "mi", "no", "pe", "tu")
+]
 CHAT = "/v1/chat/completions"
 
 
@@ -85,7 +89,10 @@ class Running(ExitStack):
 
         def logged():
             tasks = self.overview().tasks
-            return sorted(task.status.spending.calls for task in tasks if task.status) == sorted(counts) and tasks
+            return (
+                sorted(task.status.spending.calls for task in tasks if task.status) == sorted(counts)
+                and tasks
+            )
 
         return until(logged)
 

@@ -20,7 +20,9 @@ def encoder(tmp_path_factory):
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
     foreign("bert", len(words)).save_pretrained(folder)
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, mask_token="[MASK]", unk_token="[UNK]").save_pretrained(folder)
+    PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, mask_token="[MASK]", unk_token="[UNK]"
+    ).save_pretrained(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SORTGATE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield {"path": str(folder), "sha256": digest(folder)}

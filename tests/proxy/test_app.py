@@ -43,8 +43,12 @@ def calls_of_real_clients(proxy):
         return reply.output_parsed.label, reply.usage.total_tokens
 
     def chat_tool(text):
-        reply = gpt.chat.completions.parse(**user(text), tools=[openai.pydantic_function_tool(Ticket)], tool_choice="required")
-        return reply.choices[0].message.tool_calls[0].function.parsed_arguments.label, reply.usage.total_tokens
+        reply = gpt.chat.completions.parse(
+            **user(text), tools=[openai.pydantic_function_tool(Ticket)], tool_choice="required"
+        )
+        return reply.choices[0].message.tool_calls[
+            0
+        ].function.parsed_arguments.label, reply.usage.total_tokens
 
     def responses_tool(text):
         tools = [openai.pydantic_function_tool(Ticket)]
@@ -52,7 +56,9 @@ def calls_of_real_clients(proxy):
         return reply.output[0].parsed_arguments.label, reply.usage.total_tokens
 
     def messages_tool(text):
-        reply = claude.messages.create(**user(text), max_tokens=500, tools=[tool], tool_choice={"type": "any"})
+        reply = claude.messages.create(
+            **user(text), max_tokens=500, tools=[tool], tool_choice={"type": "any"}
+        )
         return reply.content[0].input["label"], reply.usage.input_tokens
 
     def messages_parse(text):
@@ -84,7 +90,11 @@ def test_the_gate_answers_in_kind_and_the_rest_is_the_upstreams_own(trained):
         reply = trained.post(chat(text))
         sources.add(source := reply.headers.get("x-sortgate-source"))
         assert reply.json()["choices"][0]["message"]["content"] == topic(text)
-        assert reply.json()["usage"]["total_tokens"] == 0 if source else reply.content == trained.upstream.last[2].body
+        assert (
+            reply.json()["usage"]["total_tokens"] == 0
+            if source
+            else reply.content == trained.upstream.last[2].body
+        )
     assert sources == {"gate", "cache", None}
     metrics = trained.client.get("/metrics").text
     assert 'sortgate_answers{source="gate",task="route-support-ticket"}' in metrics
@@ -111,7 +121,9 @@ def test_a_key_gets_nothing_local_until_the_upstream_accepts_it_and_after_it_is_
 
 
 def test_calls_that_never_repeat_leave_no_text(proxy):
-    proxy.upstream.answer = lambda request: f"Zebra {proxy.upstream.calls}" * (1 + 50 * (proxy.upstream.calls % 2))
+    proxy.upstream.answer = lambda request: (
+        f"Zebra {proxy.upstream.calls}" * (1 + 50 * (proxy.upstream.calls % 2))
+    )
     proxy.sources(chat(text, "{}") for text in tickets(80, 0))
     proxy.post(chat("x", n=2))
     proxy.close()
@@ -144,7 +156,9 @@ def test_an_edit_is_a_new_task_if_the_answers_differ_or_the_old_calls_go_on(trai
         trained.post(chat(text, EDITED))
         if old_goes_on and number % 10 == 0:
             trained.post(chat(text))
-    assert until(lambda: trained.told) == ["Found the task route-support-ticket-2. Its call is in live/route-support-ticket-2."]
+    assert until(lambda: trained.told) == [
+        "Found the task route-support-ticket-2. Its call is in live/route-support-ticket-2."
+    ]
 
 
 def test_a_new_class_joins_after_two_inputs_and_known_texts_stay_known(trained):
@@ -162,7 +176,9 @@ def test_a_new_class_joins_after_two_inputs_and_known_texts_stay_known(trained):
 
 
 def test_free_text_needs_the_stand_in_that_status_asks_for(proxy, encoder, cli, monkeypatch):
-    ask = partial(chat, template="Give a reason and a team, as JSON: {}", response_format={"type": "json_object"})
+    ask = partial(
+        chat, template="Give a reason and a team, as JSON: {}", response_format={"type": "json_object"}
+    )
     proxy.sources(map(ask, tickets(110, 0)))
     [task] = proxy.await_answers(110)
     proxy.train(task.name, encoder)
@@ -177,7 +193,9 @@ def test_free_text_needs_the_stand_in_that_status_asks_for(proxy, encoder, cli, 
     replies = [proxy.post(ask(text), key="another") for text in tickets(10, 0) + tickets(20, 2)]
     local = [reply for reply in replies if "x-sortgate-source" in reply.headers]
     assert {reply.headers["x-sortgate-source"] for reply in local} == {"gate", "cache"}
-    assert {json.loads(r.json()["choices"][0]["message"]["content"])["reason"] for r in local} == {"answered locally"}
+    assert {json.loads(r.json()["choices"][0]["message"]["content"])["reason"] for r in local} == {
+        "answered locally"
+    }
     assert b"private thing" not in proxy.on_disk()
 
 

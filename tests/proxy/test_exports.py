@@ -13,7 +13,10 @@ STRICT = {"name": "Team", "strict": True, "schema": SCHEMA | {"additionalPropert
 FORMS = {
     "text": {},
     "schema": {"response_format": {"type": "json_schema", "json_schema": STRICT}},
-    "tool": {"tools": [{"type": "function", "function": {"name": "Team", "parameters": SCHEMA}}], "tool_choice": "required"},
+    "tool": {
+        "tools": [{"type": "function", "function": {"name": "Team", "parameters": SCHEMA}}],
+        "tool_choice": "required",
+    },
 }
 
 
@@ -28,7 +31,11 @@ def litellm_spend_log(request, reply):
 
 
 def langfuse(request, reply):
-    given = {"messages": request["messages"], "tools": request["tools"]} if "tools" in request else request["messages"]
+    given = (
+        {"messages": request["messages"], "tools": request["tools"]}
+        if "tools" in request
+        else request["messages"]
+    )
     return {
         "type": "GENERATION",
         "provided_model_name": "small",
@@ -42,7 +49,9 @@ def langfuse(request, reply):
 def write(path, rows):
     with path.open("w", newline="") as file:
         if path.suffix == ".csv":
-            cells = [[cell if isinstance(cell, str) else json.dumps(cell) for cell in row.values()] for row in rows]
+            cells = [
+                [cell if isinstance(cell, str) else json.dumps(cell) for cell in row.values()] for row in rows
+            ]
             csv.writer(file).writerows([rows[0], *cells])
         else:
             file.write(json.dumps(rows) if path.suffix == ".json" else "\n".join(map(json.dumps, rows)))

@@ -22,7 +22,11 @@ def types(schema):
         lambda i: str(i % 5),
         lambda i: f"<label>\n{'abc'[i % 3]}\n</label>",
         lambda i: f'```json\n{{"kind": "{"abc"[i % 3]}"}}\n```',
-        lambda i: {"result": {"spam": i % 2 == 0, "score": i % 7}, "tags": ["a", "b"][: i % 3], "to": [None, "x"][i % 2]},
+        lambda i: {
+            "result": {"spam": i % 2 == 0, "score": i % 7},
+            "tags": ["a", "b"][: i % 3],
+            "to": [None, "x"][i % 2],
+        },
         lambda i: ["a", "b"][: i % 3],
     ],
 )
@@ -33,7 +37,12 @@ def test_a_reply_is_written_as_the_upstream_wrote_it(make):
 
 def test_each_key_gets_its_type_and_free_text_is_not_read():
     def make(i):
-        decided = {"kind": "abc"[i % 3], "urgent": i % 2 == 0, "stars": 1 + i % 5, "tags": ["x", "y"][: i % 3]}
+        decided = {
+            "kind": "abc"[i % 3],
+            "urgent": i % 2 == 0,
+            "stars": 1 + i % 5,
+            "tags": ["x", "y"][: i % 3],
+        }
         return decided | {"reason": ["one", "other"][i % 2], "quote": f"text {i} " * 9, "confidence": i / 40}
 
     form, schema = find_form(Format("json"), given := replies(make))

@@ -30,7 +30,11 @@ def saying(*content):
         (RESPONSES, {"model": "m", "input": "x", "previous_response_id": "1"}, "conversation"),
         (RESPONSES, {"model": "m", "input": "x", "reasoning": {"summary": "auto"}}, "reasoning"),
         (RESPONSES, {"model": "m", "input": "x", "prompt": {"id": "1"}}, "not_understood"),
-        (RESPONSES, {"model": "m", "input": "x", "tools": [{"type": "web_search"}], "tool_choice": "required"}, "tools"),
+        (
+            RESPONSES,
+            {"model": "m", "input": "x", "tools": [{"type": "web_search"}], "tool_choice": "required"},
+            "tools",
+        ),
         (MESSAGES, chat("x", thinking={"type": "enabled"}), "reasoning"),
         (MESSAGES, saying({"type": "tool_result"}), "tools"),
     ],

@@ -48,7 +48,10 @@ def test_request_and_reply_pass_byte_for_byte(running, method, path, body, statu
     reply = running.client.request(method, path, content=body, headers={"x-api-key": KEY})
     request, received, sent = running.upstream.last
     assert (request.method, received, running.upstream.calls) == (method, body, before + 1)
-    assert b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"]))).decode() == f"/team{path}"
+    assert (
+        b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"]))).decode()
+        == f"/team{path}"
+    )
     assert request.headers["x-api-key"] == KEY
     assert (reply.status_code, reply.content, reply.headers.raw) == (status, sent.body, sent.raw_headers)
 
@@ -130,7 +133,9 @@ def test_compressed_replies_are_learnt_from(proxy):
     proxy.await_answers(30)
 
 
-@pytest.mark.parametrize("upstream", ["localhost", "file:///tmp", "http://me:secret@localhost", "http://localhost/?key=secret"])
+@pytest.mark.parametrize(
+    "upstream", ["localhost", "file:///tmp", "http://me:secret@localhost", "http://localhost/?key=secret"]
+)
 def test_a_bad_upstream_is_refused_without_showing_a_secret(upstream):
     with pytest.raises(SortgateError, match="Give --upstream") as refusal:
         Relay(upstream)

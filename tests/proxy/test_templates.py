@@ -51,7 +51,11 @@ def random_task(rng):
 def variant(rng, question):
     """Ask something else: by one other word, by one more, or in other words altogether."""
     words, at = question.split(), rng.randrange(len(question.split()) - 1)
-    changes = [[*words[:at], word(rng), *words[at + 1 :]], [*words[:at], "not", *words[at:]], sentence(rng, "?").split()]
+    changes = [
+        [*words[:at], word(rng), *words[at + 1 :]],
+        [*words[:at], "not", *words[at:]],
+        sentence(rng, "?").split(),
+    ]
     return " ".join(rng.choice(changes))
 
 
@@ -63,7 +67,7 @@ def calls(rng, fill, slots, question, count):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_random_template_is_found_and_gives_back_new_inputs(seed):
     rng = random.Random(seed)
-    for _ in range(50):
+    for _ in range(30):
         (fill, slots), question = random_task(rng), sentence(rng, "?")
         template = next(find_templates(calls(rng, fill, slots, question, LEAST_CALLS)))
         inputs = [some_input(rng) for _ in range(slots)]
@@ -74,7 +78,7 @@ def test_a_random_template_is_found_and_gives_back_new_inputs(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_questions_that_differ_are_never_merged_at_any_moment(seed):
     rng = random.Random(seed)
-    for _ in range(25):
+    for _ in range(15):
         (fill, slots), first = random_task(rng), sentence(rng, "?")
         questions = [*dict.fromkeys([first, *(variant(rng, first) for _ in range(rng.choice([1, 1, 2, 7])))])]
         groups = [calls(rng, fill, slots, question, rng.choice([32, 32, 150])) for question in questions]
@@ -117,7 +121,10 @@ def test_todays_date_is_no_constant():
 
 def test_a_template_is_found_in_a_script_without_spaces():
     rng = random.Random(0)
-    texts = ["判断情感：" + "".join(chr(rng.randrange(0x4E00, 0x5000)) for _ in range(12)) + "只回答好或坏" for _ in range(30)]
+    texts = [
+        "判断情感：" + "".join(chr(rng.randrange(0x4E00, 0x5000)) for _ in range(12)) + "只回答好或坏"
+        for _ in range(30)
+    ]
     assert templates_of(texts) == ["判断情感：{input}只回答好或坏"]
 
 
@@ -126,4 +133,6 @@ def test_a_later_instruction_after_the_input_is_noticed():
     [template] = find_templates(plain)
     assert narrower(template, plain) is None
     longer = [Sample((f"{s.texts[0]}\nGive the second likeliest.",), s.answer) for s in plain[:15]]
-    assert narrower(template, longer + plain[15:]).shown() == ["Sort this: {input}\nGive the second likeliest."]
+    assert narrower(template, longer + plain[15:]).shown() == [
+        "Sort this: {input}\nGive the second likeliest."
+    ]

@@ -241,12 +241,15 @@ def _split(template: Template, samples: Sequence[Sample]) -> list[list[Sample]]:
 
 def _phrases(slot: _Slot) -> Iterator[tuple[list[str], Callable[[list[str]], bool]]]:
     """Yield each way to take a phrase from every value, with the test of whether those are instructions."""
+    whole = [f"={value}" for value in slot.values]  # An empty key is no phrase, but an empty value is one.
     is_short = all(len(_WORD.findall(value[:_EDGE_CHARACTERS])) <= _PHRASE_WORDS for value in slot.values)
     is_field = is_short and _LABEL.search(slot.before) and _LABEL_END.match(slot.after)
     if is_field:  # As in "Country: France". With many values, it is data.
-        yield slot.values, _are_few
+        yield whole, _are_few
         return
-    yield slot.values, _repeat
+    yield slot.values if _LABEL.search(slot.before) else whole, _repeat  # A field may well be empty.
+    if _WORD.match(slot.after) and all(value[-1:].isspace() for value in slot.values):
+        yield [value[-1] for value in slot.values], _are_few  # Some calls start that sentence earlier.
     yield from (([*map(phrase, slot.values)], _repeat) for phrase in _EDGES)
     if _WORD.match(slot.before.rstrip(" ")[-1:]):  # The constant stops within a sentence.
         yield ["".join(_WORD.findall(value[:_EDGE_CHARACTERS])[:1]) for value in slot.values], _are_few
@@ -301,9 +304,14 @@ def _are_few(keys: list[str]) -> bool:
 
 
 def _decide_the_answers(groups: dict[str, list[Sample]]) -> bool:
-    """Say whether several phrases each have their own answer, as stock sentences in the input do."""
-    answers = [{sample.answer for sample in group} for phrase, group in groups.items() if phrase]
-    return len(answers) > 2 and all(len(own) == 1 for own in answers) and len(set().union(*answers)) > 1
+    """Say whether each phrase has its own answer, as a stock sentence or a form's heading in the input does.
+
+    Two questions may each have had one answer so far. So it takes more phrases, or many calls with none.
+    """
+    answers = {phrase: {sample.answer for sample in group} for phrase, group in groups.items()}
+    decide = [len(own) == 1 for phrase, own in answers.items() if phrase]
+    many_have_none = len(groups.get("", ())) >= _COMMON_SHARE * sum(map(len, groups.values()))
+    return all(decide) and (len(decide) > 2 or many_have_none) and len(set().union(*answers.values())) > 1
 
 
 def _grouped(samples: Sequence[Sample], keys: Sequence[str]) -> dict[str, list[Sample]]:
