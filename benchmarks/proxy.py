@@ -12,8 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
@@ -24,7 +25,23 @@ from starlette.background import BackgroundTask
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
+from benchmarks.proxy_clients import CLIENTS
 from benchmarks.proxy_upstream import Upstream, last_text, serving
+from benchmarks.replays import shuffled
+from sortgate.live import schedule
+from sortgate.live.learn import learn
+from sortgate.live.replay import PastAnswer, Stream, replay
+from sortgate.live.task import CLASSES, live_tasks, open_task
+from sortgate.proxy.app import Proxy
+from sortgate.proxy.folder import occupied
+from sortgate.proxy.relay import Relay
+from sortgate.proxy.task import Options
+from sortgate.proxy.tasks import Tasks
+from sortgate.runtime.encoder import Embeddings
+from sortgate.schema import Choice, Schema
+from sortgate.schema.file import to_yaml
+from sortgate.schema.specs import from_specs, with_stand_ins
+from sortgate.text import Document
 from sortgate.web.server import HttpServer, listen, url
 
 CHAT = "/v1/chat/completions"
@@ -150,8 +167,6 @@ async def slow_streams(address: str, process: psutil.Process) -> str:
 
 def three_tasks(data: Path, rows: int) -> dict[str, tuple]:
     """Return each task's texts and answers, its specs if it has fields, and its path and request."""
-    from benchmarks.replays import shuffled
-
     banking = shuffled(data, "answers_qwen3", "qwen3").head(rows)
     commands, papers = shuffled(data, "hwu_train", "scenario"), shuffled(data, "arxiv", "keep").head(rows)
     choices = {name: sorted(set(commands[name])) for name in ("scenario", "action")}
@@ -159,7 +174,7 @@ def three_tasks(data: Path, rows: int) -> dict[str, tuple]:
     tool = {"tools": [{"name": "command", "input_schema": form}], "tool_choice": {"type": "any"}}
     commands, keep = (
         commands.head(rows),
-        [str(each).lower() in ("true", "1", "keep", "yes") for each in papers.keep],
+        [each == "keep" for each in papers.keep],
     )
     screen = "Screen papers for a team that works on search. Reply in JSON, with a reason and then keep."
     return {
@@ -192,51 +207,46 @@ def three_tasks(data: Path, rows: int) -> dict[str, tuple]:
     }
 
 
-def mixed(data: str, folder: str, rows: str) -> None:
-    """As in a replay, no calls pass while a model trains. A stand-in is set as soon as one is asked for."""
-    from sortgate.live import schedule
-    from sortgate.live.learn import learn
-    from sortgate.live.replay import PastAnswer, Stream, replay
-    from sortgate.live.task import CLASSES, live_tasks, open_task
-    from sortgate.proxy.app import Proxy
-    from sortgate.proxy.folder import occupied
-    from sortgate.proxy.relay import Relay
-    from sortgate.proxy.task import Options
-    from sortgate.proxy.tasks import Tasks
-    from sortgate.runtime.encoder import Embeddings
-    from sortgate.schema import Choice, Schema
-    from sortgate.schema.file import to_yaml
-    from sortgate.schema.specs import from_specs, with_stand_ins
-    from sortgate.text import Document
-
-    tasks, memo, workspace = three_tasks(Path(data), int(rows)), Embeddings(), Path(folder)
-    due, saved, chats = [], dict.fromkeys(tasks, 0), []
-    upstream = Upstream(lambda _: due[-1])
+@contextmanager
+def learning(workspace: Path, upstream: str, memo: Embeddings) -> Iterator[tuple[str, Callable[[], None]]]:
+    """Yield a proxy's URL, and a function that trains what is due and sets any stand-in that is asked for."""
 
     def keep_up() -> None:
         for name in live_tasks(workspace):
             with open_task(workspace, name) as task:
                 if missing := task.schema.missing_stand_ins:
-                    (task.folder / CLASSES).write_text(
-                        to_yaml(with_stand_ins(task.schema, dict.fromkeys(missing, "")))
-                    )
+                    schema = with_stand_ins(task.schema, dict.fromkeys(missing, ""))
+                    (task.folder / CLASSES).write_text(to_yaml(schema))
                 elif schedule.is_due(task):
                     print(name, learn(task, embeddings=memo), file=sys.stderr, flush=True)
 
-    with serving(upstream) as address, occupied(workspace):
-        app = Proxy(Tasks(workspace, Options(risk_budget=BUDGET, learn=False), print), Relay(address))
-        with serving(app) as ours, httpx.Client(base_url=ours, trust_env=False, timeout=120) as client:
-            for row in range(int(rows)):
-                for name, (answers, _, request) in tasks.items():
-                    due.append(answers[row][1])
-                    path, body = request(answers[row][0])
-                    saved[name] += "x-sortgate-source" in client.post(path, json=body).headers
-                if row % 3 == 0:
-                    text = tasks["hwu"][0][row][0]
-                    due.append(f"Chat {row}: {text}. " * (1 if row % 2 else 20))
-                    chats.append(client.post(CHAT, json=user(text)).content == upstream.last[2].body)
-                if row % 25 == 24:
-                    keep_up()
+    with occupied(workspace):
+        tasks = Tasks(workspace, Options(risk_budget=BUDGET, learn=False), partial(print, file=sys.stderr))
+        with serving(Proxy(tasks, Relay(upstream))) as address:
+            yield address, keep_up
+
+
+def mixed(data: str, folder: str, rows: str) -> None:
+    """As in a replay, no calls pass while a model trains."""
+    tasks, memo, workspace = three_tasks(Path(data), int(rows)), Embeddings(), Path(folder)
+    due, saved, chats = [], dict.fromkeys(tasks, 0), []
+    upstream = Upstream(lambda _: due[-1])
+    with (
+        serving(upstream) as address,
+        learning(workspace, address, memo) as (ours, keep_up),
+        httpx.Client(base_url=ours, trust_env=False, timeout=120) as client,
+    ):
+        for row in range(int(rows)):
+            for name, (answers, _, request) in tasks.items():
+                due.append(answers[row][1])
+                path, body = request(answers[row][0])
+                saved[name] += "x-sortgate-source" in client.post(path, json=body).headers
+            if row % 3 == 0:
+                text = tasks["hwu"][0][row][0]
+                due.append(f"Chat {row}: {text}. " * (1 if row % 2 else 20))
+                chats.append(client.post(CHAT, json=user(text)).content == upstream.last[2].body)
+            if row % 25 == 24:
+                keep_up()
     print(f"tasks: {live_tasks(workspace)}; {sum(chats)} of {len(chats)} chats came back byte for byte")
     for name, (answers, specs, _) in tasks.items():
         past = [PastAnswer(Document(text), answer) for text, answer in answers]
@@ -248,8 +258,6 @@ def mixed(data: str, folder: str, rows: str) -> None:
 
 def clients(python: str, folder: str) -> None:
     """Run the real command, which learns by itself. Each client calls until 20 answers were local."""
-    from benchmarks.proxy_clients import CLIENTS
-
     rng = random.Random(0)
     topics = {
         "billing": "invoice refund charge payment fee price",

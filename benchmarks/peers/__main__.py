@@ -1,7 +1,7 @@
 """Measure sortgate and its peers in one run, after `make repro`, and print Markdown tables.
 
 python -m benchmarks.peers [NAME...] [--mailroom WORKSPACE] [--banking77 WORKSPACE]
-    [--tasks DATA FOLDER] [--streams DATA FOLDER] [--tables DATA FOLDER]
+    [--tasks DATA FOLDER] [--streams DATA FOLDER] [--tables DATA FOLDER] [--proxy DATA FOLDER]
 """
 
 import argparse
@@ -24,7 +24,12 @@ SPEED = (
     "dataset",
 )
 QUALITY = ("embedding", "address_parser")
-PUBLIC = {"tasks": "the public tasks' files", "streams": "the recorded answers", "tables": "the same answers"}
+PUBLIC = {
+    "tasks": "the public tasks' files",
+    "streams": "the recorded answers",
+    "tables": "the same answers",
+    "proxy": "hwu_train.parquet",
+}
 
 
 def main() -> None:

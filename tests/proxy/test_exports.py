@@ -1,4 +1,4 @@
-"""The rows have the fields that LiteLLM's and Langfuse's docs list, and that Langfuse's OpenAI wrapper logs."""
+"""The rows have the fields in LiteLLM's and Langfuse's docs, and those that Langfuse's wrapper logs."""
 
 import csv
 import json

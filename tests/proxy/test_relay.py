@@ -79,7 +79,8 @@ def test_a_stream_comes_as_it_is_written_and_ends_when_the_caller_leaves(running
 
     running.upstream.respond = lambda *_: StreamingResponse(events())
     with running.client.stream("POST", CHAT, json=chat("x", stream=True)) as reply:
-        assert next(chunks := reply.iter_raw()) == b"data: first\n\n"
+        chunks = reply.iter_raw()
+        assert next(chunks) == b"data: first\n\n"
         assert not ended.is_set()
         chunks.close()
     assert ended.wait(60)
