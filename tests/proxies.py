@@ -59,7 +59,7 @@ def until(condition):
     deadline = time.monotonic() + 60
     while not (result := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.1)
     return result
 
 

@@ -28,6 +28,15 @@ def encoder(tmp_path_factory):
         yield {"path": str(folder), "sha256": digest(folder)}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _patient():
+    """On a busy machine, the proxy would relay calls that a test expects it to answer."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("app", "task"):
+            patch.setattr(f"sortgate.proxy.{module}.PATIENCE_SECONDS", 60)
+        yield
+
+
 @pytest.fixture
 def proxy(tmp_path):
     with Running(tmp_path / "proxy") as running:
@@ -41,7 +50,7 @@ def trained_folder(tmp_path_factory, encoder):
         running.sources(map(chat, tickets(120, 0)))
         [task] = running.await_answers(120)
         running.train(task.name, encoder)
-        assert "gate" in running.sources(map(chat, tickets(130, 1)))
+        assert "gate" in running.sources(map(chat, tickets(110, 1)))
     return running.folder
 
 

@@ -136,7 +136,7 @@ def test_two_questions_are_two_tasks_and_a_third_is_over_the_bound(tmp_path):
     with Running(tmp_path, max_tasks=2) as proxy:
         for text in tickets(40, 0):
             proxy.sources([chat(text, "Is it long? {}"), chat(text, "Is it about billing? {}")])
-        assert [task.name for task in proxy.await_answers(40, 40)] == ["about-billing", "long"]
+        assert [task.name.split("-")[0] for task in proxy.await_answers(40, 40)] == ["about", "long"]
         proxy.sources(map(chat, tickets(50, 0)))
         until(lambda: proxy.overview().left_alone.get("too_many_tasks"))
 
@@ -149,16 +149,26 @@ def test_a_small_edit_keeps_the_task_and_its_model(trained):
 
 
 @pytest.mark.parametrize("old_goes_on", [False, True])
-def test_an_edit_is_a_new_task_if_the_answers_differ_or_the_old_calls_go_on(trained, old_goes_on):
+def test_an_edit_is_a_new_task_if_the_answers_differ_or_the_old_calls_go_on(
+    trained, old_goes_on, monkeypatch
+):
+    monkeypatch.setattr("sortgate.proxy.finder.EDIT_CALLS", 40)
     if not old_goes_on:
         trained.upstream.answer = lambda request: ["billing", "bug"][len(json.dumps(request)) % 2]
-    for number, text in enumerate(tickets(230, 2)):
+    for number, text in enumerate(tickets(60, 2)):
         trained.post(chat(text, EDITED))
         if old_goes_on and number % 10 == 0:
             trained.post(chat(text))
     assert until(lambda: trained.told) == [
         "Found the task route-support-ticket-2. Its call is in live/route-support-ticket-2."
     ]
+
+
+def test_an_instruction_added_after_the_input_becomes_its_own_task(proxy):
+    proxy.sources(chat(text, "Name the team: {}") for text in tickets(30, 0))
+    proxy.await_answers(30)
+    proxy.sources(chat(text, "Name the team: {}\nOr rather: Is it long?") for text in tickets(100, 1))
+    until(lambda: len(proxy.overview().tasks) == 2)
 
 
 def test_a_new_class_joins_after_two_inputs_and_known_texts_stay_known(trained):

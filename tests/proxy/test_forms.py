@@ -65,6 +65,13 @@ def test_a_declared_schema_gives_choices_that_no_answer_had_and_they_never_grow(
         form.read(schema, new)
 
 
+def test_an_object_that_may_be_null_is_followed():
+    inner = {"anyOf": [{"type": "object"}, {"type": "null"}]}
+    given = replies(lambda i: {"found": {"spam": i % 2 == 0}})
+    form, schema = find_form(Format("schema", schema={"properties": {"found": inner}}), given)
+    assert form.write(form.read(schema, given[0])) == given[0]
+
+
 def test_a_value_that_one_input_had_is_no_class():
     _, schema = find_form(Format(), replies(lambda i: "ab"[i % 2] if i else "Call Ann on 555 0100"))
     assert sorted(entry.label for entry in schema.entries) == ["a", "b"]

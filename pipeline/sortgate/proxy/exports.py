@@ -29,6 +29,7 @@ from sortgate.schema import InvalidAnswerError
 from sortgate.text import Document
 
 _ROWS_TO_PEEK, _CELL_CHARACTERS = 20, 2**26
+_OBSERVATIONS = ("GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EMBEDDING")
 _LOGGED = (
     "stream",
     "max_retries",
@@ -43,8 +44,9 @@ _LOGGED = (
 
 def has_calls(path: Path, encoding: str | None) -> bool:
     """Say whether a file, or the first in a folder, is such an export."""
-    with suppress(SortgateError):
-        return any(map(_tool_of, islice(_rows([path], encoding), _ROWS_TO_PEEK)))
+    if path.is_file() or path.is_dir():  # A pipe can be read only once.
+        with suppress(SortgateError, csv.Error):
+            return any(map(_tool_of, islice(_rows([path], encoding), _ROWS_TO_PEEK)))
     return False
 
 
@@ -118,7 +120,8 @@ def _exchanges(
 ) -> Iterator[tuple[str, Call, Said]]:
     for number, row in enumerate(_rows(files, encoding), 1):
         try:
-            if not (tool := _tool_of(row)):
+            tool = _tool_of(row)
+            if not tool or (tool == "langfuse" and row["type"] != "GENERATION"):
                 raise LeftAloneError("It is no call to an LLM, or its messages were not logged.")
             request, reply = _litellm(row) if tool == "litellm" else _langfuse(row)
             call = _call(request)
@@ -147,7 +150,7 @@ def _tool_of(row: Any) -> str | None:
         return None
     if "call_type" in row and "response" in row and row.keys() & {"messages", "proxy_server_request"}:
         return "litellm"
-    return "langfuse" if row.get("type") == "GENERATION" and {"input", "output"} <= row.keys() else None
+    return "langfuse" if row.get("type") in _OBSERVATIONS and {"input", "output"} <= row.keys() else None
 
 
 def _litellm(row: Json) -> tuple[Json, Any]:

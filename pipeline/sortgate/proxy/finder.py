@@ -23,7 +23,7 @@ from sortgate.schema import InvalidAnswerError, Schema, Values
 from sortgate.schema.specs import from_specs, to_specs
 
 _MOST_KINDS, _KIND_CALLS, _KIND_CHARACTERS, _ALL_CHARACTERS = 1000, 600, 8_000_000, 32_000_000
-_LEAST_LIKENESS, _QUIET_CALLS, _EDIT_CALLS = 0.5, 20, 200
+_LEAST_LIKENESS, _QUIET_CALLS, EDIT_CALLS = 0.5, 20, 200
 _LEAST_KAPPA, _STANDARD_ERRORS, _LEAST_SURE_AGREEMENT = 0.4, 3, 0.8
 
 
@@ -44,6 +44,9 @@ class Found:
     calls: list[Held]
     task: tuple[Pattern, Schema] | None = None
     reason: str = ""
+
+    def has(self, template: Template) -> bool:
+        return any(template.match(held.sample.texts) is not None for held in self.calls)
 
 
 @dataclass
@@ -91,7 +94,7 @@ class Finder:
                 self._drop(own, held.sample.texts)
 
     def _search(self, own: _Kind) -> Iterator[Found]:
-        refused = []
+        own.next_search, refused = max(LEAST_CALLS // 3, len(own.calls) // 5), []
         for template in find_templates([held.sample for held in own.calls.values()]):
             calls = [held for texts, held in own.calls.items() if template.match(texts) is not None]
             if len(calls) < LEAST_CALLS or not (template.words or own.kind.format.schema):
@@ -109,7 +112,6 @@ class Finder:
             if len(calls) > _KIND_CALLS / 2:  # Until then, a task may yet show among them.
                 self.release(own.kind, calls)
                 yield replace(found, calls=calls)
-        own.next_search = max(LEAST_CALLS // 3, len(own.calls) // 5)
 
     def _forget_the_oldest(self, own: _Kind) -> None:
         while len(own.calls) > _KIND_CALLS or own.characters > _KIND_CHARACTERS:
@@ -140,7 +142,7 @@ def as_edit(
         return None
     if old.kind.options.get("path") != new.kind.options.get("path"):
         return None
-    is_quiet, calls = task.last_call < calls[-_QUIET_CALLS].time, calls[-_EDIT_CALLS:]
+    is_quiet, calls = task.last_call < calls[-_QUIET_CALLS].time, calls[-EDIT_CALLS:]
     if not (assessed := task.assess([input_in(new.template, held) for held in calls] if is_quiet else [])):
         return None
     old_schema, assessments = assessed
@@ -158,7 +160,7 @@ def as_edit(
     answers = [_read(*edited, held) for _, held in surest]
     if _predicts(old_schema, [assessment.values for assessment, _ in surest], answers):
         return edited
-    if len(calls) < _EDIT_CALLS:
+    if len(calls) < EDIT_CALLS:
         raise TooEarlyError
     return None
 

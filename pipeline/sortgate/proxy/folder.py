@@ -165,14 +165,13 @@ def rename(task: LiveTask, name: str) -> None:
 
 
 def _name_of(pattern: Pattern, schema: Schema) -> str:
-    """Take the first telling words of the format's name, the instructions and the fields."""
-    about = f"{pattern.kind.format.name} {' '.join(pattern.template.shown())[:2000]}"
-    about = re.sub("(?<=[a-z])(?=[A-Z])", " ", " ".join([about, *(field.name for field in schema.named)]))
-    words = [word for word in re.findall(r"[^\W_]+", about.lower()) if re.fullmatch("[a-z]{2,20}", word)]
-    return (
-        "-".join([*dict.fromkeys(word for word in words if not _FILLER.fullmatch(word))][:_NAME_WORDS])
-        or "task"
-    )
+    """Take the first telling words of the format's name, the instructions, the fields and their choices."""
+    parts = [pattern.kind.format.name, " ".join(pattern.template.shown())[:2000]]
+    parts += [*(field.name for field in schema.named), *(entry.label for entry in schema.entries)]
+    about = re.sub("(?<=[a-z])(?=[A-Z])", " ", " ".join(parts)).lower()
+    words = [word for word in re.findall(r"[^\W_]+", about) if re.fullmatch("[a-z]{2,20}", word)]
+    telling = dict.fromkeys(word for word in words if not _FILLER.fullmatch(word))
+    return "-".join([*telling][:_NAME_WORDS]) or "task"
 
 
 def _sections(folder: Path) -> set[str]:

@@ -157,6 +157,8 @@ def _json_form(format: Format, parsed: list[tuple[Any, tuple[str, str]]]) -> tup
     seen = Counter(path for row in rows for path in row)
     paths = [*dict.fromkeys([*(p for row in rows for p in row if seen[p] > 1 or p in declared), *declared])]
     steady = [path for path in paths if path in declared or seen[path] >= _STEADY_SHARE * len(rows)]
+    parents = {path[:end] for path in steady for end in range(len(path))}  # An object that may be null.
+    steady = [path for path in steady if path not in parents]
     if sum(row.keys() <= set(steady) for row in rows) < _STEADY_SHARE * len(rows):
         raise LeftAloneError("unsteady_form")
     named = {re.sub("[=\n]", "_", ".".join(path)) or _WHOLE: path for path in steady}

@@ -5,7 +5,7 @@
 
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,7 +30,7 @@ class Tasks:
         self.workspace, self.options, self._tell = workspace.absolute(), options, tell
         self._tasks: dict[str, ProxiedTask] = {}
         self._by_kind: dict[str, list[tuple[Template, ProxiedTask | None]]] = {}
-        self._set_apart: deque[tuple[str, Template]] = deque(maxlen=_MOST_SET_APART)
+        self._set_apart: list[tuple[str, Template]] = []
         """Templates that add an instruction to a task's. Their calls are not that task's."""
         self._watched: dict[str, dict[Texts, str]] = {}
         self._finder, self._thread = Finder(), ThreadPoolExecutor(1, "sortgate-finder")
@@ -117,6 +117,7 @@ class Tasks:
             task.last_call = found.calls[-1].time
             for held in found.calls:
                 task.record(input_in(task.pattern.template, held), held.said, "no_gate")
+            self._set_apart = [(key, t) for key, t in self._set_apart if not found.has(t)]
             self._index()
 
     def _task_for(self, found: Found) -> ProxiedTask | None:
@@ -144,7 +145,7 @@ class Tasks:
             Sample(t, gist(reply)) for t, reply in calls.items() if pattern.template.match(t) is not None
         ]
         if len(samples) == len(calls) and (template := narrower(pattern.template, samples)):
-            self._set_apart.append((key_of(pattern.kind), template))
+            self._set_apart = [*self._set_apart, (key_of(pattern.kind), template)][-_MOST_SET_APART:]
             self._index()
 
     def _keep_up(self) -> None:
