@@ -104,6 +104,6 @@ def _commands(task: LiveTask) -> list[str]:
         ]
         value = example if isinstance(example, str) else json.dumps(example)
         commands.append(
-            "  " + shlex.join(["sortgate", "field", name, "--stand-in", value, "--task", task.name])
+            "  " + shlex.join(["sortgate", "fields", "--stand-in", f"{name}={value}", "--task", task.name])
         )
     return commands
