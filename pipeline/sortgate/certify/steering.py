@@ -12,7 +12,7 @@ The teacher's answers were picked by their confidence alone, so they need no wei
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -28,8 +28,10 @@ _RATES = np.array(
 )
 _PRICES = np.geomspace(0.05, 300, 60)
 """What one unit of debt may be worth, in calls."""
-OWN_AIM, _MISSED_AIM = 0.9, 0.7
-"""The part of the budget, and of a class's limit, to aim at. The rest is for errors of estimation."""
+OWN_AIM = 0.9
+"""The part of the budget to aim at. The rest is for errors of estimation."""
+_MISSED_AIMS = (0, 200), (0.7, 0.85)
+"""The same for a class's limit, by how many of its rows the model was seen to miss."""
 _LEAST_HORIZON, _LEAST_REQUESTS, _SAMPLED_REQUESTS = 1000, 50, 200
 _SMOOTHING_ROWS, _LEAST_ERROR = 31, 0.002
 
@@ -38,7 +40,8 @@ class Score(NamedTuple):
     """What the model thought of one request."""
 
     confidence: float
-    label: str | None = None
+    labels: Collection[str] = ()
+    """The guess's class, or one for each of its fields' values."""
     rivals: Mapping[str, float] = {}
     """The chances of the next likeliest classes."""
     eligible: bool = True
@@ -54,7 +57,7 @@ class Checked(NamedTuple):
 
     score: Score
     differed: bool
-    label: str | None = None
+    labels: Collection[str] = ()
     """The teacher's."""
 
 
@@ -135,7 +138,7 @@ def _cheapest(
 
 def error_curve(checked: Sequence[Checked]) -> ErrorCurve:
     """Average a logistic curve with an isotonic one, which sees the floor that a noisy teacher sets."""
-    doubts = np.array([_log_odds(1 - row.score.confidence) for row in checked])
+    doubts = _log_odds(1 - np.array([row.score.confidence for row in checked]))
     wrong = np.array([row.differed for row in checked], float)
     [(shift, slope)] = _recalibrate(np.zeros(len(doubts), int), doubts, wrong, groups=1)
     order, window = doubts.argsort(), np.ones(_SMOOTHING_ROWS)
@@ -170,7 +173,7 @@ class Rivals:
         self._copies = np.ones(len(recent)) if copies is None else copies
         codes = {label: code for code, label in enumerate({name: 0 for s in recent for name in s.rivals})}
         seen = [
-            (codes[label], chance, row.label == label)
+            (codes[label], chance, label in row.labels)
             for row in checked
             for label, chance in row.score.rivals.items()
             if label in codes
@@ -178,10 +181,13 @@ class Rivals:
         groups, chances, hits = np.array(seen).reshape(-1, 3).T
         lines = _recalibrate(groups.astype(int), _log_odds(chances), hits, len(codes))
         self._lines = dict(zip(codes, lines, strict=True))
-        self._guessed: dict[str | None, float] = defaultdict(float, (answered or {}).items())
+        misses = np.bincount(groups.astype(int), hits, len(codes))
+        self._aims = dict(zip(codes, np.interp(misses, *_MISSED_AIMS), strict=True))
+        self._guessed: dict[str, float] = defaultdict(float, (answered or {}).items())
         self._places: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for place, score in enumerate(recent):
-            self._guessed[score.label] += score.confidence * self._copies[place]
+            for label in score.labels:
+                self._guessed[label] += score.confidence * self._copies[place]
             for label, chance in score.rivals.items():
                 self._places[label].append((chance, place))
 
@@ -195,9 +201,9 @@ class Rivals:
             (shift, slope), (chances, rows) = self._lines[label], np.array(sorted(places)).T
             likely = expit(shift + slope * _log_odds(chances)) * self._copies[rows.astype(int)]
             # One request more than expected, so that a class that is absent for now sets no cut.
-            allowed = _MISSED_AIM * limit(label) * (self._guessed[label] + likely.sum() + 1)
+            allowed = self._aims[label] * limit(label) * (self._guessed[label] + likely.sum() + 1)
             missed = np.cumsum(likely * served[rows.astype(int)])
-            if missed[-1] > allowed:
+            if missed[-1] > allowed and limit(label) < 1:
                 cuts[label] = float(chances[missed.searchsorted(allowed)])
         return cuts
 

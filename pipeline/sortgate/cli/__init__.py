@@ -43,6 +43,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         live.replay,
         route.route,
         live.status,
+        live.fields,
         serve.watch,
         live.learn,
         live.approve,

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from sortgate.inputs.reader import COLUMN_REMEDY, read
 from sortgate.inputs.records import (
@@ -33,7 +34,9 @@ def bundle_columns(
     """
     trained = training_columns(bundle)
     guessed = {f for f, name in given.items() if not name and (f in trained or f not in ("title", "group"))}
-    names = {f: name or trained.get(f, f) for f, name in given.items() if name or f in guessed}
+    names: dict[str, Any] = {
+        f: name or trained.get(f, f) for f, name in given.items() if name or f in guessed
+    }
     if given.get("title") and "title" not in trained:
         tell_stderr("--title-column has no effect: the model was trained without titles.")
     optional = frozenset(guessed - set(required))
@@ -44,11 +47,13 @@ def labelled_records(
     bundle: Path, data: Path, given: Mapping[str, str | None] | None = None, encoding: str | None = None
 ) -> Iterator[Record]:
     """Yield records with the bundle's answer columns. `given` holds the user's column options."""
-    truth = read_schema(bundle).columns
+    schema = read_schema(bundle)
+    truth = () if schema.named else schema.columns
     names = {field: (given or {}).get(field) for field in ("text", "title", "group", *truth)}
     left_out = defaultdict(list)
     try:
-        for record in read(data, bundle_columns(bundle, names, ("text", truth[0]), encoding)):
+        columns = bundle_columns(bundle, names, ("text", *truth[:1]), encoding)
+        for record in read(data, columns.with_fields(schema.compared)):
             if record.problem and record.problem.fails_run:  # A verdict on what is left could mislead.
                 raise InputError(record.fault, record.problem.reason)
             if record.left_out:

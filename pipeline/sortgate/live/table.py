@@ -26,7 +26,7 @@ from sortgate.certify.steering import Checked, Score
 from sortgate.certify.table import TableTest, rank
 from sortgate.errors import SortgateError, plural
 from sortgate.live import lifecycle, requests, schedule, tables
-from sortgate.live.accounting import Input, TableRow, digest, label_of, whole_answer
+from sortgate.live.accounting import Input, TableRow, digest, labels_of, whole_answer
 from sortgate.live.answer import UNFINISHED, WORTH_ANOTHER_TRY, Answer
 from sortgate.live.learn import NothingToLearnError, Trained, check_installed, enter_version, train
 from sortgate.live.lifecycle import Basis
@@ -84,6 +84,7 @@ class _Plan:
     confidences: list[float]
     audited: list[int]
     """How many of each text's rows."""
+    rate: float
 
 
 class _TeacherFailedError(Exception):
@@ -148,7 +149,7 @@ class _Labeller:
         self._name = digest(
             self._task.fingerprint, repr(budget), *(f"{d} {copies[d]}" for d in self._digests)
         )
-        self._test = TableTest.of(copies.total(), budget)
+        self._test = self._fullest_test = TableTest.of(copies.total(), budget)
 
         # A row's place does not depend on the file's name or order, so any run of the table finds it again.
         seen: Counter[str] = Counter()
@@ -190,7 +191,7 @@ class _Labeller:
         agree = self._task.schema.agree
         pairs = zip(plan.texts, plan.guesses, plan.audited, strict=True)
         differed = [bool(rows) and not agree(guess, self._answers[text]) for text, guess, rows in pairs]
-        end = self._test.cut_off(plan.audited, differed)
+        end = TableTest.at(self._test.allowed, plan.rate).cut_off(plan.audited, differed)
         served = {
             self._digests[plan.texts[i]]: self._planned(plan, i) for i in range(end) if not plan.audited[i]
         }
@@ -222,9 +223,7 @@ class _Labeller:
                     trained = self._train(number) or trained
             sure, unsure = self._rank()
             likely = self._calls + len(unsure) + round(self._test.rate * len(sure))
-            self._tell(
-                f"Round {number}: {self._calls:,} calls so far, and {likely:,} in all if it learns no more."
-            )
+            self._tell(f"Round {number}: {self._calls:,} calls so far. This model needs {likely:,} in all.")
             if len(unsure) < _CLOSE_ENOUGH or len(self._answers) >= self._task.settings.learn.max_rows:
                 break
             growth = _SLOW_GROWTH if trained and trained.fine_tuned else _GROWTH
@@ -272,8 +271,8 @@ class _Labeller:
             raw = bundle.model.score([self._texts[text].document for text in texts], bundle.calibration)
             for text, assessment in zip(texts, bundle.model.assess(raw, bundle.calibration), strict=True):
                 guesses[text], reasons = whole_answer(self._task.schema, assessment, self._texts[text].text)
-                label = label_of(self._task.schema, guesses[text])
-                scores[text] = Score(assessment.whole_confidence, label, assessment.rivals, not reasons)
+                labels = labels_of(self._task.schema, guesses[text])
+                scores[text] = Score(assessment.whole_confidence, labels, assessment.rivals, not reasons)
         self._scores, self._guesses = scores, guesses
 
     def _rank(self) -> tuple[list[int], list[int]]:
@@ -286,8 +285,8 @@ class _Labeller:
             answered.update(dict.fromkeys(task.schema.labels(answer) if answer else (), self._copies[text]))
         scores, checked = [self._scores[text] for text in texts], self._checked[-_CHECKED_TEXTS:]
         budget = task.settings.risk_budget
-        sure, unsure = rank(
-            scores, self._copies[texts], checked, self._test, budget, task.missed_limit, answered
+        sure, unsure, self._test = rank(
+            scores, self._copies[texts], checked, self._fullest_test, budget, task.missed_limit, answered
         )
         return texts[sure].tolist(), texts[unsure].tolist()
 
@@ -305,7 +304,7 @@ class _Labeller:
             self._answers[text] = values = _values(schema, answer)
             if score := self._scores.get(text):
                 differed = not schema.agree(self._guesses[text], values)
-                self._checked.append(Checked(score, differed, label_of(schema, values)))
+                self._checked.append(Checked(score, differed, labels_of(schema, values)))
         self._teacher_seconds = time.monotonic() - start
         failed = [text for text in texts if text not in self._answers]
         if len(failed) > len(texts) / 2:
@@ -341,7 +340,8 @@ class _Labeller:
         """Toss the coins, unless another machine has done so for this table meanwhile."""
         guesses = [self._guesses[text] or {} for text in texts]
         audited = self._test.draw(self._copies[texts].tolist(), self._router.coin.random)
-        plan = _Plan(texts, guesses, [self._scores[text].confidence for text in texts], audited)
+        confidences = [self._scores[text].confidence for text in texts]
+        plan = _Plan(texts, guesses, confidences, audited, self._test.rate)
         with self._task.log.write() as connection:
             if not connection.scalar(select(tables.plans.c.time).where(tables.plans.c.name == self._name)):
                 connection.execute(
@@ -351,7 +351,7 @@ class _Labeller:
 
     def _planned(self, plan: _Plan, place: int) -> TableRow:
         return TableRow(
-            "", plan.guesses[place], plan.confidences[place], self._test.rate, bool(plan.audited[place])
+            "", plan.guesses[place], plan.confidences[place], plan.rate, bool(plan.audited[place])
         )
 
     def _unfinished(self, cause: str) -> list[Answer]:
@@ -369,4 +369,6 @@ class _Labeller:
 def _values(schema: Schema, answer: Answer) -> Values | None:
     if answer.source == "none":
         return None
+    if answer.fields:
+        return answer.fields
     return {name: None if value == UNKNOWN else value for name, value in schema.read(answer).items()}
