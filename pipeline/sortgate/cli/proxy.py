@@ -88,7 +88,7 @@ def show_overview(as_json: bool) -> None:
         print(json.dumps(asdict(overview), indent=2))
     else:
         _show(overview)
-    raise typer.Exit(1 if any(task.state in ("alarm", "failed") for task in overview.tasks) else 0)
+    raise typer.Exit(1 if any(task.is_urgent for task in overview.tasks) else 0)
 
 
 def _show(overview: "Overview") -> None:

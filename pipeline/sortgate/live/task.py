@@ -43,6 +43,8 @@ class LiveTask:
     schema: Schema
     may_be_empty: bool = False
     """Whether its log may be empty though an earlier one was not."""
+    only_watched: bool = False
+    """Whether it is in shadow whatever its files say."""
 
     @property
     def folder(self) -> Path:
@@ -55,6 +57,10 @@ class LiveTask:
     @property
     def embeddings_file(self) -> Path:
         return self.folder / "embeddings.npz"
+
+    @property
+    def learning_log(self) -> Path:
+        return self.folder / "learn.log"
 
     @cached_property
     def training_columns(self) -> dict[str, str]:
@@ -78,7 +84,7 @@ class LiveTask:
     @property
     def shadow(self) -> bool:
         """Whether the gate is only recorded: by the settings, or since a field has no stand-in yet."""
-        return self.settings.shadow or bool(self.schema.missing_stand_ins)
+        return self.settings.shadow or self.only_watched or bool(self.schema.missing_stand_ins)
 
     @cached_property
     def prompt(self) -> str:
@@ -101,6 +107,12 @@ class LiveTask:
         teacher = self.settings.teacher.model_dump(include={"model", "options", "max_characters"})
         parts = [teacher, str(self.settings.teacher.revision), self.prompt, form]
         return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+    @cached_property
+    def settings_digest(self) -> str:
+        """A digest of all that its files say."""
+        said = json.dumps([self.fingerprint, self.settings.model_dump()], sort_keys=True, default=str)
+        return hashlib.sha256(said.encode()).hexdigest()[:12]
 
     @cached_property
     def log(self) -> Log:

@@ -47,6 +47,10 @@ class Summary:
     """The calls that were made only because the task was in shadow, or had no stand-in."""
     status: Status | None = None
 
+    @property
+    def is_urgent(self) -> bool:
+        return not self.status or any(problem.urgent for problem in self.status.problems)
+
 
 @dataclass(frozen=True)
 class Overview:
@@ -59,22 +63,21 @@ def read_overview(workspace: Path) -> Overview:
     counts, tasks = read_counts(workspace), []
     for name in live_tasks(workspace):
         try:
-            with open_task(workspace, name) as task:
-                tasks.append(_summary(task, bool(counts.get("shadow"))))
+            task = open_task(workspace, name)
+            with replace(task, only_watched=task.is_proxied and bool(counts.get("shadow"))) as task:
+                tasks.append(_summary(task))
         except SortgateError as error:
             tasks.append(Summary(name, "failed", [f"{name}: {error}"]))
     return Overview(tasks, dict(sorted(counts.get("left_alone", {}).items(), key=lambda item: -item[1])))
 
 
-def _summary(task: LiveTask, shadow: bool) -> Summary:
+def _summary(task: LiveTask) -> Summary:
     status, advice = read_status(task), []
     with task.log.read() as connection:
         counts = totals.read(connection)
-    would_save = round(counts["would_save"] + counts["reason:known_text"]) if shadow or task.shadow else 0
+    would_save = round(counts["would_save"] + counts["reason:known_text"]) if task.shadow else 0
     state = {"no_gate": "learning", "serving": "answering"}.get(status.state, status.state)
-    if state == "answering" and shadow and task.is_proxied:
-        state, status = "shadow", replace(status, state="shadow")
-    elif state == "answering" and not status.account.solvent and not status.answered["gate"]:
+    if state == "answering" and not status.account.solvent and not status.answered["gate"]:
         state = "learning"
     if task.schema.missing_stand_ins and state in ("learning", "shadow"):
         state = "needs_stand_in"
@@ -82,6 +85,7 @@ def _summary(task: LiveTask, shadow: bool) -> Summary:
         advice += ["To let it answer, give what it should put there:", *_commands(task)]
     elif state == "shadow":
         advice = [f"{task.name} is only watched. {_saving(status, would_save)}"]
+    advice += [f"{task.name}: {problem}" for problem in status.problems]
     model = Pattern.read(task.folder).kind.model if task.is_proxied else status.teacher
     return Summary(task.name, state, advice, model, would_save, status)
 

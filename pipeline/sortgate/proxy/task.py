@@ -9,6 +9,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -132,9 +133,7 @@ class ProxiedTask:
         """Return the router, opened again if a file has changed or the log is no longer the same file."""
         if not self._router or self._stamp != self._read_stamp():
             self._close()
-            task = open_task(self._workspace, self.name)
-            if self._options.shadow:
-                task = replace(task, settings=task.settings.model_copy(update={"shadow": True}))
+            task = replace(open_task(self._workspace, self.name), only_watched=self._options.shadow)
             self.pattern = Pattern.read(task.folder)
             self._router = Router(task, learn=self._options.learn)
             self._stamp = self._read_stamp()
@@ -151,7 +150,8 @@ class ProxiedTask:
         if router := self._router:
             self._router = None
             self._failed_audits.clear()
-            router.close(finish=False)
+            with suppress(Exception):  # Its log may be gone.
+                router.close(finish=False)
 
     def _route(self, router: Router, text: str) -> Routed | None:
         if owed := self._failed_audits.pop(digest(text), None):  # The caller's retry completes that audit.
