@@ -186,7 +186,7 @@ def _read_table(past: PastAnswers, path: Path, given: Choices, encoding: str | N
             past.add(record.where, Document(record.text, record.title), schema.read(record))
 
 
-def _add_fields(past: _PastAnswers, record: inputs.Record) -> None:
+def _add_fields(past: PastAnswers, record: inputs.Record) -> None:
     try:
         answer = read_cells(past.task.schema, record.fields or {})
     except InvalidAnswerError as error:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -150,10 +150,17 @@ def rename(task: LiveTask, name: str) -> None:
         )
     if presets.valid_name(name).lower() in {*map(str.lower, live_tasks(folder)), *_sections(folder)}:
         raise SortgateError(f"There is a task called {name} already. Choose another name.")
+
+    def stamp(new: str) -> None:
+        with task.log.write() as connection:
+            connection.execute(tables.about.update().values(task=new))
+
     try:
-        with schedule.lock(task), task.log.write() as connection:
-            connection.execute(tables.about.update().values(task=name))
+        with schedule.lock(task), ExitStack() as undo:
+            stamp(name)
+            undo.callback(stamp, task.name)
             task.folder.rename(folder / LIVE / name)
+            undo.pop_all()
     except Timeout as error:
         raise SortgateError("A task is training. Rename this one when that has finished.") from error
     except OSError as error:
