@@ -95,6 +95,7 @@ def test_a_rejected_annotation_is_no_empty_set(tmp_path):
         (["404", "200"], {"type": "choice"}),
         (["Fire, theft", "Flood", "C#"], {"type": "choice"}),
         ([["a"], ["b"]], {"type": "choice"}),
+        ([["a", "b"], "C#", "Fire, theft"], {"type": "set", "separator": ";"}),
         (["a;b", "a", "b"], {"type": "set", "separator": ";"}),
     ],
 )
@@ -107,6 +108,7 @@ def test_a_column_tells_its_type(column, spec):
     [
         ([f"Because of {n}" for n in range(30)], "--field x:text"),
         (["0.5", "0.25"], "fractions"),
+        (["1", "2", "5", "#DIV/0!"], 'but also "#DIV/0!"'),
         (["a", "A"], "in every row"),
         (["", ""], "blank"),
     ],
