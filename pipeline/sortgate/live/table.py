@@ -99,7 +99,7 @@ def why_not(router: "Router", inputs: Sequence[Input]) -> str | None:
         deployment = lifecycle.read_deployment(connection)
     if not router.caller:
         return "You call the teacher yourself"
-    if deployment.stopped or settings.shadow or settings.learn.approve:
+    if deployment.stopped or task.shadow or settings.learn.approve:
         return "The gate is stopped, in shadow, or needs your approval of each version"
     if deployment.serving and deployment.basis(task) is Basis.LABELS:
         return "People's labels certified the gate"
