@@ -20,6 +20,7 @@ from sortgate.cli.common import (
     say,
     warn,
 )
+from sortgate.cli.proxy import in_proxy_folder, show_overview
 from sortgate.errors import SortgateError, needs, printable
 
 if TYPE_CHECKING:
@@ -29,7 +30,12 @@ _CLASSES_SHOWN, _EVENTS_SHOWN = 10, 12
 
 
 def status(task: TaskOption = None, as_json: JsonOption = False) -> None:
-    """Show who answers, what that costs, and what needs doing. Exits 1 on an urgent problem."""
+    """Show who answers, what that costs, and what needs doing. Exits 1 on an urgent problem.
+
+    In a proxy's folder it lists all tasks, unless one is named, and the calls that were left alone.
+    """
+    if task is None and in_proxy_folder():
+        show_overview(as_json)
     with live_task(task) as live:
         from sortgate.live.status import read_status
 
