@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sortgate.certify.steering import Checked, Score
-from sortgate.certify.table import TableTest, rank, withhold
+from sortgate.certify.table import TableTest, cuts_from_audits, rank
 
 TABLES = 2000
 WRONG = {  # Which guesses are wrong, the surest first.
@@ -60,12 +60,15 @@ def test_repeated_guarded_and_rare_texts_are_asked_about_before_equally_sure_one
     assert (sorted(sure), sorted(unsure)) == ([*range(300)], [*range(300, 352)])
 
 
-@pytest.mark.parametrize(("missed_audits", "withheld"), [(2, False), (20, True)])
-def test_guesses_are_withheld_if_the_audits_show_a_class_to_be_missed_too_often(missed_audits, withheld):
-    sure, doubtful = Score(0.999, ["a"], {"b": 0.001}), Score(0.97, ["a"], {"b": 0.03})
-    audits = [Checked(sure, False, ["a"])] * 400
-    audits += [Checked(doubtful, n < missed_audits, ["b" if n < missed_audits else "a"]) for n in range(100)]
-    scores, ones = [*[sure] * 4000, *[doubtful] * 1000], np.ones(5000)
-    assert (
-        withhold(scores, ones, ones, audits, lambda _: 0.15, {"b": 500}) == [False] * 4000 + [withheld] * 1000
-    )
+@pytest.mark.parametrize(("missed", "is_cut"), [(0.02, False), (0.3, True)])
+def test_audits_keep_a_class_near_its_limit_where_the_ranking_was_wrong(missed, is_cut):
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(200):
+        chances = rng.random(int(missed * 5000))
+        audited = chances[rng.random(len(chances)) < 0.03]
+        audits = [Checked(Score(0.9, ["a"], {"b": chance}), True, ["b"]) for chance in audited]
+        cuts = cuts_from_audits(audits, 0.03, {"b": 5000}, lambda _: 0.15)
+        assert bool(cuts) == is_cut
+        shares.append((chances < cuts.get("b", 1)).sum() / 5000)
+    assert np.quantile(shares, 0.85) < 0.15
+    assert np.mean(shares) > min(missed, 0.15) / 2

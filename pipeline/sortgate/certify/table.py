@@ -7,8 +7,8 @@ The only randomness is the coin's, so this holds for any table and any model.
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ from sortgate.certify.steering import OWN_AIM, Checked, Rivals, Score, error_cur
 from sortgate.runtime.certificate import CONFIDENCE
 
 _THINNER = (0.25, 0.35, 0.5, 0.7)
-_LEAST_MISSES = 3
+_MISSED_AIM, _STRAY_MISSES = 0.75, 2
 
 
 @dataclass(frozen=True)
@@ -96,21 +96,21 @@ def rank(
     return served, order[~np.isin(order, served)], test.thinned(risks[served].sum())
 
 
-def withhold(
-    scores: Sequence[Score],
-    copies: NDArray,
-    served: NDArray,
-    audits: Sequence[Checked],
-    may_miss: Callable[[str], float],
-    answered: dict[str, int],
-) -> list[bool]:
-    """Say which guesses to withhold, because the audits show that a class would be missed too often.
+def cuts_from_audits(
+    audits: Sequence[Checked], rate: float, rows: Mapping[str, int], may_miss: Callable[[str], float]
+) -> dict[str, float]:
+    """Return a cut for each class that the audits show to be missed too often. `rows` counts each class.
 
-    `rank` judges by earlier models and by hard texts, while the audits are a uniform sample of these very
-    guesses. Serving fewer of them can only help the certificate.
+    `rank` judges by earlier models and by hard texts, while the audits are a uniform sample of the very
+    guesses that would be served. Withholding those that reach a cut can only help the certificate.
     """
-    differed = [row for row in audits if row.differed]
-    misses = Counter(label for row in differed for label in row.labels if label not in row.score.labels)
-    cuts = Rivals(scores, audits, copies, answered).cuts(served, may_miss)
-    cuts = {label: cut for label, cut in cuts.items() if misses[label] >= _LEAST_MISSES}
-    return [score.reaches(cuts) for score in scores]
+    misses = defaultdict(list)
+    for row in (row for row in audits if row.differed):
+        for label in {*row.labels} - {*row.score.labels}:
+            misses[label].append(row.score.rivals.get(label, 0.0))
+    cuts = {}
+    for label, chances in misses.items():
+        allowed = round(_MISSED_AIM * may_miss(label) * rows.get(label, 0) * rate)
+        if len(chances) > max(allowed, _STRAY_MISSES):
+            cuts[label] = sorted(chances)[max(allowed - 1, 0)]
+    return cuts

@@ -11,7 +11,7 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -22,7 +22,7 @@ import numpy as np
 from sqlalchemy import select
 
 from sortgate.certify.steering import Checked, Score
-from sortgate.certify.table import TableTest, rank, withhold
+from sortgate.certify.table import TableTest, cuts_from_audits, rank
 from sortgate.errors import SortgateError, plural
 from sortgate.live import lifecycle, requests, schedule, tables
 from sortgate.live.accounting import Input, TableRow, digest, labels_of, whole_answer
@@ -205,7 +205,6 @@ class _Labeller:
         """Return the places of the guesses that the audits let through."""
         schema = self._task.schema
         end = TableTest.at(self._test.allowed, plan.rate).cut_off(plan.audited, differed)
-        served = np.array([place < end and not rows for place, rows in enumerate(plan.audited)], bool)
         labels = (labels_of(schema, guess) for guess in plan.guesses)
         scores = [*map(Score, plan.confidences, labels, plan.rivals)]
         audits = [
@@ -213,14 +212,14 @@ class _Labeller:
             for place, text in enumerate(plan.texts)
             if plan.audited[place]
         ]
-        answered = self._rows_by_class(self._answers.keys() - set(plan.texts))
-        held = withhold(scores, self._copies[plan.texts], served, audits, self._task.missed_limit, answered)
-        return [place for place in np.flatnonzero(served).tolist() if not held[place]]
+        rows = self._rows_by_class(self._answers | dict(zip(plan.texts, plan.guesses, strict=True)))
+        cuts = cuts_from_audits(audits, plan.rate, rows, self._task.missed_limit)
+        return [place for place in range(end) if not plan.audited[place] and not scores[place].reaches(cuts)]
 
-    def _rows_by_class(self, texts: Iterable[int]) -> Counter[str]:
+    def _rows_by_class(self, answers: dict[int, Values | None]) -> Counter[str]:
         rows: Counter[str] = Counter()
-        for text in texts:
-            if answer := self._answers[text]:
+        for text, answer in answers.items():
+            if answer:
                 rows.update(dict.fromkeys(self._task.schema.labels(answer), self._copies[text]))
         return rows
 
