@@ -32,7 +32,7 @@ def steps(wheel, full, home, hub_cache):
     def step(name, environment, command):
         seen[name] = environment.run(*offline, *command.split(), cwd=cwd)
 
-    light.run("python", "-c", "import torch", cwd=cwd, succeeds=False)
+    light.run("python", "-c", "from importlib.util import find_spec; assert not find_spec('torch')", cwd=cwd)
     step("table", light, "sortgate route table.csv --learn")
     step("traffic", light, "sortgate route traffic.csv")
     step("learn", light, "sortgate learn")
