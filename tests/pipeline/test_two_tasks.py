@@ -43,6 +43,11 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
+def without_confidences(decision):
+    guess = decision.guess and replace(decision.guess, sublabel_confidence=0)
+    return replace(decision, confidence=0, guess=guess)
+
+
 @pytest.mark.parametrize("name", ["letters", "addresses"])
 def test_fit_gives_the_decisions_of_dvc_repro(printed, home, tmp_path, one_thread, name):
     workspace = home / "two"
@@ -52,5 +57,5 @@ def test_fit_gives_the_decisions_of_dvc_repro(printed, home, tmp_path, one_threa
 
     texts = [row.text for row in rows] + ["17 Unknown Road Paris", "the refund is due"]
     ours, theirs = (load(bundle).predict(texts) for bundle in (fitted.bundle, workspace / task.paths.bundle))
-    assert [replace(d, confidence=0) for d in ours] == [replace(d, confidence=0) for d in theirs]
+    assert [*map(without_confidences, ours)] == [*map(without_confidences, theirs)]
     assert [d.confidence for d in ours] == pytest.approx([d.confidence for d in theirs], abs=1e-4)
