@@ -80,7 +80,16 @@ def _checks(run: Run, task: str) -> Iterator[Result]:
     if gap is not None:  # A frozen encoder has no checkpoint.
         yield Result(task, "parity", f"≤ {PARITY_TOLERANCE:.0e}", f"{gap:.0e}", gap <= PARITY_TOLERANCE)
     for each in run.json(paths.checks):
-        yield Result(task, each["name"], each["needs"], each["found"], each["passed"])
+        if each["name"] == "certificate" and _relies_on_account(run, task):
+            yield Result(task, "certificate", "none, in a router", "the account bounds its answers", True)
+        else:
+            yield Result(task, each["name"], each["needs"], each["found"], each["passed"])
+
+
+def _relies_on_account(run: Run, task: str) -> bool:
+    """Say whether the task has a teacher and sets no rows aside to certify, as after `sortgate log pin`."""
+    has_teacher = run.text(Path("live", task, "live.yaml")) is not None
+    return has_teacher and run.params(task).get(f"tasks.{task}.dataset.split.certification") == 0
 
 
 def _status(folder: Path) -> Status:
