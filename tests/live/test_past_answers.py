@@ -46,7 +46,7 @@ def test_each_row_that_is_not_replayed_or_not_scored_is_named(stream, said):
     changes = [{}, {"llm": "a."}, {"answer": "reject"}, {"text": ""}, {"llm": ""}, {"truth": ["a", "b"]}]
     found = stream("a.jsonl", json_lines([row | change for change in changes]), "truth")
     assert (len(found.rows), found.left_out) == (3, 3)
-    for remark in ("Prodigy): line 3", "(no text): line 4", "(no answer): line 5", "Keep one): line 6"):
+    for remark in ("Prodigy): line 3", "(no text): line 4", "(no answer): line 5", "--field): line 6"):
         assert remark in " ".join(said)
     assert '"a" and "a." are read as different classes' in said[-1]
 
