@@ -17,6 +17,7 @@ check: install .git ## Whether dvc.lock is in step with the code and params, and
 	.venv/bin/sortgate check
 
 test: lint ## Tests that share a DVC run stay in one process.
+	.venv/bin/python -m compileall -qq pipeline # Else, with PYTHONDONTWRITEBYTECODE, each command that a test starts compiles it.
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadgroup
 
 lowest: ## The base install's tests, in .venv-lowest, at the lowest versions that pyproject.toml allows.
