@@ -64,3 +64,9 @@ def test_log_that_never_held_a_request_may_be_changed(cli, postgresql):
     assert cli("status").code == 0
     configure(Path.cwd(), log=postgresql)
     assert cli("status").code == 0
+
+
+def test_log_that_another_process_fills_while_it_is_opened_is_not_taken_for_deleted(cli, routed, monkeypatch):
+    emptiness = iter([True])
+    monkeypatch.setattr("sortgate.live.log.Log.is_empty", lambda _: next(emptiness, False))
+    assert cli("route", stdin="Dear Bob").code == 0

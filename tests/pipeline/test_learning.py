@@ -38,6 +38,8 @@ def steps(wheel, full, home, hub_cache):
     step("learn", light, "sortgate learn")
     step("untouched", light, "git status --short --untracked-files=no")
     step("pin", light, "sortgate log pin")
+    params = (cwd / "params.yaml").read_text()  # With the same recipe, DVC would give the model in service.
+    (cwd / "params.yaml").write_text(params.replace("min_rows: 1", "min_rows: 2"))
     step("repro", full, "dvc repro")
     step("add", full, "git add --all -- . :!table.csv :!traffic.csv")
     step("commit", full, "git commit --message Train")

@@ -20,9 +20,10 @@ class LastLog:
 
     def check(self, log: Log) -> None:
         """Raise an error if the log is empty and an earlier one was not."""
-        if not log.is_empty():
+        earlier = log.is_empty() and self._earlier()
+        if not log.is_empty():  # It is asked again, since another process may have just written that note.
             self.note(log)
-        elif (earlier := self._earlier()) == log.name:
+        elif earlier == log.name:
             raise LogError(
                 f"The log {log.name} is empty, though it held requests before. Was it deleted? Put a backup "
                 "in its place, or run `sortgate log import EXPORT.parquet`. To start afresh, with no answers "
