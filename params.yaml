@@ -130,7 +130,7 @@ tasks:
       epochs: 1
       batch_size: 64
     finetune:
-      epochs: 9
+      epochs: 15
       batch_size: 64
       learning_rate: 0.002
       head_learning_rate: 0.005

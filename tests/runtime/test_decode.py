@@ -99,6 +99,9 @@ def test_nan_from_the_graph_escalates():
     [
         ({}, ()),
         ({"characters": 6}, ("out_of_distribution",)),
+        ({"letters": 0}, ("out_of_distribution",)),
+        ({"known_words": 0.1, "known_runs": 0.6}, ("out_of_distribution",)),
+        ({"known_words": 0.1, "known_runs": 0.95}, ()),
         ({"nearest": 0.2}, ("out_of_distribution",)),
         ({"passage_leads": np.array([0, -1, 0.6, -1])}, ("passages_disagree",)),
         ({"passage_leads": np.array([0, 0.6, -1, -1])}, ()),
@@ -106,14 +109,23 @@ def test_nan_from_the_graph_escalates():
 )
 def test_guards_on_length_nearness_and_passages(signs, guards):
     calibration = replace(
-        GUARDED, min_characters=10, min_nearest=0.3, max_passage_leads=[[-1, 1, 0.5, 0]] * 4
+        GUARDED,
+        min_characters=10,
+        min_letters=3,
+        min_known_wording=0.5,
+        min_nearest=0.3,
+        max_passage_leads=[[-1, 1, 0.5, 0]] * 4,
     )
-    document = replace(scores(FIRST), **{"characters": 10, "nearest": 0.3} | signs)
+    document = replace(scores(FIRST), **{"characters": 10, "letters": 3, "nearest": 0.3} | signs)
     assert assess_one(document, HEADS, calibration).guards == guards
 
 
+def with_curve(curve):
+    return replace(GUARDED, heads=GUARDED.heads | {"type": Fusion(encoder=1, margin_curve=curve)})
+
+
 def test_margin_curve_gives_the_confidence_and_the_rivals_share_the_rest():
-    calibration = replace(GUARDED, margin_curve=[0.5, -0.25])
+    calibration = with_curve([0.5, -0.25])
     assessment = assess_one(scores([1, 4, 2, 0]), HEADS, calibration)
     assert assessment.confidence == pytest.approx(1 / (1 + np.exp(0.25 - 0.5 * 2)))
     assert list(assessment.rivals) == ["Other", "contract", "unknown"]
@@ -122,6 +134,6 @@ def test_margin_curve_gives_the_confidence_and_the_rivals_share_the_rest():
 
 @pytest.mark.parametrize("curve", [None, [0.5, -0.25]])
 def test_assessment_does_not_depend_on_the_batch(curve):
-    calibration, rng = replace(GUARDED, margin_curve=curve), np.random.default_rng(0)
+    calibration, rng = with_curve(curve), np.random.default_rng(0)
     batch = [scores(*rng.normal(size=(1 + i % 3, 4))) for i in range(37)]
     assert assess(batch, HEADS, calibration) == [assess_one(item, HEADS, calibration) for item in batch]

@@ -229,3 +229,18 @@ def test_without_pytorch_the_stages_give_the_bundle_that_fit_does(make_params, t
     rows = read_rows({"data": Path("data/t/sources/data")}, params.dataset)
     assert digest(fit(rows, params, Path("bundle"), name="t").bundle) == digest(Path("data/t/bundle"))
     assert read_json(Path("metrics/t.json"))["t"]["parity_max_diff"] is None
+
+
+def test_few_rows_stop_bare_numbers_and_another_language_in_the_same_alphabet(make_params, tmp_path):
+    params = make_params(calibrate={"ood_percentile": 0, "novelty_percentile": 0, "escalate_short": True})
+    rows = [
+        Row(id=str(i), text=f"{row['text']} 100 250", label=row["label"], split=AUDITED)
+        for i, row in enumerate(messages(120))
+    ]
+    fit(rows[:100], params, tmp_path / "bundle")
+    strangers = ["100 250 100 250 100 250 100 250 100 250 100 250 100 250 100 250"]
+    strangers += ["necesito que me devuelvan el dinero de la factura de este mes, por favor"]
+    found = assessments(tmp_path / "bundle", [*(Row(id="", text=text) for text in strangers), *rows[100:]])
+    stopped = ["out_of_distribution" in each.guards for each in found]
+    assert all(stopped[:2])
+    assert sum(stopped[2:]) <= 2

@@ -72,7 +72,8 @@ def _params_with_log(task: LiveTask, documents: Sequence[Document], pin: Pin) ->
 def _preset(task: LiveTask, documents: Sequence[Document], pin: Pin) -> str:
     """Render `init`'s recipe, less what the account makes needless or a growing log makes slow."""
     schema, rows = task.schema, [Row(id="", text=document.text) for document in documents]
-    shape = presets.profile(rows, len(rows)) if rows else presets.Profile()
+    # The recipe for few rows fits fastest, and has no cascade: one call saved pays for many encoder runs.
+    shape = presets.profile(rows, groups=1) if rows else presets.Profile()
     preset = task.settings.learn.preset or shape.preset(schema.kind)
     if preset not in presets.presets():
         raise SortgateError(f"Set learn.preset in live.yaml to one of: {', '.join(presets.presets())}.")
@@ -93,7 +94,7 @@ def _preset(task: LiveTask, documents: Sequence[Document], pin: Pin) -> str:
     dataset["split"].update(train=1 - validation, validation=validation, certification=0, test=0)
     if finetune.get("probe"):
         finetune["epochs"] = 0
-        calibrate["cascade_confidence"] = None  # One call saved pays for many runs of the encoder.
+        calibrate["cascade_confidence"] = None
     else:
         finetune["max_steps"] = _FINETUNING_STEPS
     if "catch_all" in calibrate:

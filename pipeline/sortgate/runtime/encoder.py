@@ -79,7 +79,7 @@ EMBEDDING = "text_embedding"
 """The output of a graph that embeds: a sequence's mean hidden state, at length one."""
 
 _KEY_BYTES = 16
-_BATCH_TOKENS = 2048
+_BATCH_TOKENS = 512  # Few enough that the activations stay in the processor's cache.
 _SLOWER_FUSED = ["SkipLayerNormFusion"]  # On a CPU, its kernel takes four times as long as its two parts.
 
 # ONNX Runtime reads this once, as it loads, whichever library loads it. So it is set on importing sortgate.

@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 
 from sortgate.certify.calibration import fit_scales
 from sortgate.data.rows import Row
-from sortgate.runtime.classify.decode import ClassifierScores
-from sortgate.runtime.classify.fields import PARTS, AnswerSpace, FieldsCalibration, sigmoid
+from sortgate.runtime.classify.decode import ClassifierScores, sigmoid
+from sortgate.runtime.classify.fields import PARTS, AnswerSpace, FieldsCalibration
 from sortgate.schema.named import SetField
 
 _CUTS = (0.5, 0.45, 0.4, 0.35, 0.3)

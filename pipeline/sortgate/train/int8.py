@@ -1,8 +1,8 @@
 """Round a graph's weights to 8 bits, and find whether validation allows that.
 
-Only the weights are rounded, and they are floats again when they are used. ONNX Runtime's integer kernels
-round the activations too, in ways that follow the batch and the processor, so a text's scores would not be
-the ones that were certified.
+A trained network's weights are floats again when they are used. A frozen encoder multiplies whole numbers,
+which is over twice as fast, and its probe learns through the noise that this adds. ONNX Runtime's own
+quantiser would scale the activations by the whole batch, so here each token has a scale of its own.
 """
 
 from collections.abc import Sequence
@@ -18,8 +18,17 @@ from sortgate.data.rows import Row
 from sortgate.runtime.model import Model
 from sortgate.train.settings import GraphSettings
 
+_BYTE_STEPS = 127
+_EXACT_STEPS = 63  # With larger weights, the sums overflow on a processor that has AVX2 and no VNNI.
+_CONSTANTS = {
+    "int8.step": np.array(1 / _BYTE_STEPS, np.float32),
+    "int8.zero": np.array(128, np.uint8),
+    "int8.least": np.array(1e-12, np.float32),
+    "int8.last_axis": np.array([-1], np.int64),
+}
 
-def quantise(fp32: Path, int8: Path) -> None:
+
+def quantise(fp32: Path, int8: Path, whole_numbers: bool = False) -> None:
     """Write the rounded graph. A matrix gets a scale for each column, and a table one for each row."""
     model = onnx.load(fp32)
     graph, nodes = model.graph, []
@@ -31,8 +40,16 @@ def quantise(fp32: Path, int8: Path) -> None:
         and len(tensor.dims) == 2
         and uses.count(tensor.name) == 1
     }
+    rounded_inputs = set()
+    if whole_numbers:
+        graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in _CONSTANTS.items())
     for node in graph.node:
-        if node.op_type == "MatMul" and (name := node.input[1]) in matrices:
+        if node.op_type == "MatMul" and node.input[1] in matrices and whole_numbers:
+            if node.input[0] not in rounded_inputs:
+                rounded_inputs.add(node.input[0])
+                nodes += _round_by_token(node.input[0])
+            nodes += _whole_product(node, *_round(graph, matrices[node.input[1]], 0, _EXACT_STEPS))
+        elif node.op_type == "MatMul" and (name := node.input[1]) in matrices:
             rounded, scales = _round(graph, matrices[name], axis=0)
             nodes += [*_restore(rounded, scales, name), node]
         elif node.op_type == "Gather" and node.input[0] in matrices and not any(a.i for a in node.attribute):
@@ -62,10 +79,12 @@ def compare(fp32: Model, int8: Model, rows: Sequence[Row], settings: GraphSettin
     }
 
 
-def _round(graph: onnx.GraphProto, tensor: onnx.TensorProto, axis: int) -> tuple[str, str]:
+def _round(
+    graph: onnx.GraphProto, tensor: onnx.TensorProto, axis: int, steps: int = _BYTE_STEPS
+) -> tuple[str, str]:
     """Replace the tensor with its int8 values and their scales, and return their names."""
     values, names = numpy_helper.to_array(tensor), (f"{tensor.name}.int8", f"{tensor.name}.scales")
-    scales = np.maximum(np.abs(values).max(axis=axis, keepdims=True), 1e-12) / 127
+    scales = np.maximum(np.abs(values).max(axis=axis, keepdims=True), 1e-12) / steps
     tensor.CopyFrom(numpy_helper.from_array((values / scales).round().astype(np.int8), names[0]))
     graph.initializer.append(numpy_helper.from_array(scales, names[1]))
     return names
@@ -75,4 +94,25 @@ def _restore(rounded: str, scales: str, output: str) -> list[onnx.NodeProto]:
     return [
         helper.make_node("Cast", [rounded], [f"{rounded}.floats"], to=onnx.TensorProto.FLOAT),
         helper.make_node("Mul", [f"{rounded}.floats", scales], [output]),
+    ]
+
+
+def _round_by_token(name: str) -> list[onnx.NodeProto]:
+    """Give the activations as bytes in `name.bytes`, and each token's greatest size in `name.top`."""
+    return [
+        helper.make_node("Abs", [name], [f"{name}.sizes"]),
+        helper.make_node("ReduceMax", [f"{name}.sizes", "int8.last_axis"], [f"{name}.max"]),
+        helper.make_node("Max", [f"{name}.max", "int8.least"], [f"{name}.top"]),
+        helper.make_node("Div", [name, f"{name}.top"], [f"{name}.unit"]),
+        helper.make_node("QuantizeLinear", [f"{name}.unit", "int8.step", "int8.zero"], [f"{name}.bytes"]),
+    ]
+
+
+def _whole_product(node: onnx.NodeProto, rounded: str, scales: str) -> list[onnx.NodeProto]:
+    name, [output] = node.input[0], node.output
+    return [
+        helper.make_node("MatMulInteger", [f"{name}.bytes", rounded, "int8.zero"], [f"{output}.sums"]),
+        helper.make_node("Mul", [scales, "int8.step"], [f"{output}.scales"]),
+        *_restore(f"{output}.sums", f"{output}.scales", f"{output}.unscaled"),
+        helper.make_node("Mul", [f"{output}.unscaled", f"{name}.top"], [output]),
     ]

@@ -140,7 +140,7 @@ def freeze(task: Task) -> None:
     with TemporaryDirectory(prefix=".", dir=task.paths.frozen.parent) as scratch:
         fp32, rounded = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")
         _write_frozen_graph(task, fp32)
-        int8.quantise(fp32, rounded)
+        int8.quantise(fp32, rounded, whole_numbers=True)
         rounded.replace(task.paths.frozen)  # Another training process may be reading its own copy.
 
 

@@ -79,6 +79,22 @@ def test_confidence_by_margin_matches_how_often_the_type_is_right():
     right = np.array([a.guess.label == row.label for a, row in zip(assessed, rows, strict=True)])
     confidence = np.array([a.confidence for a in assessed])
     sure = confidence > np.median(confidence)
-    assert calibration.margin_curve
+    assert calibration.heads["type"].margin_curve
     assert confidence[sure].mean() == pytest.approx(right[sure].mean(), abs=0.04)
     assert confidence[~sure].mean() == pytest.approx(right[~sure].mean(), abs=0.04)
+
+
+def test_each_stage_of_a_cascade_has_a_confidence_that_matches_how_often_it_is_right():
+    rng, heads = np.random.default_rng(0), {"type": HEADS["type"]}
+    rows = [Row(id=str(i), text="", label=("mail", "deed")[i % 2]) for i in range(4000)]
+    noisy = [[skill * np.eye(2)[i % 2] + rng.normal(size=2) for skill in (1.5, 2)] for i in range(4000)]
+    scores = [ClassifierScores({"type": e[None]}, {"type": words}, 1, Reading(1, 1, 1)) for e, words in noisy]
+    settings = ClassifierCalibrateSettings(confidence="margin", cascade_confidence=0.97)
+    calibration = calibrate.fit(SimpleNamespace(heads=heads), rows, scores, settings)["model"]
+    assessed = assess(scores, heads, calibration)
+    right = np.array([a.guess.label == row.label for a, row in zip(assessed, rows, strict=True)])
+    confidence, alone = np.array([a.confidence for a in assessed]), np.array([not a.read for a in assessed])
+    assert 0.3 < alone.mean() < 0.7
+    assert confidence[alone].min() >= 0.97
+    for stage in (alone, ~alone):
+        assert confidence[stage].mean() == pytest.approx(right[stage].mean(), abs=0.01)

@@ -67,3 +67,14 @@ def test_int8_that_agrees_on_validation_is_allowed(exported):
 def test_either_lost_agreement_or_lost_accuracy_refuses_int8(exported, damaged, lenient):
     trial = compare(open_model(exported.fp32), damaged, VALIDATION, GraphSettings(**lenient))
     assert (trial["allowed"], trial["int8_accuracy"]) == (False, 0.25)
+
+
+def test_whole_number_graph_is_close_to_fp32_and_the_same_in_any_batch(exported, tmp_path):
+    quantise(exported.fp32.graph, tmp_path / "whole.onnx", whole_numbers=True)
+    sequences = open_model(exported.fp32).sequences([row.document for row in make_rows(100, seed=9)])
+    whole = Graph(tmp_path / "whole.onnx")
+    for sequence, exact, together in zip(
+        sequences, Graph(exported.fp32.graph).run(sequences), whole.run(sequences), strict=True
+    ):
+        assert 0 < np.abs(together["type"] - exact["type"]).max() < 0.3
+        np.testing.assert_allclose(whole.run([sequence])[0]["type"], together["type"], atol=1e-6)

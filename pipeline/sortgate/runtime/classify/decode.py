@@ -17,6 +17,7 @@ from sortgate.runtime.model import Calibration
 from sortgate.text import Reading
 
 _RIVALS = 3
+_OPENING_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class ClassifierScores:
     """The similarity of the nearest training row."""
     known_runs: float = 1.0
     """The share of its runs of characters that training had. Near zero for another script."""
+    known_words: float = 1.0
+    letters: int = 0
+    """How many its opening has."""
+
+    @property
+    def known_wording(self) -> float:
+        """Words tell languages apart, and runs of characters forgive a name or a typing mistake."""
+        return (self.known_words + self.known_runs) / 2
 
     @property
     def familiarity(self) -> float:
@@ -56,24 +65,51 @@ class Fusion:
     cascade: "Fusion | None" = None
     min_confidence: float = 0.0
     """In a cascade, the confidence from which it answers."""
+    margin_curve: Sequence[float] | None = None
+    """A slope and an intercept, from the lead of the best class's logit to the log-odds that it is right.
+
+    Without them, the confidence is that class's softmax probability.
+    """
+
+    def confidence(self, logits: NDArray) -> NDArray:
+        """Return the chance that the best class is right, for each row of fused logits."""
+        if self.margin_curve is None:
+            return softmax(logits).max(axis=1)
+        slope, intercept = self.margin_curve
+        return sigmoid(slope * margins(logits) + intercept)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifierCalibration(Calibration):
+class NoveltyGuards(Calibration):
+    """The cut-offs that do not depend on the classes. By default, none trips."""
+
+    min_known_pairs: float | None = None
+    min_known_runs: float | None = None
+    """Only bundles of format 2 have it."""
+    min_known_wording: float | None = None
+    min_nearest: float | None = None
+    min_characters: int = 0
+    min_letters: int = 0
+
+    def is_novel(self, scores: ClassifierScores, encoded: bool = True) -> bool:
+        signs = [
+            (scores.known_pairs, self.min_known_pairs),
+            (scores.known_runs, self.min_known_runs),
+            (scores.known_wording, self.min_known_wording),
+            (scores.characters, self.min_characters),
+            (scores.letters, self.min_letters),
+            (scores.nearest if encoded else None, self.min_nearest),
+        ]
+        return any(sign < least for sign, least in signs if sign is not None and least is not None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierCalibration(NoveltyGuards):
     """The heads' weights and the guards' cut-offs. By default, no guard trips."""
 
     heads: dict[str, Fusion]
-    margin_curve: Sequence[float] | None = None
-    """A slope and an intercept, from the lead of the best type's logit to the log-odds that it is right.
-
-    Without them, the confidence is that type's softmax probability.
-    """
     prior_shift: float = 0.0
     min_familiarity: float | None = None
-    min_known_pairs: float | None = None
-    min_known_runs: float | None = None
-    min_nearest: float | None = None
-    min_characters: int = 0
     max_passage_leads: Sequence[Sequence[float]] | None = None
     """[answer, other type]"""
     min_agreement: float = 0.0
@@ -87,6 +123,10 @@ class ClassifierCalibration(Calibration):
             return replace(Fusion(**own), cascade=fusion(own["cascade"]) if own.get("cascade") else None)
 
         return replace(cls(**fields), heads={head: fusion(own) for head, own in fields["heads"].items()})
+
+
+def count_letters(text: str) -> int:
+    return sum(map(str.isalpha, text[:_OPENING_CHARACTERS]))
 
 
 def encoder_alone(heads: Heads) -> ClassifierCalibration:
@@ -112,7 +152,7 @@ def needs_encoder(scores: ClassifierScores, heads: Heads, calibration: Classifie
 
 def _fusion(scores: ClassifierScores, head: str, heads: Heads, calibration: ClassifierCalibration) -> Fusion:
     alone = calibration.heads[head].cascade
-    if alone and softmax(_fuse(scores, head, heads, alone)).max() >= alone.min_confidence:
+    if alone and alone.confidence(_fuse(scores, head, heads, alone))[0] >= alone.min_confidence:
         return alone
     return calibration.heads[head]
 
@@ -131,6 +171,10 @@ def _fuse(scores: ClassifierScores, head: str, heads: Heads, fusion: Fusion) -> 
 def softmax(logits: NDArray) -> NDArray:
     exp = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return exp / exp.sum(axis=-1, keepdims=True)
+
+
+def sigmoid(log_odds: NDArray | float) -> NDArray:
+    return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def choose_subclass(
@@ -160,16 +204,19 @@ def assess(
     ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, : 1 + _RIVALS]
     best = np.take_along_axis(probabilities, ranked, axis=1)
     thin = best[:, 0] - best[:, 1] < calibration.min_margin
-    chances = _by_margin(logits, ranked, *calibration.margin_curve) if calibration.margin_curve else best
+    curves = [fusion.margin_curve for fusion in fusions]
+    chances = _by_margin(logits, ranked, *np.array(curves).T) if curves[0] else best
 
     types, assessments = list(heads[TYPE_HEAD]), []
+    least_familiar = -np.inf if calibration.min_familiarity is None else calibration.min_familiarity
     catch_all = {name.casefold() for name in (UNKNOWN, *calibration.catch_all)}
     for i, (item, codes, own) in enumerate(zip(scores, ranked.tolist(), chances.tolist(), strict=True)):
         choice, label, confidence = codes[0], types[codes[0]], own[0]
         head = subclass_head(label)
         encoded = fusions[i].encoder or (head in heads and _fusion(item, head, heads, calibration).encoder)
         guards = {
-            "out_of_distribution": _is_unfamiliar(item, calibration, bool(encoded)),
+            "out_of_distribution": calibration.is_novel(item, bool(encoded))
+            or item.familiarity < least_familiar,
             "windows_disagree": _agreement(votes[i], choice) < calibration.min_agreement,
             "passages_disagree": _passages_disagree(item, choice, calibration),
             "thin_margin": thin[i],
@@ -195,26 +242,15 @@ def assess(
     return assessments
 
 
-def _by_margin(logits: NDArray, ranked: NDArray, slope: float, intercept: float) -> NDArray:
+def _by_margin(logits: NDArray, ranked: NDArray, slopes: NDArray, intercepts: NDArray) -> NDArray:
     """Return the chances of the ranked types. The rivals share what the first leaves, by their softmax."""
-    log_odds = slope * margins(logits) + intercept
-    right, wrong = softmax(np.stack([log_odds, np.zeros_like(log_odds)], axis=1)).T
+    log_odds = slopes * margins(logits) + intercepts
+    right, wrong = sigmoid(log_odds), sigmoid(-log_odds)
     others = logits.copy()
     np.put_along_axis(others, ranked[:, :1], -np.inf, axis=1)
     chances = wrong[:, None] * np.take_along_axis(softmax(others), ranked, axis=1)
     chances[:, 0] = right
     return chances
-
-
-def _is_unfamiliar(scores: ClassifierScores, calibration: ClassifierCalibration, encoded: bool) -> bool:
-    signs = [
-        (scores.familiarity, calibration.min_familiarity),
-        (scores.known_pairs, calibration.min_known_pairs),
-        (scores.known_runs, calibration.min_known_runs),
-        (scores.characters, calibration.min_characters),
-        (scores.nearest if encoded else None, calibration.min_nearest),
-    ]
-    return any(sign < least for sign, least in signs if sign is not None and least is not None)
 
 
 def _agreement(votes: NDArray, choice: int) -> float:

@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sortgate.runtime.classify import ABSENT, Heads
-from sortgate.runtime.classify.decode import ClassifierScores, softmax
+from sortgate.runtime.classify.decode import ClassifierScores, NoveltyGuards, sigmoid, softmax
 from sortgate.runtime.decision import UNKNOWN, Assessment, FieldChances, Guess
-from sortgate.runtime.model import Calibration
 from sortgate.schema import Values
 from sortgate.schema.named import NamedField, ScoreField, SetField, label_of
 from sortgate.schema.specs import from_specs
@@ -30,7 +29,7 @@ _TINY = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
-class FieldsCalibration(Calibration):
+class FieldsCalibration(NoveltyGuards):
     """By default the encoder answers alone, and no guard trips."""
 
     weights: Mapping[str, Sequence[float]] | None = None
@@ -41,10 +40,6 @@ class FieldsCalibration(Calibration):
     """For each set, the chance from which a label is in it."""
     curve: Sequence[float] = (1.0, 0.0, 0.0)
     """From `Decoded.evidence` to the log-odds that the whole answer is right."""
-    min_known_pairs: float | None = None
-    min_known_runs: float | None = None
-    min_nearest: float | None = None
-    min_characters: int = 0
 
 
 class Decoded(NamedTuple):
@@ -191,17 +186,13 @@ class AnswerSpace:
         log_odds = sum(weight * sign for weight, sign in zip(calibration.curve, answer.evidence, strict=True))
         return Assessment(
             confidence=float(sigmoid(log_odds)),
-            guards=("out_of_distribution",) if _is_unfamiliar(scores, calibration) else (),
+            guards=("out_of_distribution",) if calibration.is_novel(scores) else (),
             guess=Guess(UNKNOWN, fields=answer.values),
             read=scores.read,
             rivals={label: answer.labels[label] for label in others[:_RIVALS]},
             parts=FieldChances(answer.fields, guessed, unlisted, [field.name for field in self.sets]),
             own_schema=self.schema,
         )
-
-
-def sigmoid(log_odds: NDArray | float) -> NDArray:
-    return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def _agreement(field: NamedField, options: list[Any]) -> NDArray[np.bool_]:
@@ -217,13 +208,3 @@ def _joined(scores: ClassifierScores, part: str, heads: Heads) -> NDArray:
         return np.zeros(sum(map(len, heads.values())))
     joined = np.concatenate([own[head] for head in heads], axis=-1, dtype=float)
     return joined.mean(axis=0) if part == "encoder" else joined
-
-
-def _is_unfamiliar(scores: ClassifierScores, calibration: FieldsCalibration) -> bool:
-    signs = [
-        (scores.known_pairs, calibration.min_known_pairs),
-        (scores.known_runs, calibration.min_known_runs),
-        (scores.characters, calibration.min_characters),
-        (scores.nearest, calibration.min_nearest),
-    ]
-    return any(sign < least for sign, least in signs if sign is not None and least is not None)

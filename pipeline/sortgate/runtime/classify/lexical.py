@@ -7,7 +7,7 @@ small logits, which is one of the two signs that the out-of-distribution guard l
 Many documents are counted at once, end to end in one array. Each one's sums still run in its own order.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from sortgate.text import Document, Hashes, hash_ngrams, hash_strings, words
 _STEM_LETTERS = 6
 _HALF_WEIGHT_WORDS = 16
 _PASSAGE_WORDS, _STRIDE_WORDS, _LEAST_WORDS = 160, 4, 16
+_KNOWN_BLOCKS = (1, 4, 0)  # Of `count_ngrams`: the pairs, the runs and the words.
 
 
 class Block(NamedTuple):
@@ -38,6 +39,7 @@ class LexicalScores(NamedTuple):
     """The share of each document's word pairs that training had."""
     known_runs: NDArray[np.float64]
     """The same for its runs of characters."""
+    known_words: NDArray[np.float64]
 
 
 def count_ngrams(documents: Sequence[Document], opening_words: int, characters: int = 0) -> list[Block]:
@@ -94,6 +96,11 @@ def known_share(owners: NDArray, frequencies: NDArray, known: NDArray, documents
     return np.divide(seen, total, out=np.ones(documents), where=total > 0)
 
 
+def known_shares(known_in: Callable[[int], NDArray], blocks: int, documents: int) -> list[NDArray]:
+    """Return the shares that `LexicalScores` holds, from a function of a block's number."""
+    return [known_in(block) if block < blocks else np.ones(documents) for block in _KNOWN_BLOCKS]
+
+
 class LexicalModel:
     def __init__(self, arrays: Mapping[str, NDArray]) -> None:
         """`weights` are floats, or bytes with one of `scales` for each row."""
@@ -121,7 +128,7 @@ class LexicalModel:
         ):
             weights = self._weights.take(rows[start:end], axis=0).astype(np.float32, copy=False)
             own += np.einsum("f,fc->c", scaled[start:end], weights)
-        return LexicalScores(logits, known_in(1), known_in(4) if len(blocks) > 4 else np.ones(count))
+        return LexicalScores(logits, *known_shares(known_in, len(blocks), count))
 
     def pulls(self, positions: NDArray, types: int) -> NDArray:
         """Return [n-gram, type]: its weights times its IDF, or zero if it is not in the table."""

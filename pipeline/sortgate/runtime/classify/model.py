@@ -13,6 +13,7 @@ from sortgate.runtime.classify.decode import (
     ClassifierCalibration,
     ClassifierScores,
     assess,
+    count_letters,
     encoder_alone,
     needs_encoder,
 )
@@ -62,14 +63,24 @@ class _Scorer:
         return [item if isinstance(item, str) else next(scored) for item in prepared]
 
     def _lexical_scores(self, documents: list[Document], passages: bool) -> Iterator[ClassifierScores]:
-        for document, joined, pairs, runs in zip(documents, *self._lexical.read(documents), strict=True):
+        for document, joined, pairs, runs, words in zip(
+            documents, *self._lexical.read(documents), strict=True
+        ):
             logits = by_head(joined, self.heads)
             types = logits[TYPE_HEAD]
             leads = (
                 self._lexical.passage_leads(document, len(types), int(types.argmax())) if passages else None
             )
             yield ClassifierScores(
-                {}, logits, float(pairs), None, len(document.text), leads, known_runs=float(runs)
+                {},
+                logits,
+                float(pairs),
+                None,
+                len(document.text),
+                leads,
+                known_runs=float(runs),
+                known_words=float(words),
+                letters=count_letters(document.text),
             )
 
     def _network_scores(self, cuts: list[Windows]) -> Iterator[dict[str, Any]]:

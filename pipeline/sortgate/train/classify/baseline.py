@@ -27,6 +27,7 @@ from sortgate.runtime.classify.lexical import (
     LexicalScores,
     count_ngrams,
     known_share,
+    known_shares,
     tf_idf,
 )
 from sortgate.runtime.index import Index
@@ -166,12 +167,11 @@ def _fit_by_ridge(
     model = features.model(np.vstack([weights, _BIAS_KERNEL * coefficients.sum(axis=0)]))
     if not len(held):
         return model, _read(LexicalModel(model), _documents(validation, inputs))
-    pairs = features.known_outside_group(blocks[1], groups, held)
-    runs = (
-        features.known_outside_group(blocks[4], groups, held) if settings.characters else np.ones(len(held))
+    shares = known_shares(
+        lambda block: features.known_outside_group(blocks[block], groups, held), len(blocks), len(held)
     )
     leads = np.full((len(held), len(heads[TYPE_HEAD])), np.nan)
-    return model, {"lexical": logits, "known_pairs": pairs, "known_runs": runs, "passage_leads": leads}
+    return model, LexicalScores(logits, *shares)._asdict() | {"passage_leads": leads}
 
 
 def _products(matrix: sparse.csr_matrix, first: NDArray, second: NDArray) -> NDArray[np.float32]:
@@ -227,8 +227,7 @@ def _fit_by_svm(
     types = len(heads[TYPE_HEAD])
     held_out = {
         "lexical": np.zeros((len(validation), sum(map(len, heads.values())))),
-        "known_pairs": np.zeros(len(validation)),
-        "known_runs": np.zeros(len(validation)),
+        **{name: np.zeros(len(validation)) for name in LexicalScores._fields[1:]},
         "passage_leads": np.full((len(validation), types), np.nan),
     }
     for fitted, scored in folds(train, validation):
@@ -236,10 +235,8 @@ def _fit_by_svm(
         lexical = LexicalModel(model)
         for name, values in _read(lexical, [documents[i] for i in scored]).items():
             held_out[name][scored] = values
-        if (
-            validation[0].fold < 0
-        ):  # This model has all the training rows, and calibration reads the passages.
-            return model, held_out
+        if validation[0].fold < 0:
+            return model, held_out  # It has all the training rows, and calibration reads the passages.
         for i in scored:
             leads = lexical.passage_leads(documents[i], types, int(held_out["lexical"][i, :types].argmax()))
             if leads is not None:

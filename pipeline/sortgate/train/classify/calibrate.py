@@ -25,6 +25,7 @@ from sortgate.runtime.classify.decode import (
     ClassifierScores,
     Fusion,
     choose_subclass,
+    count_letters,
     margins,
     window_logits,
 )
@@ -68,6 +69,8 @@ def validation_scores(
             lexical=by_head(lexical["lexical"][row], heads),
             known_pairs=float(lexical["known_pairs"][row]),
             known_runs=float(lexical["known_runs"][row]),
+            known_words=float(lexical["known_words"][row]),
+            letters=count_letters(rows[row].text),
             read=Reading(1, 0, 0),
             characters=len(rows[row].text),
             passage_leads=None if np.isnan(leads := lexical["passage_leads"][row]).any() else leads,
@@ -105,6 +108,8 @@ def fit(
         if settings.fuse
         else _fit_weights(scored, truth, heads, ("encoder",))
     )
+    if settings.confidence == "margin":
+        weights, baseline = (_with_margin_curve(scored, truth, heads, side) for side in (weights, baseline))
     if settings.fuse and settings.cascade_confidence is not None:
         weights = _add_cascades(scored, truth, heads, weights, baseline, settings.cascade_confidence)
     return {
@@ -121,13 +126,15 @@ def _novelty_guards(
     scores: Sequence[ClassifierScores], settings: ClassifierCalibrateSettings
 ) -> dict[str, Any]:
     """Return the cut-offs of the guards that do not depend on the classes."""
-    shortest = int(np.percentile([item.characters for item in scores], 1) / 2)
+    sizes = [(item.characters, item.letters) for item in scores]
+    characters, letters = np.percentile(sizes, 1, axis=0) / 2 if settings.escalate_short else (0, 0)
     nearest = [item.nearest for item in scores if item.nearest is not None]
     return {
         "min_known_pairs": _cut_off([item.known_pairs for item in scores], settings.novelty_percentile),
-        "min_known_runs": _cut_off([item.known_runs / 2 for item in scores], settings.ood_percentile),
+        "min_known_wording": _cut_off([item.known_wording for item in scores], settings.wording_percentile),
         "min_nearest": _cut_off(nearest, settings.nearest_percentile),
-        "min_characters": shortest if settings.escalate_short else 0,
+        "min_characters": int(characters),
+        "min_letters": int(letters),
     }
 
 
@@ -156,7 +163,12 @@ def _add_cascades(
         alone, both = (_head_results(scores, truth, head, heads, side) for side in (lexical, fused))
         cut_off = cascade_cut_off(alone.confidence, alone.right, both.right, least)
         cascade = replace(lexical[head], min_confidence=cut_off)
-        weights[head] = replace(fused[head], cascade=cascade)
+        if fused[head].margin_curve:  # The rows that reach the encoder are the harder ones.
+            unsure = np.flatnonzero(truth[head] != IGNORED)[alone.confidence < cut_off]
+            weights = _with_margin_curve(
+                [scores[i] for i in unsure], {head: truth[head][unsure]}, heads, weights
+            )
+        weights[head] = replace(weights[head], cascade=cascade)
     return weights
 
 
@@ -164,11 +176,15 @@ def _head_results(
     scores: Sequence[ClassifierScores], truth: Targets, head: str, heads: Heads, weights: Weights
 ) -> _HeadResults:
     rows = np.flatnonzero(truth[head] != IGNORED).tolist()
-    logits = [
-        window_logits(scores[i], head, heads, ClassifierCalibration(heads=weights)).mean(axis=0) for i in rows
-    ]
-    log_p, codes = log_softmax(np.reshape(logits, (-1, len(heads[head]))), axis=1), truth[head][rows]
-    return _HeadResults(np.exp(log_p.max(axis=1)), log_p[range(len(rows)), codes], log_p.argmax(1) == codes)
+    logits, codes = _fused_logits([scores[i] for i in rows], head, heads, weights), truth[head][rows]
+    likelihoods = log_softmax(logits, axis=1)[range(len(rows)), codes]
+    return _HeadResults(weights[head].confidence(logits), likelihoods, logits.argmax(axis=1) == codes)
+
+
+def _fused_logits(scores: Sequence[ClassifierScores], head: str, heads: Heads, weights: Weights) -> NDArray:
+    calibration = ClassifierCalibration(heads=weights)
+    logits = [window_logits(item, head, heads, calibration).mean(axis=0) for item in scores]
+    return np.reshape(logits, (-1, len(heads[head])))
 
 
 def _fit_weights(
@@ -194,9 +210,6 @@ def _calibrate(
 ) -> ClassifierCalibration:
     calibration = ClassifierCalibration(
         heads=weights,
-        margin_curve=_margin_curve(scores, truth, heads, weights)
-        if settings.confidence == "margin"
-        else None,
         min_familiarity=_cut_off([item.familiarity for item in scores], settings.ood_percentile),
         **_novelty_guards(scores, settings),
         max_passage_leads=_passage_limits(scores, truth[TYPE_HEAD], settings.passage_percentile),
@@ -214,12 +227,11 @@ def _calibrate(
     return replace(calibration, prior_shift=max(sorted(settings.prior_shifts, key=abs), key=f1_with))
 
 
-def _margin_curve(
+def _with_margin_curve(
     scores: Sequence[ClassifierScores], truth: Targets, heads: Heads, weights: Weights
-) -> list[float]:
-    """Fit a logistic curve from the best type's lead to whether it is right, and return its line."""
-    calibration = ClassifierCalibration(heads=weights)
-    logits = np.array([window_logits(item, TYPE_HEAD, heads, calibration).mean(axis=0) for item in scores])
+) -> Weights:
+    """Give the type's head a logistic curve from the best type's lead to whether it is right."""
+    logits = _fused_logits(scores, TYPE_HEAD, heads, weights)
     right = logits.argmax(axis=1) == truth[TYPE_HEAD]
     target = (right * len(right) + 0.5) / (len(right) + 1)  # As in Platt scaling, one row's worth of doubt.
     features, start = np.stack([margins(logits), np.ones(len(right))], axis=1), np.array([1.0, 0.0])
@@ -230,7 +242,8 @@ def _margin_curve(
         loss = (np.logaddexp(0, log_odds) - target * log_odds).sum() + np.square(line - start).sum() / 2
         return loss, features.T @ (expit(log_odds) - target) + line - start
 
-    return minimize(loss_and_gradient, start, jac=True, bounds=[(_MIN_SLOPE, None), (None, None)]).x.tolist()
+    line = minimize(loss_and_gradient, start, jac=True, bounds=[(_MIN_SLOPE, None), (None, None)]).x
+    return weights | {TYPE_HEAD: replace(weights[TYPE_HEAD], margin_curve=line.tolist())}
 
 
 def _cut_off(values: list[float], percentile: float) -> float | None:

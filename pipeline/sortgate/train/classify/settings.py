@@ -123,12 +123,14 @@ class ClassifierCalibrateSettings(CalibrateSettings):
     """A text whose top lexical logit is below this percentile of validation escalates. 0 turns it off."""
     novelty_percentile: Annotated[float, Field(ge=0, lt=100)] = 2.5
     """The same for the share of a text's word pairs that training had."""
+    wording_percentile: Annotated[float, Field(ge=0, lt=100)] = 1
+    """The same for the share of its words and runs of characters, which stops other languages."""
     nearest_percentile: Annotated[float, Field(ge=0, lt=100)] = 0
     """The same for the similarity of the nearest training row. It needs `finetune.probe`."""
     passage_percentile: Annotated[float, Field(ge=0, lt=100)] = 0
     """A text escalates if a passage favours another type more than in all but this percent of validation."""
     escalate_short: bool = False
-    """A text escalates if it has under half the characters of validation's shortest 1%."""
+    """A text escalates if it has under half the characters, or the letters, of validation's shortest 1%."""
     min_agreement: Share = 0.6
     """The share of windows that must vote for the answer."""
     min_margin: Share = 0.1
