@@ -63,11 +63,12 @@ def test_repeated_guarded_and_rare_texts_are_asked_about_before_equally_sure_one
 @pytest.mark.parametrize(("missed", "is_cut"), [(0.02, False), (0.3, True)])
 def test_audits_keep_a_class_near_its_limit_where_the_ranking_was_wrong(missed, is_cut):
     rng, shares = np.random.default_rng(0), []
+    scores = [Score(0.9, ["a"], {"b": chance}) for chance in rng.random(2000)]
     for _ in range(200):
-        chances = rng.random(int(missed * 5000))
+        chances = np.sqrt(rng.random(int(missed * 5000)))  # A miss is likelier where its chance is higher.
         audited = chances[rng.random(len(chances)) < 0.03]
         audits = [Checked(Score(0.9, ["a"], {"b": chance}), True, ["b"]) for chance in audited]
-        cuts = cuts_from_audits(audits, 0.03, {"b": 5000}, lambda _: 0.15)
+        cuts = cuts_from_audits(scores, audits, 0.03, {"b": 5000}, lambda _: 0.15)
         assert bool(cuts) == is_cut
         shares.append((chances < cuts.get("b", 1)).sum() / 5000)
     assert np.quantile(shares, 0.85) < 0.15

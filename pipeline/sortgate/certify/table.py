@@ -97,20 +97,28 @@ def rank(
 
 
 def cuts_from_audits(
-    audits: Sequence[Checked], rate: float, rows: Mapping[str, int], may_miss: Callable[[str], float]
+    scores: Sequence[Score],
+    audits: Sequence[Checked],
+    rate: float,
+    rows: Mapping[str, int],
+    may_miss: Callable[[str], float],
 ) -> dict[str, float]:
     """Return a cut for each class that the audits show to be missed too often. `rows` counts each class.
 
     `rank` judges by earlier models and by hard texts, while the audits are a uniform sample of the very
-    guesses that would be served. Withholding those that reach a cut can only help the certificate.
+    guesses that would be served, which `scores` has. Withholding those that reach a cut can only help the
+    certificate. A few audits say little of where the misses lie, so the model's chances have half the say.
     """
     misses = defaultdict(list)
     for row in (row for row in audits if row.differed):
         for label in {*row.labels} - {*row.score.labels}:
             misses[label].append(row.score.rivals.get(label, 0.0))
     cuts = {}
-    for label, chances in misses.items():
-        allowed = round(_MISSED_AIM * may_miss(label) * rows.get(label, 0) * rate)
-        if len(chances) > max(allowed, _STRAY_MISSES):
-            cuts[label] = sorted(chances)[max(allowed - 1, 0)]
+    for label, found in misses.items():
+        allowed = _MISSED_AIM * may_miss(label) * rows.get(label, 0) * rate
+        if len(found) > max(allowed, _STRAY_MISSES):
+            chances = np.sort([score.rivals.get(label, 0.0) for score in scores])
+            by_model = len(found) * chances.cumsum() / max(chances.sum(), 1e-9)
+            below = (by_model + np.sort(found).searchsorted(chances, "right")) / 2
+            cuts[label] = float(chances[min(below.searchsorted(allowed), len(chances) - 1)])
     return cuts
