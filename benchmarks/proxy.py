@@ -8,6 +8,7 @@ python -m benchmarks.proxy clients PYTHON FOLDER    other libraries' clients, wh
 import asyncio
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -33,9 +34,8 @@ from sortgate.live.learn import learn
 from sortgate.live.replay import PastAnswer, Stream, replay
 from sortgate.live.task import CLASSES, live_tasks, open_task
 from sortgate.proxy.app import Proxy
-from sortgate.proxy.folder import occupied
+from sortgate.proxy.folder import Options, prepare
 from sortgate.proxy.relay import Relay
-from sortgate.proxy.task import Options
 from sortgate.proxy.tasks import Tasks
 from sortgate.runtime.encoder import Embeddings
 from sortgate.schema import Choice, Schema
@@ -50,11 +50,13 @@ BUDGET = 0.1
 
 
 @contextmanager
-def started(*command: str | Path) -> Iterator[tuple[str, psutil.Process]]:
-    """Run a server whose first line ends with its URL."""
-    with subprocess.Popen([sys.executable, "-m", *command], stderr=subprocess.PIPE, text=True) as process:
+def started(*command: str | Path, cwd: Path | None = None) -> Iterator[tuple[str, psutil.Process]]:
+    """Run a server whose first line names its URL last."""
+    with subprocess.Popen(
+        [sys.executable, "-m", *command], stderr=subprocess.PIPE, text=True, cwd=cwd
+    ) as process:
         try:
-            yield process.stderr.readline().split()[-1], psutil.Process(process.pid)
+            yield re.search(r".*(http://[^\s/]+)", process.stderr.readline())[1], psutil.Process(process.pid)
         finally:
             process.terminate()
 
@@ -220,10 +222,10 @@ def learning(workspace: Path, upstream: str, memo: Embeddings) -> Iterator[tuple
                 elif schedule.is_due(task):
                     print(name, learn(task, embeddings=memo), file=sys.stderr, flush=True)
 
-    with occupied(workspace):
-        tasks = Tasks(workspace, Options(risk_budget=BUDGET, learn=False), partial(print, file=sys.stderr))
-        with serving(Proxy(tasks, Relay(upstream))) as address:
-            yield address, keep_up
+    prepare(workspace)
+    tasks = Tasks(workspace, Options(risk_budget=BUDGET, learn=False), partial(print, file=sys.stderr))
+    with serving(Proxy(tasks, Relay(upstream))) as address:
+        yield address, keep_up
 
 
 def mixed(data: str, folder: str, rows: str) -> None:

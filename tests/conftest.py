@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import shutil
 import sys
+import uuid
 from dataclasses import dataclass
 
 import pytest
@@ -111,3 +113,19 @@ def tiny_encoder(hub_cache, monkeypatch):
     """Lets the default recipe train in this process, in a moment and with no download."""
     monkeypatch.setenv("SORTGATE_CACHE", str(hub_cache / "sortgate"))
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(hub_cache / _ENCODER))
+
+
+@pytest.fixture
+def postgresql():
+    """The URL of an empty database."""
+    from sqlalchemy import create_engine, make_url
+
+    if not (address := os.environ.get("SORTGATE_TEST_POSTGRESQL")):
+        pytest.skip("SORTGATE_TEST_POSTGRESQL names no server. .ci/run starts one.")
+    url, name = make_url(address), f"test_{uuid.uuid4().hex}"
+    engine = create_engine(url.set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name} ENCODING 'UTF8' TEMPLATE template0")
+        yield url.set(database=name).render_as_string(hide_password=False)
+        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+    engine.dispose()

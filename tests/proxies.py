@@ -13,10 +13,9 @@ from sortgate.live.recipe import pin_log
 from sortgate.live.task import open_task
 from sortgate.project import presets
 from sortgate.proxy.app import Proxy
-from sortgate.proxy.folder import occupied
+from sortgate.proxy.folder import Options, prepare
 from sortgate.proxy.overview import read_overview
 from sortgate.proxy.relay import Relay
-from sortgate.proxy.task import Options
 from sortgate.proxy.tasks import Tasks
 
 KEY = "sk-of-the-tests"
@@ -70,7 +69,7 @@ class Running(ExitStack):
         super().__init__()
         self.folder, self.upstream, self.told = folder, Upstream(answer), []
         self.upstream_url = self.enter_context(serving(self.upstream))
-        self.enter_context(occupied(folder))
+        prepare(folder)
         tasks = Tasks(folder, Options(risk_budget=0.4, learn=False, **options), self.told.append)
         self.url = self.enter_context(serving(Proxy(tasks, Relay(upstream or self.upstream_url + base))))
         self.client = self.enter_context(httpx.Client(base_url=self.url, trust_env=False, timeout=60))

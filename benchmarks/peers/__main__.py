@@ -1,7 +1,8 @@
 """Measure sortgate and its peers in one run, after `make repro`, and print Markdown tables.
 
 python -m benchmarks.peers [NAME...] [--mailroom WORKSPACE] [--banking77 WORKSPACE]
-    [--tasks DATA FOLDER] [--streams DATA FOLDER] [--tables DATA FOLDER] [--proxy DATA FOLDER]
+    [--tasks DATA FOLDER] [--streams DATA FOLDER] [--tables DATA FOLDER] [--requests DATA FOLDER]
+    [--proxy DATA FOLDER]
 """
 
 import argparse
@@ -28,6 +29,7 @@ PUBLIC = {
     "tasks": "the public tasks' files",
     "streams": "the recorded answers",
     "tables": "the same answers",
+    "requests": "answers_gold.parquet",
     "proxy": "hwu_train.parquet",
 }
 

@@ -5,7 +5,7 @@ decide the certification and test splits.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +26,7 @@ BATCH, TOKENS = 32, 256
 TRAINING_ROWS = 2000  # More would not change the peer's speed.
 
 
-def measure(workspace: Path | None) -> Iterator[Line]:
-    if not workspace:
-        return
-    one_thread()
+def embedder() -> Callable[[Sequence[str]], NDArray]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(hf_hub_download(filename="onnx/model.onnx", **MODEL), options)
@@ -49,6 +46,14 @@ def measure(workspace: Path | None) -> Iterator[Line]:
         vectors = np.vstack(sums)[order.argsort()]
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
+    return embed
+
+
+def measure(workspace: Path | None) -> Iterator[Line]:
+    if not workspace:
+        return
+    one_thread()
+    embed = embedder()
     [task] = load_tasks(workspace / "params.yaml").values()
     train, *held_out = (
         read_split(workspace / task.paths.dataset, s) for s in ("train", "certification", "test")

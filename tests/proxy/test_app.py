@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from typing import Literal
@@ -255,5 +256,48 @@ def test_a_running_proxy_follows_a_new_name(proxy, cli, monkeypatch):
     assert cli("status", "--task", "teams", "--json").json["spending"]["calls"] >= 30
 
 
-def test_a_second_proxy_in_the_folder_is_refused(proxy, cli):
-    assert "Another proxy" in cli("proxy", proxy.folder, "--upstream", proxy.upstream_url, "--port", 0).err
+def test_two_replicas_find_one_task_and_share_its_log_its_model_and_their_counts(
+    tmp_path, postgresql, encoder
+):
+    with Running(tmp_path, log=postgresql) as first, Running(tmp_path, log=postgresql) as second:
+        for text, other in zip(tickets(30, 0), tickets(30, 1), strict=True):
+            first.post(chat(text))
+            second.post(chat(other))
+        first.await_answers(60)
+        first.sources(map(chat, tickets(60, 2)))
+        [task] = first.await_answers(120)
+        first.train(task.name, encoder)
+        for seed, replica in enumerate((first, second), 3):
+            assert "gate" in replica.sources(map(chat, tickets(110, seed)))
+            replica.post(chat("x", n=2))
+    assert first.overview().left_alone == {"several_choices": 2}
+    assert not [*tmp_path.glob("live/*/log.sqlite")]
+
+
+def test_calls_are_relayed_while_no_database_can_be_created(tmp_path, postgresql, caplog):
+    with Running(tmp_path, log=f"{postgresql}_missing") as proxy:
+        assert {proxy.post(chat(text)).json()["id"] for text in tickets(35, 0)} == {"upstream"}
+        until(lambda: "No database could be created" in caplog.text)
+    assert not proxy.overview().tasks
+
+
+@pytest.mark.parametrize(
+    ("url", "advice"),
+    [("postgresql://me:hunter2@127.0.0.1/db", "PGPASSWORD"), ("log.sqlite", "postgresql://")],
+)
+def test_a_log_url_that_is_wrong_or_holds_a_password_is_refused(cli, url, advice):
+    said = cli("proxy", "llm", "--upstream", "http://127.0.0.1:1/v1", "--port", 0, "--log", url).err
+    assert advice in said
+    assert "hunter2" not in said
+
+
+def test_calls_that_wait_together_each_get_their_own_answer(trained):
+    trained.post(chat("to accept the key"))
+    texts = tickets(200, 2)
+    with ThreadPoolExecutor(16) as clients:
+        replies = [*clients.map(trained.post, map(chat, texts))]
+    assert [reply.json()["choices"][0]["message"]["content"] for reply in replies] == [*map(topic, texts)]
+    ids = [
+        reply.headers["x-sortgate-request-id"] for reply in replies if "x-sortgate-source" in reply.headers
+    ]
+    assert len(set(ids)) == len(ids) > 20

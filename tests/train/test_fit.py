@@ -14,6 +14,7 @@ from bundles import make_rows
 from imports import run_without
 from own_data import messages, write_csv
 from projects import STAGES, pinned
+from sortgate import load
 from sortgate.certify.outcomes import assess_rows
 from sortgate.data.fetch import digest
 from sortgate.data.readers import read_rows
@@ -240,7 +241,7 @@ def test_few_rows_stop_bare_numbers_and_another_language_in_the_same_alphabet(ma
     fit(rows[:100], params, tmp_path / "bundle")
     strangers = ["100 250 100 250 100 250 100 250 100 250 100 250 100 250 100 250"]
     strangers += ["necesito que me devuelvan el dinero de la factura de este mes, por favor"]
-    found = assessments(tmp_path / "bundle", [*(Row(id="", text=text) for text in strangers), *rows[100:]])
-    stopped = ["out_of_distribution" in each.guards for each in found]
+    found = load(tmp_path / "bundle").predict([*strangers, *(row.text for row in rows[100:])])
+    stopped = ["out_of_distribution" in each.reasons for each in found]
     assert all(stopped[:2])
     assert sum(stopped[2:]) <= 2

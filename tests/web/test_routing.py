@@ -4,12 +4,13 @@ import asyncio
 import json
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
 from bundles import make_rows
 from lives import deployment
-from sortgate.live.router import SMALL_BATCH
+from sortgate.live.router import SMALL_BATCH, Router
 from sortgate.live.status import read_status
 from sortgate.web import route, server
 from sortgate.web.admission import LEAST_BYTES, SIZE_CLASSES
@@ -102,3 +103,40 @@ def test_stopping_refuses_a_request_whose_teacher_has_not_answered(start, monkey
     until(lambda: not any(thread.name.startswith("sortgate-") for thread in threading.enumerate()))
     served.stack.close()
     assert "Traceback" not in capfd.readouterr().err + caplog.text
+
+
+def test_requests_that_wait_together_share_a_batch_and_keep_their_own_answers(start, monkeypatch):
+    sizes, go_on, submit = [], threading.Event(), Router.submit
+
+    def held(router, inputs, *arguments):
+        sizes.append(len(inputs))
+        go_on.wait(60)
+        return submit(router, inputs, *arguments)
+
+    monkeypatch.setattr(Router, "submit", held)
+    served, rows = start(), make_rows(12, 9)
+    slow, *others = [served.route([text]) for text in (*odd(1), *(row.text for row in rows))]
+    until(lambda: sizes and served.status("/health") == 200)
+    go_on.set()
+    served.reply.set()
+    assert answers(slow)[0]["source"] == "teacher"
+    given = [answers(connection)[0] for connection in others]
+    assert all(a["label"] == row.label for a, row in zip(given, rows, strict=True) if a["source"] == "gate")
+    assert len({answer["request_id"] for answer in given}) == len(rows)
+    assert len(sizes) < sum(sizes) == 13
+
+
+def test_all_texts_of_a_request_have_one_deadline(gated, monkeypatch):
+    async def teacher(self, text):
+        self.asked.append(text)
+        await asyncio.sleep(0.1)
+        return "invoice"
+
+    monkeypatch.setattr(Routed, "teacher", teacher)
+    teaching = gated.settings.teacher.model_copy(update={"deadline_seconds": 1, "concurrency": 1})
+    task = replace(gated, settings=gated.settings.model_copy(update={"teacher": teaching}))
+    with ExitStack() as stack:
+        served = Routed(task, stack, monkeypatch)
+        given = answers(served.route(odd(100)))
+    assert len(served.asked) <= 10
+    assert (len(given), given[-1]["reasons"][-1]) == (100, "teacher_failed")

@@ -33,29 +33,36 @@ def proxy(
         float, typer.Option(metavar="SHARE", help="How often a new task's answers may differ from the LLM's.")
     ] = 0.05,
     max_tasks: Annotated[int, typer.Option(min=0, help="Further questions are only relayed.")] = 20,
+    log: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Give each new task a database on this PostgreSQL, and not SQLite."),
+    ] = None,
 ) -> None:
     """Relay your program's LLM calls, learn the small questions that it keeps asking, and answer those.
 
     Change only your client's base URL. Run `sortgate status` in FOLDER to see what it has found.
     """
     with needs("proxy", "sortgate proxy"):
+        from sortgate.live.log import check_server_url
         from sortgate.project.presets import check_options
         from sortgate.proxy.app import Proxy
-        from sortgate.proxy.folder import occupied
+        from sortgate.proxy.folder import Options, prepare
         from sortgate.proxy.relay import Relay
-        from sortgate.proxy.task import Options
         from sortgate.proxy.tasks import Tasks
         from sortgate.web.access import is_loopback
         from sortgate.web.server import listen, run_process, url
 
     check_options(None, risk_budget)
+    if log:
+        check_server_url(log)
     relay, token = Relay(upstream), read_token()
     if is_loopback(relay.url.host) and relay.url.port == port:
         raise SortgateError(f"The upstream has port {port}, so the proxy cannot. Choose another --port.")
     if not is_loopback(host):
         warn("Other machines can reach this proxy, and their keys come unencrypted. Put TLS in front of it.")
-    with listen(host, port) as listener, occupied(folder):
-        tasks = Tasks(folder, Options(shadow, risk_budget, max_tasks), say)
+    with listen(host, port) as listener:
+        prepare(folder)
+        tasks = Tasks(folder, Options(shadow, risk_budget, max_tasks, log), say)
         base_url = url(listener) + ("/v1" if relay.url.path.rstrip("/").endswith("/v1") else "")
         ready = f"Relaying to {relay.url}. Set your client's base URL to {base_url}"
         run_process(Proxy(tasks, relay, token), listener, lambda: say(ready), relays=True)

@@ -44,18 +44,21 @@ class Progress:
     replied_at: float = 0
     waiting_since: float | None = None
     """Set while its next inputs wait for audits, which counts against their deadline."""
+    arrived_at: float | None = None
+    """If it is set, all of the caller's inputs have one deadline, which runs from then."""
 
 
 class _Deadline:
     def __init__(self, seconds: float, progress: Progress) -> None:
         self._seconds, self.progress = seconds, progress
-        self.start = progress.waiting_since or time.monotonic()
+        self.start = progress.arrived_at or progress.waiting_since or time.monotonic()
         self.failure: AttemptError | None = None
         """That of the request's latest attempt."""
 
     @property
     def left(self) -> float:
-        return max(self.start, self.progress.replied_at) + self._seconds - time.monotonic()
+        start = self.progress.arrived_at or max(self.start, self.progress.replied_at)
+        return start + self._seconds - time.monotonic()
 
     @asynccontextmanager
     async def enforced(self) -> AsyncIterator[None]:
@@ -122,7 +125,7 @@ class _Breaker:
 class Caller:
     def __init__(self, teacher: Teacher, task: LiveTask) -> None:
         self.teacher, self._task, self._settings = teacher, task, task.settings.teacher
-        self._deadline_seconds = self._settings.deadline_seconds or 2 * self._settings.timeout_seconds
+        self._deadline_seconds = self._settings.deadline
         # What a call can cost is known only from a reply, so under a cap in dollars the first goes alone.
         first_slots = self._settings.concurrency if self._settings.daily_usd is None else 1
         self._slots = asyncio.Semaphore(first_slots)

@@ -6,6 +6,7 @@ change of version needs no lock of its own.
 
 import os
 import re
+import secrets
 import sqlite3
 import threading
 import time
@@ -43,6 +44,7 @@ _FLUSH = (
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
 )
 _TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4}
+_SET_LOG = "Set `log` in live.yaml to postgresql://USER@HOST/DATABASE, or to null for SQLite."
 _LOGIN = re.compile(r"([\w+]+://[^:/]*:)(.*?)(@[^@?]*(\?\w+=.*)?)", re.DOTALL)
 
 
@@ -189,7 +191,7 @@ class Log:
             with forks.postponed():
                 yield
         except DBAPIError as error:
-            raise self._failed(done, str(error.orig).strip().partition("\n")[0]) from error
+            raise self._failed(done, _cause(error)) from error
         except PoolTimeoutError as error:
             raise self._failed(done, "all connections to it are waiting") from error
 
@@ -206,6 +208,33 @@ class Log:
         )
 
 
+def check_server_url(text: str) -> None:
+    """Refuse a URL that `create_database` could not use, or that would put a password into a file."""
+    url = _postgresql(text, "Give --log a URL such as postgresql://USER@HOST/DATABASE.")
+    if url.password or "password" in url.query:
+        raise LogError("The URL of --log is written to live.yaml, so put its password in PGPASSWORD instead.")
+    _open_postgresql(url).dispose()
+
+
+def create_database(server_url: str, task: str) -> str:
+    """Create an empty database for a task, on the server of that one, and return its URL."""
+    url = _postgresql(server_url)
+    # A task that was deleted may have had the same name.
+    name = f"sortgate_{re.sub('[^a-z0-9]', '_', task.lower())[:40]}_{secrets.token_hex(3)}"
+    engine = _open_postgresql(url)
+    try:
+        with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql(f"CREATE DATABASE {name} ENCODING 'UTF8' TEMPLATE template0")
+    except DBAPIError as error:
+        raise LogError(
+            f"No database could be created for {task}: {_cause(error)}. "
+            "Check the server of --log, PGPASSWORD, and that the user may create databases."
+        ) from error
+    finally:
+        engine.dispose()
+    return url.set(drivername="postgresql", database=name).render_as_string()
+
+
 def make_durable(connection: Connection) -> None:
     """Make a routine write survive a power cut, and with it all that came before."""
     connection.info[_DURABLE] = True
@@ -214,6 +243,10 @@ def make_durable(connection: Connection) -> None:
 def sqlstate(error: BaseException | None) -> str | None:
     """Return PostgreSQL's code for an error."""
     return getattr(getattr(error, "orig", None), "sqlstate", None)
+
+
+def _cause(error: DBAPIError) -> str:
+    return str(error.orig).strip().partition("\n")[0]
 
 
 def _stamp(connection: Connection) -> tuple[int, str] | None:
@@ -227,14 +260,14 @@ def _interval(seconds: float) -> str:
     return f"{round(seconds * 1000)}ms"
 
 
-def _postgresql(text: str) -> URL:
+def _postgresql(text: str, advice: str = _SET_LOG) -> URL:
     if login := _LOGIN.fullmatch(text):  # SQLAlchemy would take what follows a password's "@" for the host.
         text = login[1] + login[2].replace("@", "%40") + login[3]
     with suppress(ArgumentError, ValueError):
         url = make_url(text)
         if url.get_backend_name() in ("postgres", "postgresql"):
             return url.set(drivername="postgresql+psycopg")
-    raise LogError("Set `log` in live.yaml to postgresql://USER@HOST/DATABASE, or to null for SQLite.")
+    raise LogError(advice)
 
 
 def _open_postgresql(url: URL) -> Engine:

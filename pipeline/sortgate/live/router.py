@@ -7,6 +7,7 @@ cuts inputs into batches. What is in service is read from the log for each batch
 import asyncio
 import json
 import logging
+import math
 import os
 import random
 import sys
@@ -137,16 +138,22 @@ class Router:
         return hand_back(self.task, [(request_id, answer)])[0]
 
     def begin(
-        self, inputs: Iterable[Input], paused: Callable[[], bool] = lambda: False, hands_back: bool = False
+        self,
+        inputs: Iterable[Input],
+        paused: Callable[[], bool] = lambda: False,
+        hands_back: bool = False,
+        one_deadline: bool = False,
     ) -> "Routing":
         """Start on a stream of inputs. When they have `paused`, their writer may wait for the answers so far.
 
-        `hands_back` promises that all that a step asks for is handed back before the next step.
+        `hands_back` promises that all that a step asks for is handed back before the next step. With
+        `one_deadline`, the teacher's deadline runs from now for the whole stream.
         """
         if self._lacks_caller:
             self._replace_caller()
         self.maintenance.start()
-        return Routing(self, chunks(inputs, paused), paused, hands_back)
+        progress = Progress(arrived_at=time.monotonic() if one_deadline else None)
+        return Routing(self, chunks(inputs, paused), paused, hands_back, progress)
 
     def route_table(
         self,
@@ -209,9 +216,17 @@ class Router:
         self.close(finish=not failure)
 
     def submit(
-        self, inputs: Sequence[Input], may_call: bool, may_wait: bool, has_waited: bool, progress: Progress
+        self,
+        inputs: Sequence[Input],
+        may_call: bool,
+        may_wait: bool,
+        has_waited: bool,
+        callers: Sequence[Progress],
     ) -> tuple[list["Due"], set[Future]]:
-        """Route the first inputs of a batch. Return their answers, and the audits that the rest waits for."""
+        """Route the first inputs of a batch. Return their answers, and the audits that the rest waits for.
+
+        `callers` has the progress of each input's caller.
+        """
         if not self._has_routed:
             lifecycle.adopt(self.task)
             self._has_routed = True
@@ -234,7 +249,7 @@ class Router:
             owed = [*self._audits.values()] if may_wait else None
             admission = Admission(self.task, self.coin.random, policy, flying, owed, has_waited)
             admitted, dues = deque(admission.admit(new) if new else ()), []
-            for item in inputs:
+            for item, progress in zip(inputs, callers, strict=True):
                 if id(item) not in logged and not admitted:
                     break
                 if row := logged.get(id(item)):
@@ -320,14 +335,19 @@ class Routing:
     """One stream's way through a router. Iterate over it, or call `advance` whenever a blocker is done."""
 
     def __init__(
-        self, router: Router, source: Iterator[list[Input]], paused: Callable[[], bool], hands_back: bool
+        self,
+        router: Router,
+        source: Iterator[list[Input]],
+        paused: Callable[[], bool],
+        hands_back: bool,
+        progress: Progress,
     ) -> None:
         self._router, self._source, self._paused, self._hands_back = router, source, paused, hands_back
         self._queued: list[Input] = []
         self._held: deque[Due] = deque()
         self._calls: set[Future] = set()
         self._awaited: set[Future] = set()
-        self._progress = Progress()
+        self._progress = progress
         self._size, self._exhausted, self._draining = SMALL_BATCH, False, False
 
     @property
@@ -343,7 +363,16 @@ class Routing:
     @property
     def blockers(self) -> set[Future]:
         """`advance` can do more once one of these is done, or at once if there are none."""
-        return self.calls if self._must_wait() else {audit for audit in self._awaited if not audit.done()}
+        if self._must_wait():
+            return self.calls
+        return {audit for audit in self._awaited if not audit.done() and self.seconds_left > 0}
+
+    @property
+    def seconds_left(self) -> float:
+        """Until the deadline, if the stream has only one."""
+        if (arrived_at := self._progress.arrived_at) is None:
+            return math.inf
+        return arrived_at + self._router.task.settings.teacher.deadline - time.monotonic()
 
     def __iter__(self) -> Iterator[list[Answer]]:
         while not self.done:
@@ -356,23 +385,42 @@ class Routing:
 
         Without `may_call`, what needs the teacher fails at once.
         """
-        if not self._must_wait():
-            self._queued = self._queued or next(self._source, [])
-            self._exhausted = not self._queued
-            if self._queued:
-                self._submit(may_call)
+        self.submit_together([self], may_call)
+        return self.ready()
+
+    @staticmethod
+    def submit_together(routings: Sequence["Routing"], may_call: bool) -> None:
+        """Route the next batch of each of one router's streams, with one run of the model and one commit."""
+        batches = {routing: batch for routing in routings if (batch := routing._next_batch())}
+        if not batches:
+            return
+        first = next(iter(batches))
+        # An input waits only for the audits that were in flight when it first had to.
+        has_waited = bool(first._awaited) and all(audit.done() for audit in first._awaited)
+        may_wait = first._hands_back or bool(first._router.caller and may_call and first.seconds_left > 0)
+        inputs = [item for batch in batches.values() for item in batch]
+        callers = [routing._progress for routing, batch in batches.items() for _ in batch]
+        dues, audits = first._router.submit(inputs, may_call, may_wait, has_waited, callers)
+        for routing, batch in batches.items():
+            own, dues = dues[: len(batch)], dues[len(batch) :]
+            routing._hold(batch, own, audits if len(own) < len(batch) else set())
+
+    def ready(self) -> list[Answer]:
+        """Return the answers that have come since the last time, in order. It never blocks."""
         answers = []
         while self._held and not (isinstance(self._held[0], Future) and not self._held[0].done()):
             due = self._held.popleft()
             answers.append(due.result() if isinstance(due, Future) else due)
         return answers
 
-    def _submit(self, may_call: bool) -> None:
-        # An input waits only for the audits that were in flight when it first had to.
-        has_waited = bool(self._awaited) and all(audit.done() for audit in self._awaited)
-        may_wait = self._hands_back or bool(self._router.caller and may_call)
-        batch = self._queued[: self._size]
-        dues, audits = self._router.submit(batch, may_call, may_wait, has_waited, self._progress)
+    def _next_batch(self) -> list[Input]:
+        if self._must_wait():
+            return []
+        self._queued = self._queued or next(self._source, [])
+        self._exhausted = not self._queued
+        return self._queued[: self._size]
+
+    def _hold(self, batch: list[Input], dues: list[Due], audits: set[Future]) -> None:
         if dues or not self._awaited or not audits:
             self._awaited = audits
             self._progress.waiting_since = time.monotonic() if audits else None

@@ -58,6 +58,10 @@ class TeacherSettings(Settings):
     """The most that all processes together may spend in a day (UTC)."""
     daily_calls: NonNegativeInt | None = None
 
+    @property
+    def deadline(self) -> float:
+        return self.deadline_seconds or 2 * self.timeout_seconds
+
     @model_validator(mode="after")
     def _cap_has_prices(self) -> Self:
         prices = self.prices

@@ -120,7 +120,9 @@ def _default_name(folder: Path) -> str:
     return name if name[:1].isalpha() else "task"
 
 
-def task_files(name: str, classes: Schema, teacher: str, preset: str | None, budget: float) -> dict[str, str]:
+def task_files(
+    name: str, classes: Schema, teacher: str, preset: str | None, budget: float, log: str | None = None
+) -> dict[str, str]:
     templates = resources.files(__package__) / "templates"
     template = jinja2.Template(
         templates.joinpath("live.yaml.jinja").read_text("utf-8"), keep_trailing_newline=True
@@ -128,7 +130,9 @@ def task_files(name: str, classes: Schema, teacher: str, preset: str | None, bud
     plain = re.fullmatch(r"[A-Za-z][\w./:-]*\w", teacher) and teacher.lower() not in ("null", "true", "false")
     model = NO_TEACHER if teacher.lower() == NO_TEACHER else teacher if plain else json.dumps(teacher)
     own = {
-        SETTINGS: template.render(teacher=model, preset=preset or "null", risk_budget=budget),
+        SETTINGS: template.render(
+            teacher=model, preset=preset or "null", risk_budget=budget, log=json.dumps(log)
+        ),
         CLASSES: to_yaml(classes),
         PROMPT: _PROMPT_HEADING.format("fields" if classes.named else "classes") + classes.prompt,
         ".gitignore": _IGNORED,

@@ -213,7 +213,7 @@ class _Labeller:
             if plan.audited[place]
         ]
         rows = self._rows_by_class(self._answers | dict(zip(plan.texts, plan.guesses, strict=True)))
-        cuts = cuts_from_audits(audits, plan.rate, rows, self._task.missed_limit)
+        cuts = cuts_from_audits(scores, audits, plan.rate, rows, self._task.missed_limit)
         return [place for place in range(end) if not plan.audited[place] and not scores[place].reaches(cuts)]
 
     def _rows_by_class(self, answers: dict[int, Values | None]) -> Counter[str]:

@@ -23,7 +23,7 @@ from sortgate.proxy.folder import Pattern, kind_of
 from sortgate.proxy.forms import may_be_an_answer
 from sortgate.proxy.overview import REASONS
 from sortgate.proxy.protocols import CHAT, MESSAGES, RESPONSES, Call, Json, LeftAloneError, Said, read_reply
-from sortgate.proxy.task import Options, usable
+from sortgate.proxy.task import usable
 from sortgate.proxy.templates import input_of
 from sortgate.schema import InvalidAnswerError
 from sortgate.text import Document
@@ -59,11 +59,11 @@ def import_calls(workspace: Path, files: Sequence[Path], encoding: str | None, t
         )
     names = [name for name in live_tasks(workspace) if (workspace / LIVE / name / CALL).exists()]
     patterns = {name: Pattern.read(workspace / LIVE / name) for name in names}
-    finder, left_alone = Finder(), Counter[str]()
+    finder, left_alone, (options, _) = Finder(), Counter[str](), folder.read_state(workspace)
 
     def take(found: Found) -> None:
-        if found.task and len(patterns) < Options.max_tasks:
-            name = folder.create_task(workspace, *found.task, Options.risk_budget)
+        if found.task and len(patterns) < options.max_tasks:
+            name = folder.create_task(workspace, *found.task, options)
             patterns[name] = found.task[0]
             finder.release(found.task[0].kind, found.calls)
 

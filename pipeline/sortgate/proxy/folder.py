@@ -2,18 +2,19 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from sortgate.errors import SortgateError
 from sortgate.live import schedule, tables
 from sortgate.live.last_log import LastLog
+from sortgate.live.log import create_database
 from sortgate.live.settings import NO_TEACHER
 from sortgate.live.start import task_files
 from sortgate.live.task import CALL, CLASSES, LIVE, PROMPT, SETTINGS, LiveTask, live_tasks
@@ -27,12 +28,23 @@ from sortgate.task import load_tasks
 
 OWN = f"{LIVE}/.proxy"
 """The folder of what belongs to no task. It holds no text of any call."""
-_NAME_WORDS = 3
+_NAME_WORDS, _LOCK_SECONDS = 3, 60
 _FILLER = re.compile(
     "an?|and|answer|are|as|assistant|at|be|below|by|categor.*|choose|class.*|data|do|does|final|following|"
     "for|format|from|given|helpful|in|input|into|is|its?|json|label|message|of|on|one|only|or|output|please|"
     "reply|respon.*|result|return|schema|text|that|the|these|this|to|user|which|with|your?"
 )
+
+
+@dataclass(frozen=True)
+class Options:
+    shadow: bool = False
+    risk_budget: float = 0.05
+    """For new tasks."""
+    max_tasks: int = 20
+    log: str | None = None
+    """The URL of a PostgreSQL server, on which each new task gets a database."""
+    learn: bool = True
 
 
 @dataclass(frozen=True)
@@ -92,32 +104,41 @@ def is_proxied(folder: Path) -> bool:
     return (folder / OWN).is_dir()
 
 
+def prepare(folder: Path) -> None:
+    """Make the folder a workspace, unless it is one. Several replicas may start at once."""
+    if not is_proxied(folder):
+        workspace.recover(folder)
+        if not workspace.is_workspace(folder):
+            workspace.check_vacant(folder)
+    with locked(folder):
+        workspace.recover(folder)
+        _write(folder, {f"{OWN}/.gitignore": "*\n"})
+        if not workspace.is_workspace(folder):
+            files = {"params.yaml": presets.without_tasks(), f"{LIVE}/.gitignore": "/learn.lock\n"}
+            files |= workspace.generated_files([]) | workspace.missing_attributes(folder, [])
+            workspace.create(folder, files, "Start a sortgate workspace for the proxy")
+
+
 @contextmanager
-def occupied(folder: Path) -> Iterator[None]:
-    """Make the folder a workspace, unless it is one, and keep a second proxy out of it."""
-    workspace.recover(folder)
-    if not workspace.is_workspace(folder):
-        workspace.check_vacant(folder)
-        files = {"params.yaml": presets.without_tasks(), f"{LIVE}/.gitignore": "/learn.lock\n"}
-        files |= workspace.generated_files([]) | workspace.missing_attributes(folder, [])
-        workspace.create(folder, files, "Start a sortgate workspace for the proxy")
-    _write(folder, {f"{OWN}/.gitignore": "*\n"})
-    try:
-        lock = FileLock(folder / OWN / "lock", timeout=0).acquire()
-    except Timeout as error:
-        raise SortgateError(
-            f"Another proxy is running in {folder}. Give each upstream its own folder."
-        ) from error
-    with lock:
+def locked(folder: Path) -> Iterator[None]:
+    """Keep the other replicas from writing the proxy's files. A thread may take it again."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / OWN / "lock", _LOCK_SECONDS, is_singleton=True))
+        except Timeout as error:
+            raise SortgateError(f"Another proxy has locked {folder / OWN} for too long. Stop it.") from error
+        except OSError as error:
+            raise SortgateError(f"{folder} cannot be written ({error.strerror}). Choose another.") from error
         yield
 
 
-def create_task(folder: Path, pattern: Pattern, schema: Schema, risk_budget: float) -> str:
+def create_task(folder: Path, pattern: Pattern, schema: Schema, options: Options) -> str:
     """Write a new task's files, and return its name. Its settings come last, since they make it a task."""
     stem = _name_of(pattern, schema)
     taken = {path.name.lower() for path in (folder / LIVE).iterdir()} | _sections(folder)
     name = next(name for name in (f"{stem}-{n}" if n > 1 else stem for n in count(1)) if name not in taken)
-    files = task_files(name, schema, NO_TEACHER, None, risk_budget) | pattern.files(name, schema)
+    log = options.log and create_database(options.log, name)
+    files = task_files(name, schema, NO_TEACHER, None, options.risk_budget, log) | pattern.files(name, schema)
     files[f"{LIVE}/{name}/.gitignore"] += f"!/{CALL}\n"
     settings = files.pop(f"{LIVE}/{name}/{SETTINGS}")
     LastLog(folder / LIVE / name, name).delete()  # A task of the same name may have been here.
@@ -129,16 +150,22 @@ def save(task: LiveTask, pattern: Pattern, schema: Schema) -> None:
     _write(task.workspace, pattern.files(task.name, schema))
 
 
-def read_counts(folder: Path) -> dict[str, Any]:
-    """Return what `write_counts` wrote, or {} if that is lost."""
+def read_state(folder: Path) -> tuple[Options, Counter[str]]:
+    """Return the options of the last proxy that ran, and the counts of the calls that were left alone."""
     try:
-        return dict(json.loads((folder / OWN / "counts.json").read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
+        state = json.loads((folder / OWN / "state.json").read_bytes())
+        return Options(**state["options"]), Counter(state["left_alone"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return Options(), Counter()
 
 
-def write_counts(folder: Path, left_alone: Mapping[str, int], shadow: bool) -> None:
-    _write(folder, {f"{OWN}/counts.json": json.dumps({"left_alone": left_alone, "shadow": shadow})})
+def add_to_state(folder: Path, options: Options, left_alone: Mapping[str, int]) -> None:
+    if not is_proxied(folder):
+        raise SortgateError(f"{folder / OWN} is gone. Start the proxy again.")
+    with locked(folder):
+        _, counts = read_state(folder)
+        counts.update(left_alone)
+        _write(folder, {f"{OWN}/state.json": json.dumps({"options": asdict(options), "left_alone": +counts})})
 
 
 def rename(task: LiveTask, name: str) -> None:
@@ -186,5 +213,5 @@ def _sections(folder: Path) -> set[str]:
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:
-    with workspace.written(folder, files):
+    with locked(folder), workspace.written(folder, files):
         pass

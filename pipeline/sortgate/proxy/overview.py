@@ -9,7 +9,7 @@ from sortgate.errors import SortgateError
 from sortgate.live import totals
 from sortgate.live.status import Status, dollars, read_status
 from sortgate.live.task import LiveTask, live_tasks, open_task
-from sortgate.proxy.folder import Pattern, read_counts
+from sortgate.proxy.folder import Pattern, read_state
 from sortgate.proxy.templates import LEAST_CALLS
 from sortgate.schema.specs import to_specs
 
@@ -60,15 +60,15 @@ class Overview:
 
 
 def read_overview(workspace: Path) -> Overview:
-    counts, tasks = read_counts(workspace), []
+    (options, left_alone), tasks = read_state(workspace), []
     for name in live_tasks(workspace):
         try:
             task = open_task(workspace, name)
-            with replace(task, only_watched=task.is_proxied and bool(counts.get("shadow"))) as task:
+            with replace(task, only_watched=task.is_proxied and options.shadow) as task:
                 tasks.append(_summary(task))
         except SortgateError as error:
             tasks.append(Summary(name, "failed", [f"{name}: {error}"]))
-    return Overview(tasks, dict(sorted(counts.get("left_alone", {}).items(), key=lambda item: -item[1])))
+    return Overview(tasks, dict(left_alone.most_common()))
 
 
 def _summary(task: LiveTask) -> Summary:

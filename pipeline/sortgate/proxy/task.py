@@ -5,12 +5,14 @@ the caller's next call is routed, and a log that is slow or gone holds up no oth
 """
 
 import logging
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,11 +23,11 @@ from sortgate.live.answer import Answer
 from sortgate.live.faults import Fault
 from sortgate.live.last_log import SQLITE_FILE
 from sortgate.live.requests import Reply
-from sortgate.live.router import Router
+from sortgate.live.router import SMALL_BATCH, Router
 from sortgate.live.tables import Call
 from sortgate.live.task import CALL, CLASSES, LIVE, PROMPT, SETTINGS, open_task
 from sortgate.proxy import folder
-from sortgate.proxy.folder import Pattern
+from sortgate.proxy.folder import Options, Pattern
 from sortgate.proxy.protocols import Said
 from sortgate.runtime.decision import Assessment
 from sortgate.schema import InvalidAnswerError, Schema
@@ -41,21 +43,16 @@ _SHORT_LIMIT = 16
 logger = logging.getLogger("sortgate")
 
 
-@dataclass(frozen=True)
-class Options:
-    shadow: bool = False
-    risk_budget: float = 0.05
-    """For new tasks."""
-    max_tasks: int = 20
-    learn: bool = True
-
-
 class Routed(NamedTuple):
     """A call's row in the log, with the text of our reply unless the upstream must answer."""
 
     request_id: int
     source: str | None = None
     reply: str | None = None
+
+
+Batch = dict[Future[Routed | None], str]
+"""The text of each call that waits to be routed."""
 
 
 class ProxiedTask:
@@ -65,6 +62,9 @@ class ProxiedTask:
         self.last_call = 0.0
         self._thread = ThreadPoolExecutor(1, f"sortgate-{name}")
         self._jobs: set[Future] = set()
+        self._queueing = threading.RLock()
+        self._batch: Batch | None = None
+        """The last job, if it routes calls and has not begun. A call that comes meanwhile joins it."""
         self._busy_since: float | None = None
         self._router: Router | None = None
         self._stamp: object = None
@@ -74,7 +74,15 @@ class ProxiedTask:
 
     def route(self, text: str) -> "Future[Routed | None]":
         """Its result is None if the task has failed, or keeps no row for such a call."""
-        return self._later(self._route, text)
+        routed: Future[Routed | None] = Future()
+        with self._queueing:
+            if self._batch and len(self._batch) < SMALL_BATCH and not self._is_stuck():
+                self._batch[routed] = text
+            else:
+                batch = {routed: text}
+                job, self._batch = self._later(self._route, batch), batch
+                job.add_done_callback(lambda _: self._give_up(batch))
+        return routed
 
     def settle(self, routing: "Future[Routed | None]", text: str, status: int, said: Said | None) -> None:
         """Enter the upstream's reply, or its failure, to a call that was routed."""
@@ -102,15 +110,34 @@ class ProxiedTask:
         self._thread.shutdown()
 
     def _later(self, job: Callable[..., Any], *arguments: Any, always: bool = False) -> Future:
-        since = self._busy_since
-        is_stuck = since is not None and time.monotonic() - since > PATIENCE_SECONDS
-        if len(self._jobs) >= _MOST_WAITING or (is_stuck and not always):
-            (skipped := Future[None]()).set_result(None)
-            return skipped
-        future = self._thread.submit(self._run, job, *arguments)
+        with self._queueing:
+            self._batch = None
+            if len(self._jobs) >= _MOST_WAITING or (self._is_stuck() and not always):
+                (skipped := Future[None]()).set_result(None)
+                return skipped
+            future = self._thread.submit(self._run, job, *arguments)
         self._jobs.add(future)
         future.add_done_callback(self._jobs.discard)
         return future
+
+    def _is_stuck(self) -> bool:
+        since = self._busy_since
+        return since is not None and time.monotonic() - since > PATIENCE_SECONDS
+
+    def _take(self, batch: Batch) -> Batch:
+        """Close a batch, and return the calls that still wait for it. They can no longer be cancelled."""
+        with self._queueing:
+            if self._batch is batch:
+                self._batch = None
+        return {
+            call: text
+            for call, text in batch.items()
+            if not call.done() and (call.running() or call.set_running_or_notify_cancel())
+        }
+
+    def _give_up(self, batch: Batch) -> None:
+        for call in self._take(batch):
+            call.set_result(None)
 
     def _run(self, job: Callable[..., Any], *arguments: Any) -> Any:
         """Return None if anything fails. The task is then left out for a while, and opened again."""
@@ -153,10 +180,17 @@ class ProxiedTask:
             with suppress(Exception):  # Its log may be gone.
                 router.close(finish=False)
 
-    def _route(self, router: Router, text: str) -> Routed | None:
-        if owed := self._failed_audits.pop(digest(text), None):  # The caller's retry completes that audit.
-            return Routed(owed)
-        answer = _answer(router, Input(Document(text), fresh=router.task.shadow))
+    def _route(self, router: Router, batch: Batch) -> None:
+        new = {}
+        for call, text in self._take(batch).items():
+            if owed := self._failed_audits.pop(digest(text), None):  # The caller's retry completes the audit.
+                call.set_result(Routed(owed))
+            else:
+                new[call] = Input(Document(text), fresh=router.task.shadow)
+        for call, answer in zip(new, chain.from_iterable(router.begin(new.values())), strict=True):
+            call.set_result(self._routed(answer))
+
+    def _routed(self, answer: Answer) -> Routed | None:
         if answer.source == "none":
             return Routed(answer.request_id) if answer.ask_teacher else None
         reply = self.pattern.form.write({"label": answer.label} if answer.fields is None else answer.fields)
@@ -175,7 +209,7 @@ class ProxiedTask:
             _remember(self._failed_audits, digest(text), row.id)
 
     def _record(self, router: Router, text: str, said: Said, reason: str) -> None:
-        answer = _answer(router, Input(Document(text), escalated_for=reason, fresh=True))
+        [[answer]] = router.begin([Input(Document(text), escalated_for=reason, fresh=True)])
         if answer.ask_teacher:
             reply = self._reply(router, text, said)
             settle(router.task, [(answer.request_id, reply)])
@@ -229,11 +263,6 @@ def describe(error: Exception) -> str:
     if isinstance(error, SortgateError | OSError):
         return str(error).replace(" Nothing is answered until it can be.", "")
     return f"This is a bug of sortgate's: {type(error).__name__}."
-
-
-def _answer(router: Router, item: Input) -> Answer:
-    [[answer]] = router.begin([item])
-    return answer
 
 
 def _remember(memory: OrderedDict[str, Any], key: str, value: Any) -> None:

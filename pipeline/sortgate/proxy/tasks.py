@@ -11,15 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from sortgate.errors import SortgateError
 from sortgate.live.task import CALL, LIVE, live_tasks
 from sortgate.proxy import folder
 from sortgate.proxy.finder import Finder, Found, as_edit, input_in
-from sortgate.proxy.folder import key_of, kind_of
+from sortgate.proxy.folder import Options, Pattern, key_of, kind_of
 from sortgate.proxy.forms import TooEarlyError, gist, may_be_an_answer
 from sortgate.proxy.protocols import Call, Said
-from sortgate.proxy.task import Options, ProxiedTask, describe, logger, usable
+from sortgate.proxy.task import ProxiedTask, describe, logger, usable
 from sortgate.proxy.templates import Sample, Template, Texts, input_of, narrower
+from sortgate.schema import Schema
 
 _MOST_WAITING, _MOST_SET_APART = 200, 50
 _WATCHED_CALLS, _WATCHED_CHARACTERS = 40, 1_000_000
@@ -36,8 +36,9 @@ class Tasks:
         self._finder, self._thread = Finder(), ThreadPoolExecutor(1, "sortgate-finder")
         self._room, self._faults = threading.Semaphore(_MOST_WAITING), set[str]()
         self._counting = threading.Lock()
-        self._left_alone = Counter[str](folder.read_counts(self.workspace).get("left_alone"))
-        self._written: dict[str, int] | None = None
+        self._left_alone = Counter[str]()
+        """Since they were last written."""
+        self.guarded(folder.add_to_state, self.workspace, options, {})
         self._keep_up()
 
     @property
@@ -132,9 +133,23 @@ class Tasks:
                 task.edit(*edited)
                 self._tell(f"The prompt of {task.name} has changed. It keeps what it has learnt.")
                 return task
+        with folder.locked(self.workspace):
+            return self._found_by_another_replica(pattern, found) or self._create(pattern, schema)
+
+    def _found_by_another_replica(self, pattern: Pattern, found: Found) -> ProxiedTask | None:
+        """Its template may differ a little, since it came from other calls."""
+        before = self.names
+        self._keep_up()
+        for task in (task for name, task in self._tasks.items() if name not in before):
+            matches = (task.pattern.template.match(held.sample.texts) is not None for held in found.calls)
+            if task.pattern.kind == pattern.kind and all(matches):
+                return task
+        return None
+
+    def _create(self, pattern: Pattern, schema: Schema) -> ProxiedTask | None:
         if len(self._tasks) >= self.options.max_tasks:
             return None
-        name = folder.create_task(self.workspace, pattern, schema, self.options.risk_budget)
+        name = folder.create_task(self.workspace, pattern, schema, self.options)
         self._tasks = self._tasks | {name: ProxiedTask(self.workspace, name, self.options)}
         self._tell(f"Found the task {name}. Its call is in {Path(LIVE, name)}.")
         return self._tasks[name]
@@ -174,12 +189,9 @@ class Tasks:
 
     def _write_counts(self) -> None:
         with self._counting:
-            counts = dict(+self._left_alone)
-        if counts != self._written:
-            if not folder.is_proxied(self.workspace):
-                raise SortgateError(f"{self.workspace / folder.OWN} is gone. Start the proxy again.")
-            folder.write_counts(self.workspace, counts, self.options.shadow)
-            self._written = counts
+            counts, self._left_alone = self._left_alone, Counter()
+        if counts:
+            folder.add_to_state(self.workspace, self.options, counts)
 
 
 def _while_held(call: Call) -> str:

@@ -25,7 +25,7 @@ from sortgate.live import leases, lifecycle
 from sortgate.live.accounting import Input
 from sortgate.live.answer import Answer, hand_back
 from sortgate.live.log import LogError
-from sortgate.live.router import Router, any_of
+from sortgate.live.router import Router, Routing, any_of
 from sortgate.live.status import Status, read_status
 from sortgate.live.task import LiveTask
 from sortgate.runtime.gate import Gate
@@ -40,6 +40,8 @@ WAITING_SHARE = 0.5
 """The part of the room that may wait for the teacher. The rest is kept for what the gate answers."""
 STATUS_SECONDS = 2.0
 """For which one reading of the log answers /metrics and /ready."""
+_SHORT_BYTES, _SHORT_TEXTS, _TOGETHER = 4000, 4, 32
+_OVERDUE_SECONDS = 0.1
 _ROUTE_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     **REFUSALS,
@@ -180,21 +182,30 @@ def _logged() -> Iterator[None]:
 
 
 class _Routes:
-    """Drives the router for async handlers."""
+    """Drives the router for async handlers. Short requests that wait together are routed as one batch."""
 
     def __init__(self, router: Router, predictor: Predictor) -> None:
         self._router, self._predictor = router, predictor
         self._waiting_bytes: Counter[SizeClass] = Counter()
+        self._unstarted: list[Routing] = []
+        self._starting = Lock(fast_acquire=True)
 
     async def route(self, documents: Sequence[Document], body_bytes: int) -> list[Answer]:
         threads, size_class, held_bytes = self._predictor.threads_for(documents), size_class_of(body_bytes), 0
-        routing, answers = self._router.begin(map(Input, documents)), []
+        routing, answers = self._router.begin(map(Input, documents), one_deadline=True), list[Answer]()
+        is_new_and_short = body_bytes <= _SHORT_BYTES and len(documents) <= _SHORT_TEXTS
         try:
-            while not routing.done:
-                await any_of(routing.blockers)
-                async with threads:
-                    has_room = self._waiting_bytes[size_class] < WAITING_SHARE * size_class.room_bytes
-                    answers += await to_thread.run_sync(routing.advance, bool(held_bytes) or has_room)
+            while len(answers) < len(documents):
+                if is_new_and_short:
+                    await self._start_with_others(routing, size_class)
+                    is_new_and_short = False
+                else:
+                    with anyio.move_on_after(max(routing.seconds_left, _OVERDUE_SECONDS)):
+                        await any_of(routing.blockers)
+                    async with threads:
+                        may_call = bool(held_bytes) or self._has_room(size_class)
+                        await to_thread.run_sync(Routing.submit_together, [routing], may_call)
+                answers += routing.ready()
                 if routing.blockers | routing.calls and not held_bytes:
                     held_bytes = max(body_bytes, LEAST_BYTES)
                     self._waiting_bytes[size_class] += held_bytes
@@ -207,3 +218,15 @@ class _Routes:
                             await any_of(routing.calls)
             finally:
                 self._waiting_bytes[size_class] -= held_bytes
+
+    async def _start_with_others(self, routing: Routing, size_class: SizeClass) -> None:
+        """Whichever request has the turn submits those that came behind it too."""
+        self._unstarted.append(routing)
+        with anyio.CancelScope(shield=True):
+            async with self._starting:
+                if routing in self._unstarted:
+                    together, self._unstarted = self._unstarted[:_TOGETHER], self._unstarted[_TOGETHER:]
+                    await to_thread.run_sync(Routing.submit_together, together, self._has_room(size_class))
+
+    def _has_room(self, size_class: SizeClass) -> bool:
+        return self._waiting_bytes[size_class] < WAITING_SHARE * size_class.room_bytes

@@ -29,6 +29,8 @@ GRACE_SECONDS = 8
 """How long requests may run on after SIGTERM. Those that have not finished are answered 503."""
 STOP_SECONDS = 9.5
 """How long the process may take to end after SIGTERM. Docker kills it at 10."""
+KEEP_ALIVE_SECONDS = 650
+"""Longer than load balancers keep an idle connection, or they would send a request down a closed one."""
 _UNREAD_MILLISECONDS = 30_000
 
 
@@ -56,7 +58,7 @@ def url(listener: socket.socket) -> str:
 class HttpServer(uvicorn.Server):
     """A uvicorn server that says when it is ready, and lets cancelled requests answer 503.
 
-    One that `relays` adds no header to the upstream's, and keeps an idle connection longer than clients do.
+    One that `relays` adds no header to the upstream's.
     """
 
     def __init__(
@@ -70,7 +72,7 @@ class HttpServer(uvicorn.Server):
             timeout_graceful_shutdown=GRACE_SECONDS,
             server_header=not relays,
             date_header=not relays,
-            timeout_keep_alive=120 if relays else 5,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
         )
         super().__init__(config)
         self._on_ready = on_ready
