@@ -33,13 +33,20 @@ def folder(tmp_path_factory):
     return build_bundle(tmp_path_factory.mktemp("report") / "bundle")
 
 
-def make_report(folder, test_rows=TEST, **settings):
+def make_report(folder, test_rows=TEST, validation_rows=1, int8_trial=None, **settings):
     bundle, certificate = open_bundle(folder), read_certificate(folder)
     baseline = replace(bundle, thresholds=Thresholds(None))
     split = {"rows": 1, "groups": 1, "sampled_rows": 1, "labels": {MARKUP: 1}}
+    splits = {"train": split, "validation": split | {"rows": validation_rows}}
     artefacts = Artefacts(
-        manifest={"splits": {"train": split}, "extra_rows": {}, "dropped": {}, "audit": {}},
-        provenance={"task": "tiny", "sources": {}, "encoder": None, "precision": "fp32", "int8_trial": None},
+        manifest={"splits": splits, "extra_rows": {}, "dropped": {}, "audit": {}},
+        provenance={
+            "task": "tiny",
+            "sources": {},
+            "encoder": None,
+            "precision": "fp32",
+            "int8_trial": int8_trial,
+        },
         certificate=certificate,
         parity={"max_diff": 1e-6, "lengths": [5], "batch_sizes": [1]},
         learning=[{"epoch": 1, "accuracy": 0.9, "selected": 1}],
@@ -188,3 +195,28 @@ def test_page_gives_each_class_its_missed_share_and_warns_of_one_that_is_clearly
     assert sum("accepted as another class" in warning for warning in report.warnings) == 1
     assert f"{missed.low:.3f} to {missed.high:.3f}" in render_page(report)
     assert "at most this share of its inputs is missed" in render_card(report)
+
+
+@pytest.mark.parametrize("validation_rows", [0, 80])
+def test_a_cross_validated_model_is_called_so_and_has_no_accuracy_on_its_training_rows(
+    folder, validation_rows
+):
+    trial = {"rows": 80, "agreement": 1, "int8_accuracy": 0.987, "fp32_accuracy": 0.987}
+    trial |= {"int8_bytes": 1, "fp32_bytes": 4}
+    found = make_report(folder, TEST, validation_rows, trial, gates={"accuracy": {"min": 0.5}})
+    page = BeautifulSoup(render_page(found), "lxml")
+    splits = [cell.text for cell in page.find("h2", string="Splits").find_next("tbody").select("tr")[1]("td")]
+    if validation_rows:
+        assert ("0.987" in page.text, "cross-validation" in page.text) == (True, False)
+    else:
+        assert ("0.987" in page.text, "on validation" in page.text) == (False, False)
+        assert splits[:2] == ["cross-validation, within train", "80"]
+
+
+def test_many_classes_give_their_most_confused_pairs_in_place_of_a_matrix(folder, report):
+    rows = [replace(row, label=f"class {i % 40}") for i, row in enumerate(CLEAN)]
+    page = BeautifulSoup(render_page(make_report(folder, rows)), "lxml")
+    pairs = page.find("h2", string="The most confused pairs").find_next("tbody")("tr")
+    assert (len(pairs), pairs[0]("td")[2].text) == (20, "2")
+    assert max(len(row("td")) for row in page("tr")) < 10
+    assert ("Confusion<" in render_page(report), "most confused" in render_page(report)) == (True, False)

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 _UNTESTED = (
-    "There is no test split, so these figures are from validation, on which the model was tuned. Where the "
-    "labels are a teacher's, they show agreement with it, not accuracy."
+    "There is no test split, so these figures are from {}, by which the model was tuned. Where the labels "
+    "are a teacher's, they show agreement with it, not accuracy."
 )
 
 
@@ -34,7 +34,7 @@ class QualityCheck:
 
 
 def run_quality_checks(
-    bounds: Mapping[str, Bound], validation: Sequence[Figure], certificate: Certificate
+    bounds: Mapping[str, Bound], validation: Sequence[Figure], certificate: Certificate, tuned_on: str
 ) -> list[QualityCheck]:
     """Check the certificate and each bound in `report.gates`.
 
@@ -46,15 +46,15 @@ def run_quality_checks(
         found += f". {answer.missed}"
     checks = [QualityCheck("certificate", f"risk ≤ {answer.bound:g}", found, not answer.failure)]
     estimates = {figure.name: figure.model for figure in validation}
-    return checks + [_check(name, bound, estimates.get(name)) for name, bound in bounds.items()]
+    return checks + [_check(name, bound, estimates.get(name), tuned_on) for name, bound in bounds.items()]
 
 
-def _check(name: str, bound: Bound, estimate: Estimate | None) -> QualityCheck:
+def _check(name: str, bound: Bound, estimate: Estimate | None, tuned_on: str) -> QualityCheck:
     limits = {"≥": bound.min, "≤": bound.max}
     needs = " and ".join(f"{sign} {limit:g}" for sign, limit in limits.items() if limit is not None)
     if estimate is None:
         return QualityCheck(name, needs, "not measured", False)
-    found = f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f}) on validation"
+    found = f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f}) on {tuned_on}"
     return QualityCheck(name, needs, found, bound.holds(estimate.value))
 
 
@@ -71,14 +71,23 @@ class Artefacts:
     """One curve under "model", and one under "baseline"."""
     bundle_bytes: int
 
+    @property
+    def cross_validated(self) -> bool:
+        """Whether training rows stood in for validation, each scored by a fit without it."""
+        return not self.manifest["splits"]["validation"]["rows"]
+
+    @property
+    def tuned_on(self) -> str:
+        return "cross-validation" if self.cross_validated else "validation"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
     artefacts: Artefacts
     settings: ReportSettings
     test: dict[str, Figure]
-    measured_on: str = "test"
-    """The split behind `test`: validation, if a task that learns from its log has no other."""
+    measured_on: str
+    """The rows behind `test`. A task that learns from its log has only those that it was tuned on."""
     validation: dict[str, Figure]
     headlines: Sequence[str]
     """The figures, beyond those of every kind, that go into the metrics."""
@@ -116,26 +125,27 @@ def build_report(
     warnings = [*_warnings(on_test, certificate), *_class_warnings(missed, certificate)]
     served = answer_sample(validation.model.outcomes, CutRanges.at(certificate.thresholds.cuts))
     if untested:
-        warnings.append(_UNTESTED)
+        warnings.append(_UNTESTED.format(artefacts.tuned_on))
     return Report(
         artefacts=artefacts,
         settings=settings,
         test=on_test,
-        measured_on="validation" if untested else "test",
+        measured_on=artefacts.tuned_on if untested else "test",
         validation={figure.name: figure for figure in on_validation},
         headlines=[*(by_field or measures.HEADLINES), *(figure.name for figure in checked)],
-        checks=run_quality_checks(settings.gates, on_validation, certificate),
+        checks=run_quality_checks(settings.gates, on_validation, certificate, artefacts.tuned_on),
         supported_budget=supported_budget(served, certificate.answer.rows),
         warnings=[*warnings, *details.warnings],
         reliability=reliability(test.model.confidence, test.model.correct),
         confusion=sorted(details.confusion),
         tables=[
             tables.missed_by_class(missed, certificate),
+            tables.confused_pairs(details.confusion),
             *details.tables,
             *map(tables.failed_cases, guiding),
             tables.reasons(test.model),
             tables.thresholds(artefacts.risk_coverage["model"], certificate.thresholds.answer),
-            *tables.data_tables(artefacts.manifest),
+            *tables.data_tables(artefacts.manifest, len(validation.model.rows)),
         ],
     )
 

@@ -23,6 +23,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sortgate.certify.intervals import EXACT, Estimate
 from sortgate.markdown import escape
 from sortgate.report.build import Report
+from sortgate.report.tables import fits_a_matrix
 from sortgate.runtime.certificate import percent
 
 _MODEL, _BASELINE, _LIMIT = "#1f5fbf", "#8a8f98", "#b3261e"
@@ -38,9 +39,8 @@ STYLE = {
 
 
 def render_page(report: Report) -> str:
-    return _render(
-        "report.html.jinja", report, {"charts": charts(report), "confusion": Counter(report.confusion)}
-    )
+    matrix = Counter(report.confusion if fits_a_matrix(report.confusion) else ())
+    return _render("report.html.jinja", report, {"charts": charts(report), "confusion": matrix})
 
 
 def render_card(report: Report) -> str:
@@ -84,7 +84,8 @@ def charts(report: Report) -> dict[str, str]:
     if report.artefacts.risk_coverage["model"]:
         drawings["Risk against coverage, on the certification split"] = _risk_coverage
     drawings[f"Reliability on {report.measured_on}; a dot's area is its rows"] = _reliability
-    drawings["The encoder alone on validation, by epoch"] = _learning
+    if len(report.artefacts.learning) > 1:
+        drawings[f"The encoder alone on {report.artefacts.tuned_on}, by epoch"] = _learning
     return {caption: _svg(draw, report) for caption, draw in drawings.items()}
 
 

@@ -19,6 +19,7 @@ Cell = str | int | float | Estimate | None
 _MISTAKES = 10
 _QUOTED_CHARACTERS = 240
 _CURVE_ROWS = 12
+_MATRIX_CLASSES, _CONFUSED_PAIRS = 12, 20
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,21 @@ def reasons(side: Side) -> ReportTable:
     counts = Counter(reason for decision in side.decisions for reason in decision.reasons)
     rows = [(reason, count, count / len(side.rows)) for reason, count in counts.most_common()]
     return ReportTable("Reasons given", ("Reason", "Rows", "Share"), rows, "A row can have several.")
+
+
+def fits_a_matrix(confusion: Sequence[tuple[str, str]]) -> bool:
+    return len({label for pair in confusion for label in pair}) <= _MATRIX_CLASSES
+
+
+def confused_pairs(confusion: Sequence[tuple[str, str]]) -> ReportTable:
+    """List the commonest mistakes, if there are too many classes for a confusion matrix."""
+    totals = Counter(actual for actual, _ in confusion)
+    wrong = Counter(sorted(pair for pair in confusion if pair[0] != pair[1]))
+    commonest = [] if fits_a_matrix(confusion) else wrong.most_common(_CONFUSED_PAIRS)
+    rows = [(actual, predicted, count, count / totals[actual]) for (actual, predicted), count in commonest]
+    note = f"With no gate. These are {len(rows)} of the {len(wrong):,} pairs that were confused."
+    columns = ("Labelled", "Predicted", "Times", "Share of the label")
+    return ReportTable("The most confused pairs", columns, rows, note)
 
 
 def missed_shares(side: Side) -> dict[str, Estimate]:
@@ -71,7 +87,7 @@ def missed_by_class(shares: Mapping[str, Estimate], certificate: Certificate) ->
     columns = ("Class", "Rows", "Missed", "Limit", "Status", "Missed in certification", "Cut")
     note = (
         "A row is missed if the gate accepts it as another class. A guess of another class escalates if "
-        "this class's chance reaches its cut. A limit that is not certified rests on validation alone."
+        "this class's chance reaches its cut. A limit that is not certified rests on the tuning rows alone."
     )
     return ReportTable("Missed share by class", columns, rows, note)
 
@@ -114,11 +130,13 @@ def failed_cases(check: Check) -> ReportTable:
     return ReportTable(f"Failed cases: {check.name}", ("Case",), rows, check.meaning)
 
 
-def data_tables(manifest: dict[str, Any]) -> list[ReportTable]:
-    splits: list[Sequence[Cell]] = [
-        (name, split["rows"], split["groups"], split["sampled_rows"])
-        for name, split in manifest["splits"].items()
-    ]
+def data_tables(manifest: dict[str, Any], validated_rows: int) -> list[ReportTable]:
+    splits: list[Sequence[Cell]] = []
+    for name, split in manifest["splits"].items():
+        if name == "validation" and not split["rows"]:
+            splits.append(("cross-validation, within train", validated_rows, validated_rows, validated_rows))
+        else:
+            splits.append((name, split["rows"], split["groups"], split["sampled_rows"]))
     splits += [(name, rows, "", rows) for name, rows in manifest["extra_rows"].items()]
     splits += [(f"left out: {why}", item["rows"], "", 0) for why, item in manifest["dropped"].items()]
     findings = [

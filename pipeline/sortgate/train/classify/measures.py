@@ -124,7 +124,7 @@ def details(evaluation: _Evaluation, quote: bool) -> Details:
         (head, fusion.encoder, fusion.neighbours) for head, fusion in side.bundle.calibration.heads.items()
     ]
     if not any(weight for _, weight, _ in shares):
-        warnings.append("The encoder does not help on validation, so the linear model answers alone.")
+        warnings.append("The encoder did not help in tuning, so the linear model answers alone.")
 
     f1_rows = [row for h in heads for row in _f1_rows(h, heads[h], truth[h], predicted[h], baseline[h])]
     columns = ("Head", "Class", "Training rows", "Test rows", "F1", "Baseline F1")
