@@ -27,7 +27,7 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 from benchmarks.proxy_clients import CLIENTS
-from benchmarks.proxy_upstream import Upstream, last_text, serving
+from benchmarks.proxy_upstream import Upstream, last_text
 from benchmarks.replays import shuffled
 from sortgate.live import schedule
 from sortgate.live.learn import learn
@@ -42,7 +42,7 @@ from sortgate.schema import Choice, Schema
 from sortgate.schema.file import to_yaml
 from sortgate.schema.specs import from_specs, with_stand_ins
 from sortgate.text import Document
-from sortgate.web.server import HttpServer, listen, url
+from sortgate.web.server import HttpServer, listen, serving, url
 
 CHAT = "/v1/chat/completions"
 ROUNDS, CALLS, STREAMS, CHUNKS = 3, 100, 200, 10

@@ -5,16 +5,12 @@ It shares no code with the proxy.
 
 import asyncio
 import json
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-
-from sortgate.web.server import HttpServer, listen, url
 
 
 def last_text(request: dict) -> str:
@@ -73,19 +69,3 @@ class Upstream:
         self.calls, self.last = self.calls + 1, (request, body, response)
         await asyncio.sleep(self.latency)
         await response(scope, receive, send)
-
-
-@contextmanager
-def serving(app: Any) -> Iterator[str]:
-    """Run an ASGI application in a thread, and yield its URL."""
-    started = threading.Event()
-    with listen("127.0.0.1", 0) as listener:
-        server = HttpServer(app, started.set, relays=True)
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        try:
-            started.wait(60)
-            yield url(listener)
-        finally:
-            server.should_exit = True
-            thread.join()

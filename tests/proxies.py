@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import httpx
 
-from benchmarks.proxy_upstream import Upstream, last_text, serving
+from benchmarks.proxy_upstream import Upstream, last_text
 from sortgate.live.learn import learn
 from sortgate.live.recipe import pin_log
 from sortgate.live.task import open_task
@@ -17,6 +17,7 @@ from sortgate.proxy.folder import Options, prepare
 from sortgate.proxy.overview import read_overview
 from sortgate.proxy.relay import Relay
 from sortgate.proxy.tasks import Tasks
+from sortgate.web.server import serving
 
 KEY = "sk-of-the-tests"
 CUES = {"billing": ["invoice", "refund", "charge"], "bug": ["crash", "error", "freeze"]}

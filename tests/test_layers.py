@@ -12,6 +12,7 @@ LIBRARY = Path(sortgate.__file__).parent
 LAYERS = """
 __main__
 cli
+demo
 proxy
 web cluster
 live

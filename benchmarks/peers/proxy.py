@@ -17,10 +17,10 @@ from pathlib import Path
 import httpx
 
 from benchmarks.proxy import BUDGET, CHAT, learning, user
-from benchmarks.proxy_upstream import Upstream, serving
+from benchmarks.proxy_upstream import Upstream
 from benchmarks.replays import shuffled
 from sortgate.runtime.encoder import Embeddings
-from sortgate.web.server import listen
+from sortgate.web.server import listen, serving
 
 COLUMNS = ("proxy", "calls saved", "of its own answers, differing")
 ROWS, STUNTD_TRAINS_AT = 1500, (300, 600, 1200)

@@ -23,7 +23,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.peers.messages import embedder
 from benchmarks.peers.timing import Line, one_thread
 from benchmarks.proxy import BUDGET, CHAT, learning, started, user
-from benchmarks.proxy_upstream import Upstream, last_text, serving
+from benchmarks.proxy_upstream import Upstream, last_text
 from benchmarks.replays import shuffled
 from sortgate.live.learn import learn
 from sortgate.live.router import Router
@@ -31,7 +31,7 @@ from sortgate.live.task import open_task
 from sortgate.runtime.bundle import open_bundle
 from sortgate.runtime.encoder import Embeddings
 from sortgate.text import Document
-from sortgate.web.server import HttpServer, listen, url
+from sortgate.web.server import HttpServer, listen, serving, url
 
 COLUMNS = ("work", "sortgate", "peer", "ratio")
 TAUGHT, CLIENTS, ROUNDS, REQUESTS, SURE = 5000, 16, 6, 500, 0.95

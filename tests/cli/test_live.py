@@ -101,3 +101,8 @@ def test_alarm_after_a_rollback_makes_status_exit_1(cli, task, bundle):
     feed(task, [row.text for row in make_rows(500, 4)], lambda _: "letter")
     assert (cli("status").code, cli("status", "--json").json["state"]) == (1, "alarm")
     assert "before the last alarm" in cli("rollback", 2).err
+
+
+def test_approve_and_promote_each_name_the_other_when_mistaken_for_it(cli, task):
+    assert "sortgate promote" in cli("approve").err
+    assert "sortgate approve" in cli("promote", "2").err

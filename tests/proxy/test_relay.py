@@ -11,10 +11,11 @@ import httpx
 import pytest
 from starlette.responses import Response, StreamingResponse
 
-from benchmarks.proxy_upstream import Upstream, reply_to, serving
+from benchmarks.proxy_upstream import Upstream, reply_to
 from proxies import CHAT, KEY, Running, answer, chat, tickets
 from sortgate.errors import SortgateError
 from sortgate.proxy.relay import MAX_READ_BYTES, Relay
+from sortgate.web.server import serving
 
 
 @pytest.fixture(scope="module")

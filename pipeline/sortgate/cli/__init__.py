@@ -36,30 +36,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Use a bundle": [predict.predict, bundle.evaluate, bundle.inspect, serve.serve],
-    "Train on your own data": [workspace.init, workspace.add, workspace.pin, workspace.upgrade],
-    "In front of an LLM": [
-        proxy.proxy,
-        live.replay,
-        route.route,
-        live.status,
-        live.fields,
-        serve.watch,
-        live.learn,
-        live.approve,
-        live.decline,
-        live.stop,
-        proxy.rename,
+    "Start": [proxy.demo, workspace.init, proxy.proxy, live.replay],
+    "Use a bundle": [predict.predict, serve.serve, bundle.evaluate, bundle.inspect],
+    "Train with DVC": [
+        workspace.add,
+        workspace.pin,
+        workspace.upgrade,
+        experiments.arms,
+        experiments.compare,
+        experiments.study,
     ],
-    "Try arms": [experiments.arms, experiments.compare, experiments.study],
-    "Ship": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
+    "Ship a DVC run": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
+    "Route to an LLM": [route.route, live.status, serve.watch, live.fields, proxy.rename],
+    "Learn from its answers": [live.learn, live.approve, live.decline, live.stop],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.command(hidden=True)(workspace.stage)
-app.add_typer(log.app, name="log", rich_help_panel="In front of an LLM")
-app.add_typer(log.labels, name="labels", rich_help_panel="In front of an LLM")
+app.add_typer(log.app, name="log", rich_help_panel="Route to an LLM")
+app.add_typer(log.labels, name="labels", rich_help_panel="Learn from its answers")
 
 
 def _show_version(wanted: bool) -> None:

@@ -125,7 +125,7 @@ def learn(
 
 
 def approve(task: TaskOption = None) -> None:
-    """Put the version that is waiting into service."""
+    """Put into service the version that `learn` left waiting. For a DVC run, see `promote`."""
     with live_task(task) as live:
         from sortgate.live import lifecycle
 

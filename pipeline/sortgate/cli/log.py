@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from sortgate.live.retention import Erased
 
 app = typer.Typer(
-    help="Export the log, import past answers, delete from it, or add your LLM's answers.",
+    help="Your LLM's answers: export, import, hand back or erase them.",
     no_args_is_help=True,
 )
-labels = typer.Typer(help="Export people's labels, or import them from your own tool.", no_args_is_help=True)
+labels = typer.Typer(
+    help="People's corrections: export them, or import them from your own tool.", no_args_is_help=True
+)
 
 
 @app.command()
@@ -135,7 +137,7 @@ def answer(
     task: TaskOption = None,
     encoding: EncodingOption = None,
 ) -> None:
-    """Hand back your LLM's answers to the requests that came back with ask_teacher."""
+    """Hand back your LLM's answers to requests with ask_teacher. For a person's, see `labels import`."""
     with live_task(task) as live:
         from sortgate.live.answer import hand_back
         from sortgate.live.label_table import read_answers
@@ -188,7 +190,7 @@ def import_labels(
     task: TaskOption = None,
     encoding: EncodingOption = None,
 ) -> None:
-    """Add labels that win over the teacher's at the next `learn`. They never count in the spot check."""
+    """Add people's labels, which win over the teacher's. For your LLM's answers, see `log answer`."""
     with live_task(task) as live:
         from sortgate.live.label_table import import_table
 

@@ -1,6 +1,7 @@
-"""`sortgate proxy`, the `status` of its folder, and `rename`."""
+"""`sortgate proxy`, its `demo`, the `status` of its folder, and `rename`."""
 
 import json
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -66,6 +67,20 @@ def proxy(
         base_url = url(listener) + ("/v1" if relay.url.path.rstrip("/").endswith("/v1") else "")
         ready = f"Relaying to {relay.url}. Set your client's base URL to {base_url}"
         run_process(Proxy(tasks, relay, token), listener, lambda: say(ready), relays=True)
+
+
+def demo(folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder.")]) -> None:
+    """See calls being saved, on made-up tickets and a made-up LLM. It needs no key and no data."""
+    with needs("proxy", "sortgate demo"):
+        from sortgate.demo import run
+
+    say("Sending made-up tickets through the proxy. Its first training downloads an encoder of 90 MB.")
+    tally = run(folder, say)
+    print(
+        f"The gate answered {tally.saved:,} of {tally.calls:,} calls. {tally.differed:,} answers differ from "
+        f"the LLM's, which is {tally.differed / tally.calls:.1%}. The budget is 5%. Next:"
+    )
+    print(printable(f"  cd {shlex.quote(str(folder))}"), "  sortgate status", "  sortgate watch", sep="\n")
 
 
 def rename(

@@ -98,15 +98,15 @@ def _route_files(router: "Router", spool: "Spool", columns: Columns, learn: bool
     from sortgate.live.files import as_input
 
     if learn:
-        from sortgate.live import table
+        from sortgate.live import whole_table
 
-        inputs, reason = [], table.TOO_LARGE
-        if spool.rows <= table.MAX_ROWS and spool.characters <= table.MAX_CHARACTERS:
+        inputs, reason = [], whole_table.TOO_LARGE
+        if spool.rows <= whole_table.MAX_ROWS and spool.characters <= whole_table.MAX_CHARACTERS:
             inputs = [*map(as_input, spool)]
-            reason = table.why_not(router, inputs) or ""
+            reason = whole_table.why_not(router, inputs) or ""
         if not reason:
             _preview(router, spool, columns, {item.digest: item for item in inputs}.values())
-            labelled = table.label_table(router, inputs, say)
+            labelled = whole_table.label_table(router, inputs, say)
             if labelled.certificate:
                 say(labelled.certificate.describe())
             yield labelled.answers

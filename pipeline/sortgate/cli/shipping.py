@@ -51,7 +51,12 @@ def promote(
     arm: Annotated[str, typer.Argument(metavar="EXP", help="An experiment, or HEAD for a committed run.")],
     data: DataOption = None,
 ) -> None:
-    """Commit and tag an arm, if it passes its checks and is not clearly worse than the current model."""
+    """Commit and tag a DVC run, if it passes its checks. For a version from `learn`, see `approve`."""
+    if _is_live_version(arm):
+        raise SortgateError(
+            f"promote takes a DVC run. For version {arm} of the live gate, run `sortgate approve` if it is "
+            f"waiting, or else `sortgate rollback {arm}`."
+        )
     with needs("experiments", "sortgate promote"):
         from sortgate.project.promote import judge, promote
         from sortgate.project.runs import find_run
@@ -77,9 +82,7 @@ def rollback(
     task: TaskOption = None,
 ) -> None:
     """Put an earlier model back in prod: a live gate's version, or a run with its params and lock."""
-    if revision is None or (
-        _has_teacher() and re.fullmatch(r"\d{1,6}", revision)
-    ):  # A longer one is a commit.
+    if revision is None or _is_live_version(revision):
         with live_task(task) as live:
             from sortgate.live import lifecycle
 
@@ -107,6 +110,10 @@ def publish(
 
 def _has_teacher() -> bool:
     return any(Path().glob("live/*/live.yaml"))
+
+
+def _is_live_version(revision: str) -> bool:
+    return _has_teacher() and bool(re.fullmatch(r"\d{1,6}", revision))  # A longer one is a commit.
 
 
 def _show(page: Page, results: list["Result"]) -> None:

@@ -42,7 +42,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class TableRow(NamedTuple):
-    """What `live.table` has decided for an input. It stands outside the account."""
+    """What `live.whole_table` has decided for an input. It stands outside the account."""
 
     reason: str
     """Why it goes to the teacher, or "" if the table's certificate covers this guess."""

@@ -88,7 +88,10 @@ def hand_back(task: LiveTask, answers: Sequence[tuple[int, Any]]) -> list[Answer
         if not (row := rows.get(request_id)):
             raise SortgateError(f"The log has no request {request_id}. Give an answer's request_id.")
         if not row.call:
-            raise SortgateError(f"Request {request_id} was not for the teacher, so it takes no answer.")
+            raise SortgateError(
+                f"Request {request_id} was not for the teacher, so it takes no answer. A person's label goes "
+                "to `sortgate labels import`."
+            )
         if row.call in OPEN and row.text is not None and request_id not in replies:
             replies[request_id] = replace(Reply.parsed(answer, task.schema, row.text), usd=usd)
     settled = rows | {row.id: row for row in (settle(task, [*replies.items()]) if replies else ())}

@@ -368,7 +368,10 @@ def raise_alarm(connection: Connection, deployment: Deployment, name: str) -> No
 def _waiting(connection: Connection, number: int | None) -> Version:
     version = latest(read_versions(connection), State.WAITING)
     if not version or number not in (None, version.number):
-        raise SortgateError("No such version is waiting for approval. `sortgate status` says what is.")
+        raise SortgateError(
+            "No such version is waiting for approval. `sortgate status` says what is. To ship a DVC run, use "
+            "`sortgate promote`."
+        )
     return version
 
 

@@ -30,9 +30,9 @@ from sortgate.live.requests import Reply, Request
 from sortgate.live.router import Router
 from sortgate.live.settings import NO_TEACHER
 from sortgate.live.start import task_files
-from sortgate.live.table import LabelledTable, TableCertificate, label_table, why_not
 from sortgate.live.tables import Call
 from sortgate.live.task import LiveTask, open_task
+from sortgate.live.whole_table import LabelledTable, TableCertificate, label_table, why_not
 from sortgate.progress import progress
 from sortgate.project import workspace
 from sortgate.project.fields import FieldOptions

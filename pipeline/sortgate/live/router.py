@@ -41,7 +41,7 @@ from sortgate.runtime.gate import chunks
 from sortgate.text import Document
 
 if TYPE_CHECKING:
-    from sortgate.live.table import LabelledTable
+    from sortgate.live.whole_table import LabelledTable
 
 SMALL_BATCH, _LARGE_BATCH = 64, 1024
 """A call cannot be taken back once it is queued, so batches grow only while the teacher is hardly needed."""
@@ -163,15 +163,17 @@ class Router:
         title_column: str | None = None,
     ) -> "LabelledTable":
         """Label a whole table, training as it goes, and certify that table. It reports on standard error."""
-        from sortgate.live import table
+        from sortgate.live import whole_table
 
         given = self._reader("route_table").read(texts, text_column, title_column)
         inputs, tell = [*map(Input, given.documents)], partial(print, file=sys.stderr)
-        if reason := table.why_not(self, inputs):
+        if reason := whole_table.why_not(self, inputs):
             tell(f"{reason}, so it is routed as traffic is.")
-            labelled = table.LabelledTable([answer for batch in self.begin(inputs) for answer in batch], None)
+            labelled = whole_table.LabelledTable(
+                [answer for batch in self.begin(inputs) for answer in batch], None
+            )
         else:
-            labelled = table.label_table(self, inputs, tell)
+            labelled = whole_table.label_table(self, inputs, tell)
         return replace(labelled, answers=given.results(labelled.answers, answer_fields(self.task.schema)))
 
     def _reader(self, method: str) -> TextReader:

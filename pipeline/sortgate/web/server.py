@@ -13,8 +13,8 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from tempfile import TemporaryDirectory
@@ -86,6 +86,22 @@ class HttpServer(uvicorn.Server):
         await super().shutdown(sockets)
         if tasks := self.server_state.tasks:  # uvicorn cancels them, and would exit before they can answer.
             await asyncio.wait(tasks, timeout=0.5)
+
+
+@contextmanager
+def serving(app: ASGIApp) -> Iterator[str]:
+    """Run an application in a thread, on a free port of loopback, and yield its URL."""
+    started = threading.Event()
+    with listen("127.0.0.1", 0) as listener:
+        server = HttpServer(app, started.set, relays=True)
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            started.wait(60)
+            yield url(listener)
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def run_process(
