@@ -3,8 +3,7 @@
 python -m benchmarks.mailroom CORPUS.parquet FOLDER --unrelated TABLE.parquet
 
 The corpus has the columns text, doc_type, subclass and group. Its titles are not read, and its file names
-are only audited. Each run is a workspace in FOLDER, and one that is finished is not run again. One more
-run, on the first seed, masks exhibit numbers.
+are only audited. Each run is a workspace in FOLDER, and one that is finished is not run again.
 """
 
 import argparse
@@ -22,22 +21,20 @@ import sortgate
 from benchmarks.processes import cost
 from benchmarks.unrelated import escalated
 from sortgate.certify.intervals import Estimate, Statistic, paired_bootstrap
-from sortgate.certify.scorecard import MACRO_F1, Entry, read_scorecard, statistics
+from sortgate.certify.scorecard import Entry, read_scorecard, statistics
 from sortgate.runtime.files import read_json, write_json
 from sortgate.task import Paths
 
 PATHS = Paths("mailroom")
-EXHIBIT_NUMBER = r"\bex(hibit)?\b\W{0,3}(no\W{0,2}|number )?\d[\w.()-]*"
 
 
-def train(corpus: Path, workspace: Path, seed: int, mask: Sequence[str] = ()) -> Path:
+def train(corpus: Path, workspace: Path, seed: int) -> Path:
     if not workspace.exists():
         options = ["--name", "mailroom", "--preset", "mailroom", "--title-column", "none"]
         subprocess.run(["sortgate", "init", workspace, "--from", corpus, *options], check=True)
         yaml = YAML()
         params = yaml.load(workspace / "params.yaml")
         params["tasks"]["mailroom"]["dataset"]["split"]["seed"] = seed
-        params["tasks"]["mailroom"]["inputs"]["mask"].extend(mask)
         yaml.dump(params, workspace / "params.yaml")
     if not (workspace / "cost.json").exists():
         seconds, gigabytes = cost(["dvc", "repro", "--force"], cwd=workspace)
@@ -81,18 +78,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[42, 43, 44])
     parser.add_argument("--split", choices=["validation", "test"], default="test")
     arguments = parser.parse_args()
-    corpus, folder, first_seed = arguments.corpus.resolve(), arguments.folder, arguments.seeds[0]
+    corpus, folder = arguments.corpus.resolve(), arguments.folder
     runs = [train(corpus, folder / f"seed-{seed}", seed) for seed in arguments.seeds]
-    masked = train(corpus, folder / f"seed-{first_seed}-masked", first_seed, [EXHIBIT_NUMBER])
 
     def entries(workspaces: Sequence[Path], side: str = "model") -> list[Entry]:
         return [e for run in workspaces for e in read_scorecard(run / PATHS.scorecard, arguments.split, side)]
 
     print(f"\n{len(entries(runs)):,} {arguments.split} rows over {len(runs)} seeds")
     show(["baseline", "model", "model minus baseline"], pooled(entries(runs, "baseline"), entries(runs)))
-    effect = pooled(entries(runs[:1]), entries([masked]))
-    wanted = ("accuracy", f"{MACRO_F1}subclass.corporate_record")
-    show(["as it is", "exhibit numbers masked", "difference"], {n: effect[n] for n in wanted if n in effect})
     if arguments.unrelated:
         found = [escalated(run / PATHS.bundle, arguments.unrelated) for run in runs]
         print()

@@ -1,4 +1,4 @@
-"""Does the Spark example in docs/clusters.md agree with plain `predict`? It needs Java and sortgate[bench].
+"""Does the Spark example in docs/predict.md agree with plain `predict`? It needs Java and sortgate[bench].
 
 python -m benchmarks.spark BUNDLE [--rows 100000]
 """
@@ -20,7 +20,7 @@ from benchmarks.workload import SORTGATE
 
 
 def example() -> str:
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "clusters.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "predict.md").read_text(), re.DOTALL)
     return next(block for block in blocks if "mapInArrow" in block)
 
 

@@ -1,5 +1,5 @@
 # Does pre-training make the address tagger less confidently wrong? `sortgate study studies/pretraining.yaml`
-# The format and the results: docs/pretraining.md.
+# The format: docs/training.md. The results: pretraining.json, which is of the commit that recorded it.
 
 task: addresses
 
