@@ -109,6 +109,7 @@ def test_a_column_tells_its_type(column, spec):
         ([f"Because of {n}" for n in range(30)], "--field x:text"),
         (["0.5", "0.25"], "fractions"),
         (["1", "2", "5", "#DIV/0!"], 'but also "#DIV/0!"'),
+        ([*"12345" * 5, "75"], "one row has 75"),
         (["a", "A"], "in every row"),
         (["", ""], "blank"),
     ],

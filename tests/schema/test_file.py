@@ -54,6 +54,7 @@ def test_subclasses_and_spans_survive_the_workspaces_copy(tmp_path, text, kind, 
         ("model: small\nlabels: [bill, memo]", '"model" stands beside the list `labels:`'),
         ("- {name: bill, colour: red}\n- {name: memo}", '"bill" has `colour`'),
         ("type: object\nproperties: {urgent: yes}", "JSON Schema"),
+        ("type: Object\nproperties: {urgent: {type: boolean}}", "the type 'Object'"),
         ("bill\nmemo", "no list of classes"),
     ],
 )

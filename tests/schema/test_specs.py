@@ -66,6 +66,7 @@ def test_a_schema_survives_its_file_and_its_json_schema(tmp_path):
         ({"type": "object", "properties": {}}, "is an object"),
         ({"type": "number"}, "fractions"),
         ({"type": "integer"}, "no range"),
+        ({"type": "integer", "minimum": float("nan"), "maximum": float("inf")}, "no range"),
         ({"type": "integer", "minimum": 0, "maximum": 100}, "coarser scale"),
         ({"type": "array", "items": {"type": "object"}}, "is a list of"),
         ({"enum": ["Yes", "yes"]}, "twice"),

@@ -66,6 +66,12 @@ def _scalar_type(name: str, texts: list[str], numbers: set[float]) -> str:
         raise FieldError(name, "holds fractions, which cannot be learnt. Round them to a score, as 1 to 10.")
     if numbers and max(numbers) - min(numbers) < MAX_SCORES:
         return "score"
+    if numbers and (total := _lone_outlier(texts)) is not None:
+        raise FieldError(
+            name,
+            f"looks like a score, but one row has {total:g}. Remove that row if it holds totals, or give "
+            f"--field {name}:choice.",
+        )
     if len(distinct) > MAX_CHOICES or (len(texts) >= _ENOUGH_ROWS and len(distinct) > len(texts) / 2):
         raise FieldError(
             name,
@@ -73,6 +79,12 @@ def _scalar_type(name: str, texts: list[str], numbers: set[float]) -> str:
             f"learn. If it is free text, which is never compared, give --field {name}:text.",
         )
     return "choice"
+
+
+def _lone_outlier(texts: Sequence[str]) -> float | None:
+    """Return the greatest of many numbers, if all the others lie in a score's range."""
+    *others, greatest = sorted(map(float, texts))
+    return greatest if len(others) >= _ENOUGH_ROWS and others[-1] - others[0] < MAX_SCORES else None
 
 
 def _listed(cell: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Make a schema of several fields from their specs, from a JSON Schema or from a pydantic model."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -145,7 +146,11 @@ def _choices(name: str, spec: Mapping[str, Any], common: dict[str, Any], listed:
 
 
 def _is_choice(value: Any) -> bool:
-    return bool(spelling(value)) if isinstance(value, str) else type(value) in (int, float)
+    return bool(spelling(value)) if isinstance(value, str) else _is_number(value)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
 def _fits(value: Any, form: Mapping[str, Any]) -> bool:
@@ -163,7 +168,9 @@ def _fits(value: Any, form: Mapping[str, Any]) -> bool:
 def is_json_schema(content: Any) -> bool:
     """Say whether this is the JSON Schema of an object, bare or as a response format or a tool holds it."""
     inner = _unwrapped(content)
-    return isinstance(inner.get("properties"), Mapping) and inner.get("type", "object") == "object"
+    if not isinstance(properties := inner.get("properties"), Mapping):
+        return False
+    return inner.get("type", "object") == "object" or all(isinstance(p, Mapping) for p in properties.values())
 
 
 def from_json_schema(content: Any) -> Schema:
@@ -171,6 +178,8 @@ def from_json_schema(content: Any) -> Schema:
     root = _unwrapped(content.model_json_schema() if hasattr(content, "model_json_schema") else content)
     if not is_json_schema(root):
         raise SortgateError("This is no JSON Schema of an object: it has no `properties`.")
+    if root.get("type", "object") != "object":
+        raise SortgateError(f'The JSON Schema has the type {root["type"]!r}. Make it "object".')
     return from_specs({name: _spec(name, own, root) for name, own in root["properties"].items()})
 
 
@@ -227,9 +236,11 @@ def _range(name: str, own: Mapping[str, Any]) -> dict[str, Any]:
     bounds = {}
     for end, step in (("min", 1), ("max", -1)):
         closed, beyond = own.get(f"{end}imum"), own.get(f"exclusive{end.title()}imum")
-        if type(closed) not in (int, float) and type(beyond) not in (int, float):
-            raise FieldError(name, "is an integer with no range. Give it a `minimum` and a `maximum`.")
-        bounds[end] = int(own[f"{end}imum"]) if type(closed) in (int, float) else int(beyond or 0) + step
+        if not _is_number(closed) and not _is_number(beyond):
+            raise FieldError(
+                name, "is an integer with no range. Give numbers as its `minimum` and `maximum`."
+            )
+        bounds[end] = int(own[f"{end}imum"]) if _is_number(closed) else int(beyond or 0) + step
     return bounds
 
 
