@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sortgate.certify.steering import Checked, Score
-from sortgate.certify.table import TableTest, cuts_from_audits, rank
+from sortgate.certify.table import TableTest, likely_missed, rank
 
 TABLES = 2000
 WRONG = {  # Which guesses are wrong, the surest first.
@@ -60,16 +60,24 @@ def test_repeated_guarded_and_rare_texts_are_asked_about_before_equally_sure_one
     assert (sorted(sure), sorted(unsure)) == ([*range(300)], [*range(300, 352)])
 
 
-@pytest.mark.parametrize(("missed", "is_cut"), [(0.02, False), (0.3, True)])
-def test_audits_keep_a_class_near_its_limit_where_the_ranking_was_wrong(missed, is_cut):
-    rng, shares = np.random.default_rng(0), []
-    scores = [Score(0.9, ["a"], {"b": chance}) for chance in rng.random(2000)]
-    for _ in range(200):
-        chances = np.sqrt(rng.random(int(missed * 5000)))  # A miss is likelier where its chance is higher.
-        audited = chances[rng.random(len(chances)) < 0.03]
-        audits = [Checked(Score(0.9, ["a"], {"b": chance}), True, ["b"]) for chance in audited]
-        cuts = cuts_from_audits(scores, audits, 0.03, {"b": 5000}, lambda _: 0.15)
-        assert bool(cuts) == is_cut
-        shares.append((chances < cuts.get("b", 1)).sum() / 5000)
-    assert np.quantile(shares, 0.85) < 0.15
-    assert np.mean(shares) > min(missed, 0.15) / 2
+@pytest.mark.parametrize(("overlooked", "least_served"), [(0.2, 0.94), (3, 0.5)])
+def test_withholding_keeps_a_class_within_its_limit_where_the_model_misjudges_it(overlooked, least_served):
+    """The true chance of "b" is so many times what the model says. It has 2,000 rows that were answered."""
+    rng, missed, served = np.random.default_rng(0), [], []
+    for _ in range(10):
+        chances = 0.2 * rng.random(4000) ** 2
+        scores = [Score(1 - chance, ["a"], {"b": chance}) for chance in chances]
+        is_b, asked = rng.random(4000) < overlooked * chances, rng.random(4000) < 0.05
+        while True:
+            checked = [Checked(scores[i], is_b[i], ["b" if is_b[i] else "a"]) for i in np.flatnonzero(asked)]
+            rest, answered = np.flatnonzero(~asked), {"b": 2000 + is_b[asked].sum()}
+            more = likely_missed(
+                [scores[i] for i in rest], np.ones(len(rest)), checked, lambda _: 0.15, answered
+            )
+            if not more:
+                break
+            asked[rest[more]] = True
+        missed.append(is_b[rest].sum() / (2000 + is_b.sum()))
+        served.append(len(rest) / 4000)
+    assert np.quantile(missed, 0.8) < 0.15
+    assert np.mean(served) > least_served

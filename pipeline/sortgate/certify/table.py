@@ -7,7 +7,7 @@ The only randomness is the coin's, so this holds for any table and any model.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -19,7 +19,9 @@ from sortgate.certify.steering import OWN_AIM, Checked, Rivals, Score, error_cur
 from sortgate.runtime.certificate import CONFIDENCE
 
 _THINNER = (0.25, 0.35, 0.5, 0.7)
-_MISSED_AIM, _STRAY_MISSES = 0.75, 2
+_STRAY_MISSES, _LEAST_WITHHELD = 2, 50
+_MARGIN = 0.93
+"""Live traffic can make up for a low estimate of a class's misses later on, and a table cannot."""
 
 
 @dataclass(frozen=True)
@@ -96,29 +98,25 @@ def rank(
     return served, order[~np.isin(order, served)], test.thinned(risks[served].sum())
 
 
-def cuts_from_audits(
+def likely_missed(
     scores: Sequence[Score],
-    audits: Sequence[Checked],
-    rate: float,
-    rows: Mapping[str, int],
+    copies: NDArray,
+    checked: Sequence[Checked],
     may_miss: Callable[[str], float],
-) -> dict[str, float]:
-    """Return a cut for each class that the audits show to be missed too often. `rows` counts each class.
+    answered: Mapping[str, int],
+) -> list[int]:
+    """Return the positions of the next guesses to withhold, or none once no class is missed too often.
 
-    `rank` judges by earlier models and by hard texts, while the audits are a uniform sample of the very
-    guesses that would be served, which `scores` has. Withholding those that reach a cut can only help the
-    certificate. A few audits say little of where the misses lie, so the model's chances have half the say.
+    `rank` could judge only by earlier models, while `checked` holds this one's audits and what was withheld
+    so far. Half of what must go is returned, the likeliest first, since its answers show more exactly where
+    the misses lie. Withholding a guess can only help the certificate.
     """
-    misses = defaultdict(list)
-    for row in (row for row in audits if row.differed):
-        for label in {*row.labels} - {*row.score.labels}:
-            misses[label].append(row.score.rivals.get(label, 0.0))
-    cuts = {}
-    for label, found in misses.items():
-        allowed = _MISSED_AIM * may_miss(label) * rows.get(label, 0) * rate
-        if len(found) > max(allowed, _STRAY_MISSES):
-            chances = np.sort([score.rivals.get(label, 0.0) for score in scores])
-            by_model = len(found) * chances.cumsum() / max(chances.sum(), 1e-9)
-            below = (by_model + np.sort(found).searchsorted(chances, "right")) / 2
-            cuts[label] = float(chances[min(below.searchsorted(allowed), len(chances) - 1)])
-    return cuts
+    misses = Counter(label for row in checked for label in {*row.labels} - {*row.score.labels})
+    rivals = Rivals(scores, checked, copies, answered)
+    cuts = rivals.cuts(np.ones(len(scores)), lambda label: _MARGIN * may_miss(label))
+    cuts = {
+        label: cut for label, cut in cuts.items() if misses[label] > _STRAY_MISSES and may_miss(label) < 1
+    }
+    over = [place for place, score in enumerate(scores) if score.reaches(cuts)]
+    over.sort(key=lambda place: -max(scores[place].rivals.get(label, 0) for label in cuts))
+    return over[: max(len(over) // 2, _LEAST_WITHHELD)]

@@ -22,7 +22,7 @@ import numpy as np
 from sqlalchemy import select
 
 from sortgate.certify.steering import Checked, Score
-from sortgate.certify.table import TableTest, cuts_from_audits, rank
+from sortgate.certify.table import TableTest, likely_missed, rank
 from sortgate.errors import SortgateError, plural
 from sortgate.live import lifecycle, requests, schedule, tables
 from sortgate.live.accounting import Input, TableRow, digest, labels_of, whole_answer
@@ -187,13 +187,15 @@ class _Labeller:
             self._ask({plan.texts[i]: self._planned(plan, i) for i in audits})
             if failed := [self._failures[t] for i in audits if (t := plan.texts[i]) not in self._answers]:
                 raise _TeacherFailedError(failed[0])
+            agree = self._task.schema.agree
+            pairs = zip(plan.texts, plan.guesses, plan.audited, strict=True)
+            differed = [bool(rows) and not agree(guess, self._answers[text]) for text, guess, rows in pairs]
+            end = TableTest.at(self._test.allowed, plan.rate).cut_off(plan.audited, differed)
+            places = self._protect_classes(plan, end)
         except _TeacherFailedError as error:
             return LabelledTable(self._unfinished(str(error)), None)
 
-        agree = self._task.schema.agree
-        pairs = zip(plan.texts, plan.guesses, plan.audited, strict=True)
-        differed = [bool(rows) and not agree(guess, self._answers[text]) for text, guess, rows in pairs]
-        served = {self._digests[plan.texts[i]]: self._planned(plan, i) for i in self._served(plan, differed)}
+        served = {self._digests[plan.texts[i]]: self._planned(plan, i) for i in places}
         rest = (replace(row, table=served.get(row.digest, TableRow("low_confidence"))) for row in self._rows)
         answers = [answer for batch in self._router.begin(rest) for answer in batch]
         rows, budget = int(self._copies.sum()), self._task.settings.risk_budget
@@ -201,20 +203,28 @@ class _Labeller:
             answers, TableCertificate(rows, self._test.allowed, budget, len(audits), sum(differed))
         )
 
-    def _served(self, plan: _Plan, differed: list[bool]) -> list[int]:
-        """Return the places of the guesses that the audits let through."""
+    def _protect_classes(self, plan: _Plan, end: int) -> list[int]:
+        """Ask about guesses until no class is likely missed too often. Return the places of the rest."""
         schema = self._task.schema
-        end = TableTest.at(self._test.allowed, plan.rate).cut_off(plan.audited, differed)
         labels = (labels_of(schema, guess) for guess in plan.guesses)
         scores = [*map(Score, plan.confidences, labels, plan.rivals)]
-        audits = [
-            Checked(scores[place], differed[place], labels_of(schema, self._answers[text]))
-            for place, text in enumerate(plan.texts)
-            if plan.audited[place]
-        ]
-        rows = self._rows_by_class(self._answers | dict(zip(plan.texts, plan.guesses, strict=True)))
-        cuts = cuts_from_audits(scores, audits, plan.rate, rows, self._task.missed_limit)
-        return [place for place in range(end) if not plan.audited[place] and not scores[place].reaches(cuts)]
+        withheld = dict.fromkeys(plan.texts[end:], TableRow("low_confidence"))
+        while True:
+            self._ask(withheld)
+            asked = self._answers.keys() | self._failures.keys()
+            places = [place for place in range(end) if plan.texts[place] not in asked]
+            checked = [
+                Checked(score, not schema.agree(guess, answer), labels_of(schema, answer))
+                for text, guess, score in zip(plan.texts, plan.guesses, scores, strict=True)
+                if (answer := self._answers.get(text))
+            ]
+            texts, answered = [plan.texts[place] for place in places], self._rows_by_class(self._answers)
+            rest = [scores[place] for place in places]
+            if not (
+                more := likely_missed(rest, self._copies[texts], checked, self._task.missed_limit, answered)
+            ):
+                return places
+            withheld = dict.fromkeys((texts[position] for position in more), TableRow("rare_class"))
 
     def _rows_by_class(self, answers: dict[int, Values | None]) -> Counter[str]:
         rows: Counter[str] = Counter()
