@@ -35,24 +35,20 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Start": [proxy.demo, workspace.init, proxy.proxy, live.replay],
-    "Use a bundle": [predict.predict, serve.serve, bundle.evaluate, bundle.inspect],
-    "Train with DVC": [
-        workspace.add,
-        workspace.pin,
-        workspace.upgrade,
-        experiments.arms,
-        experiments.compare,
-        experiments.study,
-    ],
-    "Ship a DVC run": [shipping.check, shipping.promote, shipping.rollback, shipping.publish],
-    "Route to an LLM": [route.route, live.status, serve.watch, live.fields, proxy.rename],
-    "Learn from its answers": [live.learn, live.approve, live.decline, live.stop],
-}
-for panel, commands in _PANELS.items():
+
+
+def _add(panel: str, *commands: Callable[..., None]) -> None:
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+
+
+_add("Start", proxy.demo, workspace.init, proxy.proxy, live.replay)
+_add("Use a bundle", predict.predict, serve.serve, bundle.evaluate, bundle.inspect)
+_add("Keep a workspace", workspace.add, workspace.pin, workspace.upgrade)
+_add("Try arms", experiments.arms, experiments.compare, experiments.study)
+_add("Ship a DVC run", shipping.check, shipping.promote, shipping.rollback, shipping.publish)
+_add("Route to an LLM", route.route, live.status, serve.watch, live.fields, proxy.rename)
+_add("Learn from its answers", live.learn, live.approve, live.decline, live.stop)
 app.command(hidden=True)(workspace.stage)
 app.add_typer(log.app, name="log", rich_help_panel="Route to an LLM")
 app.add_typer(log.labels, name="labels", rich_help_panel="Learn from its answers")

@@ -20,7 +20,7 @@ from sortgate.train.settings import GraphSettings
 
 _BYTE_STEPS = 127
 _EXACT_STEPS = 63  # With larger weights, the sums overflow on a processor that has AVX2 and no VNNI.
-_CONSTANTS = {
+_CONSTANTS: dict[str, np.ndarray] = {
     "int8.step": np.array(1 / _BYTE_STEPS, np.float32),
     "int8.zero": np.array(128, np.uint8),
     "int8.least": np.array(1e-12, np.float32),
