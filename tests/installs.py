@@ -67,15 +67,14 @@ def install(wheel: Path, folder: Path, extra: str = "") -> Install:
     return Install(folder)
 
 
-def build_workspace(full: Install, folder: Path, *sources: Path, epochs: int = 2, fuse: bool = True) -> str:
-    """With an encoder that needs no download, and trains in a moment. Returns what DVC printed."""
-    for source in sources:
-        full.run("sortgate", "init", folder.name, "--from", source, cwd=folder.parent)
+def build_workspace(full: Install, folder: Path, epochs: int = 2, fuse: bool = True) -> str:
+    """Train with an encoder that needs no download, and return what DVC printed."""
     yaml = YAML()
     params = yaml.load(folder / "params.yaml")
     for task in params["tasks"].values():
         task["encoder"] = {"pin": None, "layers": 1, "width": 32}
-        task["finetune"].update(epochs=epochs, learning_rate=0.003, freeze_embeddings=False)
+        if not task["dataset"].get("fields"):
+            task["finetune"].update(epochs=epochs, learning_rate=0.003, freeze_embeddings=False)
         task["calibrate"]["fuse"] = fuse
         if not fuse:  # The plain recipe, in which the encoder is all that there is.
             task["finetune"].update(probe=False, max_steps=None)

@@ -67,7 +67,7 @@ def test_every_command_and_option_exists(page):
 
 
 def test_a_misspelt_command_or_option_is_noticed():
-    assert ["status"] in commands(ROOT / "README.md")
+    assert ["status"] in commands(ROOT / "docs" / "live.md")
     assert unknown(["log", "prune", "--days", "9"]) is None
     assert unknown(["log", "purge"]) == "purge"
     assert unknown(["log", "prune", "--weeks", "9"]) == "--weeks"

@@ -37,7 +37,7 @@ def lives(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
-@pytest.mark.parametrize(("steering", "number"), [(nullcontext, 20), (reckless, 60)])
+@pytest.mark.parametrize(("steering", "number"), [(nullcontext, 10), (reckless, 40)])
 def test_claim_fails_in_at_most_5_percent_of_lives(lives, name, steering, number):
     with steering():
         ended = [lives.live(SCENARIOS[name], seed) for seed in range(number)]

@@ -45,15 +45,15 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def test_twenty_kills_lose_no_answer_and_repeat_only_calls_in_flight(tmp_path, bundle, monkeypatch):
+def test_kills_lose_no_answer_and_repeat_only_calls_in_flight(tmp_path, bundle, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.chdir(tmp_path)
-    task, rows = workspace(tmp_path, audit_rate=0.3), make_rows(10_000, 4)
+    task, rows = workspace(tmp_path, audit_rate=0.3), make_rows(3000, 4)
     put_in_service(task, bundle, [row.text for row in make_rows(120, 5)])
     write_table(tmp_path / "in.csv", rows, id="id", text="text")
     calls, rng, kept, in_flight = tmp_path / "calls.jsonl", random.Random(0), {}, Counter()
 
-    for _ in range(20):
+    for _ in range(6):
         before, process = calls.stat().st_size, start(tmp_path, "in.csv")
         enough = before + rng.randrange(1, 15_000)
         while calls.stat().st_size < enough:

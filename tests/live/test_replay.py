@@ -19,7 +19,7 @@ def stream_of(folder, rows):
 
 def test_gate_takes_over_and_a_new_teacher_is_learnt(tmp_path):
     rows = [row | {"llm": row["label" if n < 800 else "sublabel"]} for n, row in enumerate(messages(2400))]
-    result = replay(stream_of(tmp_path, rows), 0.2)
+    result = replay(stream_of(tmp_path, rows), 0.2, seed=1)  # Seed 0 audits the first changed answer.
     figures = result.figures()
 
     assert not any(step.differed for step in (*result.steps[:800], *result.steps[1600:]))

@@ -30,8 +30,9 @@ def base(wheel, home):
 def runs(full, home):
     """What DVC printed in the workspace `one`, by step."""
     cwd, table = home / "one", write_csv(home / "claims.csv", messages(400), text="Body")
+    full.run("sortgate", "init", cwd.name, "--from", table, cwd=home)
     # Undertrained, and without the lexical model's help, so that a longer arm is better.
-    printed = {"first": build_workspace(full, cwd, table, epochs=1, fuse=False)}
+    printed = {"first": build_workspace(full, cwd, epochs=1, fuse=False)}
     printed["second"] = full.run("dvc", "repro", cwd=cwd).stdout
     full.run("git", "add", "--all", cwd=cwd)
     full.run("git", "commit", "--message", "Train", cwd=cwd)

@@ -18,7 +18,7 @@ from sortgate.task import load_tasks
 pytestmark = [pytest.mark.pipeline, pytest.mark.xdist_group("pipeline")]
 
 ARMS = """
-broken: {tasks.claims.finetune: {learning_rate: 1.0e-9, head_learning_rate: 1.0e-9}}
+broken: {tasks.claims.sweep.risk_budget: 0.001}
 crashes: {tasks.claims.sources.data.path: no-such-file.csv}
 """
 
@@ -74,12 +74,12 @@ def test_the_whole_story(project, full, tmp_path):
     first, second = ({d["figure"]: d["verdict"] for d in c["differences"]} for c in compared["comparisons"])
     assert compared["comparisons"][0]["params"] == {"epochs": [None, 4]}
     assert "better" in first.values()
-    assert second["accuracy"] == "worse"
+    assert second["coverage"] == "worse"
     assert compared["ranking"]["claims"][::2] == ["better", "broken"]
 
     before = run.state()
     refusal = run("sortgate promote broken", succeeds=False)
-    assert "It fails: claims certificate, claims accuracy" in refusal
+    assert "It fails: claims certificate" in refusal
     assert run.state() == before
 
     undo = run("sortgate promote better").splitlines()[-1].partition(":")[2]

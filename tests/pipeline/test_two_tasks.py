@@ -1,14 +1,16 @@
-"""A folder of documents and a span file, as two tasks of one workspace."""
+"""A table with every type of field and a span file, as two tasks of one workspace."""
 
+import json
 from dataclasses import replace
 
 import pytest
 import torch
 
 from installs import build_workspace
-from own_data import messages, write_csv, write_spans, write_tree
+from own_data import FIELDS, ticket_answer, tickets, write_csv, write_spans, write_tickets
 from sortgate import load
 from sortgate.data.readers import read_rows
+from sortgate.schema.specs import from_specs
 from sortgate.task import load_tasks
 from sortgate.train.fit import fit
 
@@ -17,14 +19,29 @@ pytestmark = [pytest.mark.pipeline, pytest.mark.xdist_group("two-tasks")]
 
 @pytest.fixture(scope="module")
 def printed(full, home):
-    tree, spans = write_tree(home / "letters", messages(60)), write_spans(home / "addresses.jsonl", 400)
-    return build_workspace(full, home / "two", tree, spans)
+    """What `init` said of the table."""
+    table, spans = (
+        write_tickets(home / "tickets.csv", tickets(500)),
+        write_spans(home / "addresses.jsonl", 400),
+    )
+    options = [part for name in ("reason:text", *list(FIELDS)[1:]) for part in ("--field", name)]
+    options += ["--within", "stars=1", "--stand-in", "reason=n/a", "--stand-in", "confidence=0.5"]
+    shown = full.run("sortgate", "init", "two", "--from", table, "--risk-budget", "0.1", *options, cwd=home)
+    full.run("sortgate", "init", "two", "--from", spans, cwd=home)
+    build_workspace(full, home / "two")
+    return shown.stdout
 
 
-def test_sixty_documents_give_a_bundle_that_escalates_everything(printed, base, home):
-    assert "No answers are certified. Label " in printed
-    decisions = base.predict(home / "two/data/letters/bundle", home / "letters")
-    assert [decision["route"] for decision in decisions] == ["escalate"] * 60
+def test_a_table_with_every_type_of_field_gives_a_certified_gate(printed, base, home):
+    assert all(f"{name} ({spec['type']})" in printed for name, spec in FIELDS.items())
+    figures = json.loads((home / "two/metrics/tickets.json").read_text())["tickets"]
+    assert min(figures["coverage"], figures["field_accuracy_urgent"], figures["field_micro_f1_tags"]) > 0.7
+    assert "Cost in coverage" in (home / "two/data/tickets/report/report.html").read_text("utf-8")
+    text = "please smoke flames kitchen today splendid photo immediately thanks"
+    data = write_csv(home / "ticket.csv", [{"text": text}])
+    [decision] = base.predict(home / "two/data/tickets/bundle", data)
+    assert from_specs(FIELDS).agree(decision["fields"], ticket_answer(text))
+    assert (decision["fields"]["reason"], decision["fields"]["confidence"]) == ("n/a", 0.5)
 
 
 def test_a_span_file_gives_a_tagger(printed, base, home):
@@ -48,7 +65,7 @@ def without_confidences(decision):
     return replace(decision, confidence=0, guess=guess)
 
 
-@pytest.mark.parametrize("name", ["letters", "addresses"])
+@pytest.mark.parametrize("name", ["tickets", "addresses"])
 def test_fit_gives_the_decisions_of_dvc_repro(printed, home, tmp_path, one_thread, name):
     workspace = home / "two"
     task = load_tasks(workspace / "params.yaml")[name]

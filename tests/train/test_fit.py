@@ -20,7 +20,7 @@ from sortgate.data.fetch import digest
 from sortgate.data.readers import read_rows
 from sortgate.data.rows import AUDITED, TRAIN_ONLY, Row
 from sortgate.errors import SortgateError
-from sortgate.runtime.bundle import open_bundle
+from sortgate.runtime.bundle import open_bundle, read_certificate
 from sortgate.runtime.encoder import Embeddings, Graph
 from sortgate.runtime.files import read_json
 from sortgate.task import load_tasks
@@ -245,3 +245,12 @@ def test_few_rows_stop_bare_numbers_and_another_language_in_the_same_alphabet(ma
     stopped = ["out_of_distribution" in each.reasons for each in found]
     assert all(stopped[:2])
     assert sum(stopped[2:]) <= 2
+
+
+def test_sixty_rows_give_a_bundle_that_escalates_everything(make_params, tmp_path):
+    rows = [replace(row, split=None) for row in rows_of(["invoice", "letter"] * 30)]
+    split = {"train": 0.7, "validation": 0, "certification": 0.22, "test": 0.08}
+    fit(rows, make_params(dataset={"columns": {"label": "label"}, "split": split}), tmp_path / "bundle")
+    assert "Label " in read_certificate(tmp_path / "bundle").answer.failure
+    decisions = load(tmp_path / "bundle").predict([row.text for row in rows])
+    assert {decision.route for decision in decisions} == {"escalate"}

@@ -1,7 +1,7 @@
 """The steps from rows to a bundle, in order. Each reads and writes the files of a task's `Paths`.
 
 A stage of dvc.yaml runs one step, and `fit` runs them all, so both give the same model. A step imports
-PyTorch only when it needs it.
+PyTorch and ONNX, which take seconds, only when it needs them.
 """
 
 import json
@@ -34,7 +34,6 @@ from sortgate.runtime.encoder import Embeddings, FrozenTokenizer, Graph
 from sortgate.runtime.files import read_arrays, read_json, sha256_file, sha256_files, write_arrays, write_json
 from sortgate.runtime.model import open_model
 from sortgate.task import Task
-from sortgate.train import bert, int8
 from sortgate.train.kinds import Finetuned, TrainingData
 from sortgate.train.tokenizer import copy_tokenizer, train_tokenizer
 
@@ -100,6 +99,8 @@ def baseline(task: Task) -> None:
 
 def pretrain(task: Task, launch: Launch) -> None:
     """Pre-train the encoder without labels. The objective `none` passes it on as it is."""
+    from sortgate.train import bert
+
     params, paths = task.params, task.paths
     tokenizer = FrozenTokenizer(paths.tokenizer)
     if params.pretrain.objective == "none" and (
@@ -134,6 +135,8 @@ def pretrain(task: Task, launch: Launch) -> None:
 
 def freeze(task: Task) -> None:
     """Write the frozen encoder's int8 graph, if there is a probe. The probe learns through this very file."""
+    from sortgate.train import int8
+
     if not task.params.has_probe:
         return
     task.paths.frozen.parent.mkdir(parents=True, exist_ok=True)
@@ -145,6 +148,8 @@ def freeze(task: Task) -> None:
 
 
 def _write_frozen_graph(task: Task, path: Path) -> None:
+    from sortgate.train import bert
+
     if plain := bert.read_bert(task.paths.pretrain):
         bert.write_graph(plain, path)
         return
@@ -211,6 +216,8 @@ def _write_finetuned(task: Task, data: TrainingData, result: Finetuned, work: di
 
 def graph(task: Task) -> None:
     """Write the ONNX graph that will ship. A network is int8 only if validation allows it."""
+    from sortgate.train import int8
+
     paths, settings = task.paths, task.params.graph
     fp32, shipped = paths.model_files("fp32.onnx"), paths.model_files()
     paths.graph.mkdir(parents=True, exist_ok=True)
