@@ -7,7 +7,7 @@ import pytest
 from benchmarks.account import SCENARIOS, Lives, reckless, wrong_charge
 from lives import Coin, add_version, configure, deployment, feed, logged, make_task, truth
 from sortgate import Router
-from sortgate.live import label_table, lifecycle, retention
+from sortgate.live import label_sheet, lifecycle, retention
 from sortgate.live.answer import hand_back
 from sortgate.live.status import read_status
 
@@ -135,7 +135,7 @@ def test_known_text_keeps_its_answer_if_the_teacher_fails_when_asked_again(tmp_p
 def test_persons_correction_outranks_the_teacher_and_survives_an_edit(served, easy, tmp_path):
     [first] = route(served, easy[:1], audits=True)
     (tmp_path / "fixes.csv").write_text(f"request_id,label\n{first.request_id},{drifted(easy[0])}\n")
-    label_table.import_table(served, tmp_path / "fixes.csv", None)
+    label_sheet.import_table(served, tmp_path / "fixes.csv", None)
     for task in (served, configure(served.workspace, teacher={"revision": 2})):
         [answer] = route(task, easy[:1], audits=True)
         assert (answer.label, answer.reasons) == (drifted(easy[0]), ("corrected",))

@@ -10,7 +10,7 @@ from lives import configure, feed
 from own_data import FIELDS, ticket_answer, tickets, write_csv, write_tickets
 from sortgate.live import labels
 from sortgate.live.fixes import suspects
-from sortgate.live.label_table import Imported, import_table
+from sortgate.live.label_sheet import Imported, import_table
 from sortgate.live.labels import Queue
 from sortgate.live.spot_check import Sampler
 from sortgate.live.task import open_task

@@ -9,7 +9,7 @@ import typer
 
 from sortgate.cli.common import EncodingOption, TaskOption, live_task, say, warn
 from sortgate.cli.output import csv_cell, whole_file, write_csv, write_file
-from sortgate.errors import SortgateError, needs, printable
+from sortgate.errors import SortgateError, needs, plural, printable
 
 if TYPE_CHECKING:
     from sortgate.live.retention import Erased
@@ -37,7 +37,7 @@ def export(
         with whole_file(file) as partial:
             partial.chmod(0o600)
             rows = export(live.log, partial)
-    print(f"Wrote {rows:,} requests to {file}.")
+    print(f"Wrote {plural(rows, 'request')} to {file}.")
 
 
 def _column(help: str) -> Any:
@@ -115,7 +115,7 @@ def forget(
 
 
 def _report(done: str, erased: "Erased") -> None:
-    print(f"{done} {erased.rows:,} requests.")
+    print(f"{done} {plural(erased.rows, 'request')}.")
     if erased.remaining:
         places = "".join(f"\n- {place}" for place in erased.remaining)
         raise SortgateError(f"Not all of it is erased. See to these, and run the command again:{places}")
@@ -140,7 +140,7 @@ def answer(
     """Hand back your LLM's answers to requests with ask_teacher. For a person's, see `labels import`."""
     with live_task(task) as live:
         from sortgate.live.answer import hand_back
-        from sortgate.live.label_table import read_answers
+        from sortgate.live.label_sheet import read_answers
 
         sources = Counter(each.source for each in hand_back(live, read_answers(file, live.schema, encoding)))
     print(f"Logged {sources['teacher']:,} answers, and {sources['none']:,} invalid ones.")
@@ -166,21 +166,22 @@ def export_labels(
     if spot_check and unlabelled:
         raise SortgateError("The spot check is labelled only in `sortgate watch`. Leave out --unlabelled.")
     with live_task(task) as live, live.log.read() as connection:
-        from sortgate.live import label_table
+        from sortgate.live import label_sheet
         from sortgate.live.labels import Queue
 
         if not force:
-            label_table.refuse_to_replace_work(connection, live, file)
+            label_sheet.refuse_to_replace_work(connection, live, file)
         queue = Queue.CHECK if spot_check else Queue.FIX
-        rows = label_table.export_rows(connection, live, queue, unlabelled)
+        rows = label_sheet.export_rows(connection, live, queue, unlabelled)
     if file.suffix.lower() == ".csv":
         shown = [row.with_text(csv_cell(row.text)) for row in rows]
         with whole_file(file) as partial, partial.open("wb") as stream:
             # Excel reads UTF-8 only after a byte order mark.
-            write_csv(stream, [shown], label_table.columns_of(live.schema), "utf-8-sig")
+            write_csv(stream, [shown], label_sheet.columns_of(live.schema), "utf-8-sig")
     else:
-        write_file(file, [rows], label_table.columns_of(live.schema))
-    print(f"Wrote {len(rows):,} rows to {file}, {sum(bool(row.answer) for row in rows):,} with a label.")
+        write_file(file, [rows], label_sheet.columns_of(live.schema))
+    labelled = sum(bool(row.answer) for row in rows)
+    print(f"Wrote {plural(len(rows), 'row')} to {file}, {labelled:,} with a label.")
     _warn_of_outdated(sum(row.outdated for row in rows))
 
 
@@ -192,12 +193,13 @@ def import_labels(
 ) -> None:
     """Add people's labels, which win over the teacher's. For your LLM's answers, see `log answer`."""
     with live_task(task) as live:
-        from sortgate.live.label_table import import_table
+        from sortgate.live.label_sheet import import_table
 
         done = import_table(live, file, encoding)
     print(
-        f"Imported {done.added:,} labels; {done.unchanged:,} were there already, and {done.blank:,} rows had "
-        "none. They train at the next `sortgate learn`, and do not count in the spot check."
+        f"Imported {plural(done.added, 'label')}; {done.unchanged:,} were there already, and "
+        f"{plural(done.blank, 'row')} had none. They train at the next `sortgate learn`, and do not count in "
+        "the spot check."
     )
     _warn_of_outdated(done.outdated)
 

@@ -133,9 +133,8 @@ def _later_columns(settings: DatasetSettings) -> inputs.Columns:
     """Return the columns of a later source, which may use the fields' own names and lack the extras."""
     names = settings.columns.model_dump(exclude_none=True)
     optional = {"sublabel", "filename", "group", "split", "id"}
-    if not (
-        settings.columns.label or settings.columns.spans or settings.fields
-    ):  # As for an example's reader.
+    # An example's reader names no column.
+    if not (settings.columns.label or settings.columns.spans or settings.fields):
         names |= {field: field for field in ("label", "sublabel", "spans")}
         optional |= {"label", "spans"}
     return inputs.Columns(**names, guessed=frozenset(names), optional=frozenset(optional))

@@ -95,13 +95,8 @@ def hand_back(task: LiveTask, answers: Sequence[tuple[int, Any]]) -> list[Answer
         if row.call in OPEN and row.text is not None and request_id not in replies:
             replies[request_id] = replace(Reply.parsed(answer, task.schema, row.text), usd=usd)
     settled = rows | {row.id: row for row in (settle(task, [*replies.items()]) if replies else ())}
+    details = {id: reply.detail for id, reply in replies.items()}
     return [
-        answer_of(
-            settled[id],
-            task.schema,
-            str(id),
-            rows[id].text or "",
-            (id in replies and replies[id].detail) or None,
-        )
+        answer_of(settled[id], task.schema, str(id), rows[id].text or "", details.get(id))
         for id, _ in answers
     ]

@@ -137,9 +137,8 @@ def _cap(task: LiveTask, connection: Connection, deployment: Deployment) -> Iter
     if settings.daily_usd is not None:
         usd = totals.spent(connection, settings.prices, totals.today())[0] + today["held_usd"]
         is_used_up |= usd >= settings.daily_usd * (0.9 if capped else 1) - 1e-9
-    if (
-        capped and not is_used_up
-    ):  # What is left may be too little for one call, or the cap may be higher now.
+    # What is left may be too little for one call, or the cap may be higher now.
+    if capped and not is_used_up:
         latest = select(func.coalesce(func.max(requests.c.id), 0)).where(_recent(deployment))
         last = [
             connection.scalar(latest.where(requests.c.call == c)) or 0 for c in (Call.CAPPED, Call.ANSWERED)

@@ -70,9 +70,8 @@ def _bare(reply: str) -> str:
         return reply.strip()  # A span may quote such tags.
     *thoughts, last = _THOUGHT_ENDS.split(reply)
     kept = [_THOUGHT_STARTS.split(last)[0]]
-    if not kept[
-        0
-    ].strip():  # The answer may stand before a thought. A chat template can hide a thought's start.
+    # The answer may stand before a thought. A chat template can hide a thought's start.
+    if not kept[0].strip():
         kept = [_THOUGHT_STARTS.split(part)[0] for part in thoughts if _THOUGHT_STARTS.search(part)]
     bare = "\n".join(kept).strip()
     if wrapped := _WRAPPED.fullmatch(bare):

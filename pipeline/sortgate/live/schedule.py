@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from filelock import FileLock, Timeout
 from sqlalchemy import ColumnElement, Connection, func, select
 
+from sortgate.errors import plural
 from sortgate.live import leases, lifecycle
 from sortgate.live.lifecycle import Deployment
 from sortgate.live.requests import STANDING_FIXES
@@ -28,7 +29,7 @@ class Readiness:
     def why_not(self) -> str | None:
         if self.new >= self.needed:
             return None
-        return f"The log has {self.new:,} new answers, and the next training needs {self.needed:,}."
+        return f"The log has {plural(self.new, 'new answer')}, and the next training needs {self.needed:,}."
 
 
 def readiness(task: LiveTask, connection: Connection, deployment: Deployment) -> Readiness:

@@ -273,8 +273,8 @@ def describe_account(status: Status) -> str:
     account = status.account
     said = (
         f"The account has {account.answers:,} answers: a credit of {account.credit:,.0f} against a debt of "
+        f"{account.debt:,.0f}."
     )
-    said += f"{account.debt:,.0f}."
     if status.label_bound is None:
         return said
     return (

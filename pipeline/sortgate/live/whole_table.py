@@ -167,7 +167,7 @@ class _Labeller:
         self._answers: dict[int, Values | None] = {
             place: json.loads(found.answer)
             for place, each in enumerate(self._digests)
-            if (found := known.get(each)) and (found.corrected or found.request > since)
+            if (found := known.get(each)) and found.stands(since)
         }
         """By text. None is an invalid answer."""
         self._calls, self._failures = 0, dict[int, str]()

@@ -173,16 +173,16 @@ def _json_form(format: Format, parsed: list[tuple[Any, tuple[str, str]]]) -> tup
         values, spec = [row.get(path) for row in rows], _declared_spec(name, own, format.schema or {})
         if not spec or spec["type"] == "text":
             spec = _learnt_spec(name, values)
-            learnt += [name] if spec["type"] in ("choice", "set", "score") else []
+            if spec["type"] in ("choice", "set", "score"):
+                learnt.append(name)
         specs[name] = spec | {"nullable": True} if None in values and spec["type"] != "set" else spec
     try:
         schema = from_specs(specs)
     except SortgateError as error:
         raise LeftAloneError("free_text") from error
     [(around, _)] = Counter(around for _, around in parsed).most_common(1)
-    return Form(
-        paths=dict(named), constants=constants, optional=optional, learnt=learnt, around=around
-    ), schema
+    form = Form(paths=dict(named), constants=constants, optional=optional, learnt=learnt, around=around)
+    return form, schema
 
 
 def _declared_spec(name: str, own: Mapping[str, Any], root: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -103,9 +103,9 @@ def _commands(task: LiveTask) -> list[str]:
     commands, specs = [], to_specs(task.schema)
     for name in task.schema.missing_stand_ins:
         form = specs[name].get("form") or {"type": "string" if specs[name]["type"] == "text" else "number"}
-        example = [*form.get("enum", ()), form.get("maximum", _EXAMPLES.get(str(form.get("type")), "none"))][
-            0
-        ]
+        example = form.get("maximum", _EXAMPLES.get(str(form.get("type")), "none"))
+        if form.get("enum"):
+            example = form["enum"][0]
         value = example if isinstance(example, str) else json.dumps(example)
         commands.append(
             "  " + shlex.join(["sortgate", "fields", "--stand-in", f"{name}={value}", "--task", task.name])
